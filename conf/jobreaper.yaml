@@ -1,0 +1,53 @@
+# jobreaper's policy. It belongs in /etc/jobreaper/jobreaper.yaml; files named *.yaml in conf.d
+# beside it are read after it, in name order. No file is needed: these values are the defaults.
+#
+# Check a change with `jobreaper list`: a mistake gives its file and line, and exit status 2.
+# While the policy is broken the hooks log that, and only observe.
+
+# enforce: send the signals.
+# observe: make the same decisions and record them, but add no signal.
+mode: enforce
+
+# What a job's processes get when it ends. A wait is the longest: it ends once they have gone.
+#   signal  TERM, sigterm or 15. CONT follows it, so that a stopped process can act.
+#   to      launchers, or all (the default). Nobody gets the same signal twice.
+#   wait    5, 5s, 500ms or 2m
+# The last stage must be KILL to all. What outlives it is recorded as stuck.
+stages:
+  - {signal: TERM, to: launchers, wait: 2s}
+  - {signal: TERM, to: all, wait: 5s}
+  - {signal: KILL, to: all, wait: 10s}
+
+# Programs that tell their own ranks, by the name that `ps -o comm` shows.
+launchers:
+  - mpirun
+  - mpiexec
+  - mpirun.openmpi
+  - mpiexec.openmpi
+  - mpirun.mpich
+  - mpiexec.mpich
+  - mpiexec.hydra
+  - mpirun_rsh
+  - orterun
+  - prterun
+  - charmrun
+  - srun
+  - torchrun
+
+# Tell the owner of a job that left processes behind, in a file in her ~/.jobreaper.
+owner_report: true
+
+# Where the records go: a local folder that only root can write to.
+spool: /var/spool/jobreaper
+
+# A file, or syslog. Hooks that do not run as root always use syslog.
+log: /var/log/jobreaper.log
+
+# Queues that differ in mode, stages, launchers or owner_report.
+queues:
+#  test.q:
+#    mode: observe
+#  long.q:
+#    stages:
+#      - {signal: TERM, wait: 2m}
+#      - {signal: KILL, wait: 10s}

@@ -1,0 +1,127 @@
+"""Which job a process belongs to, by what evidence, and whether that allows a signal. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from jobreaper import model
+from jobreaper.model import Job, Process, ProcessId, Verdict
+
+OTHER_ACCOUNT = "another account's"
+SITE_HOOK = "started by a site's hook"
+OTHER_JOB = "marked as another job's"
+ONLY_ENVIRONMENT = "only its environment names the job"
+
+Claim = tuple[Job, str]
+
+
+def attribute(
+    processes: Iterable[Process],
+    jobs: Iterable[Job],
+    earlier: Mapping[ProcessId, Verdict] | None = None,
+) -> dict[int, Verdict]:
+    """A verdict, by pid, for each process that some evidence ties to one of the jobs.
+
+    `earlier` holds verdicts of a former pass: a process stays tied when its parent has died.
+    """
+    index = _Index(jobs)
+    verdicts: dict[int, Verdict] = {}
+    # Eldest first, so that a parent or a session's leader is judged before its offspring.
+    for process in sorted(processes, key=lambda process: (process.start, process.pid)):
+        if process.id in index.supervisors:
+            continue
+        former = earlier.get(process.id) if earlier else None
+        if former and not former.objection:
+            verdicts[process.pid] = former._replace(process=process)
+        elif verdict := _judge(process, list(index.claims(process, verdicts))):
+            verdicts[process.pid] = verdict
+    return verdicts
+
+
+class _Index:
+    """The jobs by each of their marks, so that many jobs cost no more than one."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        jobs = sorted(jobs, key=lambda job: job.start)  # of two that shared a mark, the later wins
+        self.supervisors = {each for job in jobs for each in job.supervisors}
+        self._cgroups = {job.cgroup: job for job in jobs if job.cgroup}
+        self._groups = {job.group: job for job in jobs if job.group}
+        self._tags = {job.tag: job for job in jobs if job.tag}
+        self._anchors = {job.anchor.pid: job for job in jobs if job.anchor}
+        self._marks = {mark: job for job in jobs for mark in job.marks}
+        self._hints = {hint: job for job in jobs for hint in job.hints}
+
+    def claims(self, process: Process, verdicts: Mapping[int, Verdict]) -> Iterator[Claim]:
+        """Strongest first."""
+        path = process.cgroup
+        while path and path not in self._cgroups:
+            path = path.rpartition("/")[0]
+        if path:
+            yield self._cgroups[path], model.CGROUP
+        for job, evidence in self._claims_outside_cgroup(process, verdicts):
+            if process.start >= job.start:
+                yield job, evidence
+
+    def _claims_outside_cgroup(
+        self, process: Process, verdicts: Mapping[int, Verdict]
+    ) -> Iterator[Claim]:
+        for group in process.groups:
+            job = self._groups.get(group)
+            if job and not 0 < job.group_until < process.start:
+                yield job, model.GROUP
+        if job := self._tags.get(process.tag):
+            yield job, model.TAG
+        parent, leader = verdicts.get(process.ppid), verdicts.get(process.sid)
+        if job := self._anchors.get(process.ppid):
+            yield job, model.ANCESTRY
+        elif parent and not parent.objection:
+            yield parent.job, model.ANCESTRY
+        elif leader and not leader.objection:
+            yield leader.job, model.SESSION
+        for mark in process.marks:
+            if job := self._marks.get(mark):
+                yield job, model.MARK
+        for mark in process.marks:
+            job = self._hints.get(mark)
+            if job and not _has_other_marks(process, job):
+                yield job, model.HINT
+
+
+def _judge(process: Process, claims: list[Claim]) -> Verdict | None:
+    if not claims:
+        return None
+    job = claims[0][0]
+    evidence = tuple(dict.fromkeys(kind for claimant, kind in claims if claimant is job))
+    if model.CGROUP not in evidence and process.uid != job.uid and model.ANCESTRY not in evidence:
+        return None
+    if evidence[0] in (model.MARK, model.HINT) and _is_of_other_job(process, job):
+        return None
+    return Verdict(process, job, evidence, _objection(process, job, evidence))
+
+
+def _objection(process: Process, job: Job, evidence: tuple[str, ...]) -> str:
+    from_job_itself = model.GROUP in evidence or model.ANCESTRY in evidence
+    if process.uid != job.uid and not (model.CGROUP in evidence and from_job_itself):
+        return OTHER_ACCOUNT
+    # The name of a cgroup that we made is never used twice; a scheduler's own may be.
+    in_our_cgroup = model.CGROUP in evidence and model.CGROUP_PREFIX in job.cgroup
+    if not in_our_cgroup and _is_of_other_job(process, job):
+        return OTHER_JOB
+    if evidence[0] == model.HINT or (evidence[0] == model.MARK and not job.trust_marks):
+        return ONLY_ENVIRONMENT
+    if job.owner_runs_site_hooks and not from_job_itself:
+        return SITE_HOOK
+    return ""
+
+
+def _is_of_other_job(process: Process, job: Job) -> bool:
+    """By its own marks, so that the other job need not be known to us."""
+    return process.tag not in (0, job.tag, job.outer_tag)
+
+
+def _has_other_marks(process: Process, job: Job) -> bool:
+    """The tasks of an array share the job's id, but not its marks."""
+    variables = {mark.partition("=")[0] for mark in job.marks}
+    return any(
+        mark.partition("=")[0] in variables and mark not in job.marks for mark in process.marks
+    )

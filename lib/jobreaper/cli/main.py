@@ -1,0 +1,72 @@
+"""The `jobreaper` command: picks the subcommand, and turns errors into one line and a status."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from jobreaper import __version__
+from jobreaper.cli import common
+from jobreaper.errors import Failure
+
+# Only the module of the command that is called gets imported.
+_COMMANDS = {
+    "run": "run a command as a job, and reap what it leaves",
+    "demo": "run a small messy job beside an innocent process, and show its record",
+    "list": "list the newest jobs",
+    "show": "show a job's tree, signals and leftovers",
+    "install": "wire a scheduler on this node",
+    "uninstall": "restore what was there before install",
+    "hooks": "copy the hook scripts to a folder, for wiring by hand",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        status: int = options.run(options)
+        if sys.stdout:
+            sys.stdout.flush()
+    except Failure as failure:
+        common.complain(str(failure))
+        return failure.exit_status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python's own last flush complains
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        common.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="jobreaper",
+        description="End all that a batch job started, and nothing else.",
+        epilog="Exit status: 0 fine, 1 something found or left undone, 2 wrong call or policy.",
+    )
+    parser.add_argument("--version", action="version", version=f"jobreaper {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        if name in arguments[:1]:
+            module = importlib.import_module(f"jobreaper.cli.{name}")
+            command.epilog = f"example:\n  {module.EXAMPLE}"
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    return parser.parse_args(arguments)

@@ -1,0 +1,15 @@
+from __future__ import annotations
+
+import argparse
+
+from jobreaper.cli import install
+
+EXAMPLE = "jobreaper uninstall sge"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    install.add_target(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    return install.carry_out(options, lambda wiring: wiring.uninstall(options.queues))

@@ -1,0 +1,174 @@
+"""One policy file's YAML to checked values. Every error names the file and line."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from jobreaper import units
+from jobreaper.errors import PolicyError
+from jobreaper.model import Stage
+from jobreaper.policy import ENFORCE, OBSERVE
+
+MAX_STAGES = 10
+MAX_WAIT = 3600
+MAX_ITEMS = 1000
+
+Reader = Callable[[yaml.Node], Any]
+
+
+class _Mistake(Exception):
+    def __init__(self, node: yaml.Node, problem: str) -> None:
+        super().__init__(f"{node.start_mark.line + 1}: {problem}")
+
+
+def parse(content: bytes, path: str) -> dict[str, Any]:
+    """The settings that this file makes, by the names of `Policy`'s fields."""
+    try:
+        # Nodes keep their line and their text: no key is lost, and `015` is not octal.
+        root = yaml.compose(content, yaml.SafeLoader)
+        return {} if root is None else _settings(root, _TOP_KEYS)
+    except _Mistake as mistake:
+        raise PolicyError(f"{path}:{mistake}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        if "'\\t'" in problem:
+            problem = "YAML allows no tab here; use spaces"
+        raise PolicyError(f"{path}:{line}: {problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = content[: error.position].count(b"\n") + 1
+        raise PolicyError(f"{path}:{line}: not plain UTF-8 text ({error.reason})") from None
+    except RecursionError:
+        raise PolicyError(f"{path}:1: nested too deeply") from None
+
+
+def _is_empty(node: yaml.Node) -> bool:
+    return bool(node.tag == "tag:yaml.org,2002:null")
+
+
+def _pairs(node: yaml.Node, fold: Callable[[str], str]) -> list[tuple[str, yaml.Node, yaml.Node]]:
+    if _is_empty(node):
+        return []
+    if not isinstance(node, yaml.MappingNode):
+        raise _Mistake(node, "expected lines of `key: value`, with a space after the colon")
+    lines: dict[str, int] = {}
+    pairs = []
+    for key, value in _limited(node):
+        name = fold(_text(key))
+        if name in lines:
+            raise _Mistake(key, f"{name!r} is repeated; it is on line {lines[name]} too")
+        lines[name] = key.start_mark.line + 1
+        pairs.append((name, key, value))
+    return pairs
+
+
+def _limited(node: yaml.Node) -> list[Any]:
+    if len(node.value) > MAX_ITEMS:
+        raise _Mistake(node, f"more than the limit of {MAX_ITEMS} entries")
+    return list(node.value)
+
+
+def _settings(node: yaml.Node, readers: dict[str, Reader]) -> dict[str, Any]:
+    settings = {}
+    for name, key, value in _pairs(node, str.lower):
+        if name not in readers:
+            raise _Mistake(key, f"unknown key {name!r}; the keys here are {', '.join(readers)}")
+        try:
+            settings[name] = readers[name](value)
+        except ValueError as error:
+            raise _Mistake(value, f"{name}: {error}") from None
+    return settings
+
+
+def _text(node: yaml.Node) -> str:
+    if not isinstance(node, yaml.ScalarNode) or not node.value.strip():
+        raise _Mistake(node, "expected one value")
+    return str(node.value).strip()
+
+
+def _items(node: yaml.Node) -> list[yaml.Node]:
+    if _is_empty(node):
+        return []
+    if not isinstance(node, yaml.SequenceNode):
+        raise _Mistake(node, "expected a list: `[a, b]`, or lines that start with `- `")
+    return _limited(node)
+
+
+def _one_of(*choices: str) -> Reader:
+    def read(node: yaml.Node) -> str:
+        if (choice := _text(node).lower()) not in choices:
+            raise ValueError(f"{_text(node)!r} is not one of {', '.join(choices)}")
+        return choice
+
+    return read
+
+
+def _switch(node: yaml.Node) -> bool:
+    return _one_of("true", "false", "yes", "no", "on", "off")(node) in ("true", "yes", "on")
+
+
+def _path(node: yaml.Node) -> str:
+    if not (path := _text(node)).startswith("/") or not path.isprintable():
+        raise ValueError(f"{path!r} is not an absolute path")
+    return os.path.normpath(path)
+
+
+def _log(node: yaml.Node) -> str:
+    return "syslog" if _text(node).lower() == "syslog" else _path(node)
+
+
+def _wait(node: yaml.Node) -> float:
+    if (seconds := units.seconds(_text(node))) > MAX_WAIT:
+        raise ValueError(f"{_text(node)!r} is longer than the limit of {MAX_WAIT // 60}m")
+    return seconds
+
+
+def _programs(node: yaml.Node) -> tuple[str, ...]:
+    for item in _items(node):
+        if re.search(r"[\s/,]", _text(item)):
+            raise _Mistake(item, f"{_text(item)!r} is not one program's name, without its folder")
+    return tuple(map(_text, _items(node)))
+
+
+def _stage(node: yaml.Node) -> Stage:
+    readers: dict[str, Reader] = {
+        "signal": lambda value: units.signal_name(_text(value)),
+        "to": _one_of("launchers", "all"),
+        "wait": _wait,
+    }
+    fields = {"to": "all", **_settings(node, readers)}
+    if missing := [name for name in readers if name not in fields]:
+        raise _Mistake(node, f"this stage needs {' and '.join(missing)}")
+    return Stage(fields["signal"], fields["to"], float(fields["wait"]))
+
+
+def _stages(node: yaml.Node) -> tuple[Stage, ...]:
+    if len(_items(node)) > MAX_STAGES:
+        raise ValueError(f"more than the limit of {MAX_STAGES}")
+    stages = tuple(map(_stage, _items(node)))
+    if not stages or stages[-1][:2] != ("KILL", "all"):
+        raise ValueError("the last must be KILL to all, or a job could not be deleted")
+    return stages
+
+
+def _queues(node: yaml.Node) -> dict[str, dict[str, Any]]:
+    queues = {}
+    for name, key, value in _pairs(node, str):
+        if re.search(r"[\s@*,]", name):
+            raise _Mistake(key, f"{name!r} is not one queue's name, without host or pattern")
+        queues[name] = _settings(value, _QUEUE_KEYS)
+    return queues
+
+
+_QUEUE_KEYS: dict[str, Reader] = {
+    "mode": _one_of(ENFORCE, OBSERVE),
+    "stages": _stages,
+    "launchers": _programs,
+    "owner_report": _switch,
+}
+_TOP_KEYS: dict[str, Reader] = {**_QUEUE_KEYS, "spool": _path, "log": _log, "queues": _queues}

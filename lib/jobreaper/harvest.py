@@ -1,0 +1,124 @@
+"""One run of the stages over some watched jobs, written to their records as it goes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from jobreaper.kernel import memory, proc
+from jobreaper.model import Job, Process, ProcessId, Stage, Verdict
+from jobreaper.reaper import ENDED, OBSERVED, SPARED, STUCK, Fate, Reaper
+from jobreaper.search import Search
+from jobreaper.spool import entries
+from jobreaper.spool.journal import Journal
+from jobreaper.spool.live import Watch
+
+_MOST_TELLING_FIRST = (STUCK, SPARED, OBSERVED, ENDED)
+
+
+class Harvest:
+    """The jobs share the first one's stages. Making one takes the first look."""
+
+    def __init__(
+        self,
+        watches: Sequence[Watch],
+        skip: Callable[[Process], bool] = lambda process: False,
+        *,
+        write_as_it_goes: bool = True,
+    ) -> None:
+        self._write_as_it_goes = write_as_it_goes
+        self.watches = watches
+        self.journals = {watch.job.key: Journal(watch.spool, watch.job) for watch in watches}
+        self.fates: dict[str, list[Fate]] = {key: [] for key in self.journals}
+        self._search = Search([watch.job for watch in watches], skip)
+        self.verdicts = self._search.look()
+        # The owner reads the record, so other accounts' command lines stay out of it.
+        owned = [v.process for v in reversed(self.verdicts) if v.process.uid == v.job.uid]
+        wanted = owned[: entries.MAX_LEFTOVERS]
+        self._commands = memory.commands(wanted)
+        self._unread = {p.id for p in wanted if p.id not in self._commands and proc.current(p.id)}
+
+    def add_tree(self, kind: str, **fields: object) -> None:
+        for watch in self.watches:
+            members = [v.process for v in self.verdicts if v.job.key == watch.job.key]
+            tree = entries.tree(supervising(watch.job) + members, self._commands)
+            self.journals[watch.job.key].add(kind, **fields, **tree)
+
+    def reap(self, *, observe: bool, main: int = 0, launchers_elsewhere: bool = False) -> None:
+        """What descends from `main` was still in the job's tree, and so not left behind."""
+        if not self.verdicts:
+            return
+        plan = self.watches[0]
+        known_stuck = {identity for watch in self.watches for identity in watch.stuck}
+        reaper = Reaper(
+            self._search,
+            plan.stages,
+            plan.launchers,
+            lambda stage, reached: self._note_signal(stage, reached, sent=not observe),
+            observe=observe,
+            known_stuck=known_stuck,
+        )
+        for fate in reaper.run(launchers_elsewhere=launchers_elsewhere):
+            self.fates[fate.verdict.job.key].append(fate)
+        for key, fates in self.fates.items():
+            if news := [fate for fate in fates if fate.verdict.process.id not in known_stuck]:
+                self._note_fates(self.journals[key], news, main)
+
+    def stuck(self, job: Job) -> tuple[ProcessId, ...]:
+        return tuple(f.verdict.process.id for f in self.fates[job.key] if f.outcome == STUCK)
+
+    def left_behind(self, job: Job) -> bool:
+        events = self.journals[job.key].events
+        return any(event.get("detached") and event["fate"] != SPARED for event in events)
+
+    def flush(self) -> None:
+        for journal in self.journals.values():
+            journal.flush()
+
+    def _note_signal(self, stage: Stage, reached: list[Verdict], *, sent: bool) -> None:
+        for key, journal in self.journals.items():
+            if pids := [verdict.process.pid for verdict in reached if verdict.job.key == key]:
+                journal.add(
+                    "signal",
+                    signal=stage.signal,
+                    to=stage.to,
+                    count=len(pids),
+                    pids=pids[: entries.MAX_PIDS],
+                    sent=sent,
+                )
+        if self._write_as_it_goes:
+            self.flush()
+
+    def _note_fates(self, journal: Journal, fates: list[Fate], main: int) -> None:
+        detached = _detached((fate.verdict.process for fate in fates), main)
+        ranked = sorted(fates, key=lambda fate: _MOST_TELLING_FIRST.index(fate.outcome))
+        for fate in ranked[: entries.MAX_LEFTOVERS]:
+            is_detached = fate.verdict.process.id in detached
+            journal.add("leftover", **entries.leftover(fate, self._commands, detached=is_detached))
+        counts = Counter(fate.outcome for fate in fates)
+        journal.add(
+            "reaped",
+            fates={outcome: counts[outcome] for outcome in _MOST_TELLING_FIRST},
+            omitted=max(0, len(fates) - entries.MAX_LEFTOVERS),
+            unread=sorted(each.pid for each in self._unread | self._search.unread)[
+                : entries.MAX_PIDS
+            ],
+        )
+
+
+def supervising(job: Job) -> list[Process]:
+    """The job's supervisors that live, and the daemon above them."""
+    living = [identity for identity in job.supervisors if proc.current(identity)]
+    found = proc.lineage(living[0].pid, 2) if living else []
+    return found + [process for each in living[1:] if (process := proc.read(each.pid))]
+
+
+def _detached(processes: Iterable[Process], main: int) -> set[ProcessId]:
+    attached = {main}
+    detached = set()
+    for process in sorted(processes, key=lambda process: (process.start, process.pid)):
+        if main and (process.pid == main or process.ppid in attached):
+            attached.add(process.pid)
+        else:
+            detached.add(process.id)
+    return detached

@@ -1,0 +1,1 @@
+"""The only code that reads /proc or /sys, or sends a signal."""

@@ -1,0 +1,164 @@
+"""Run work that may hang in a child process, which can be left behind as a thread cannot."""
+
+from __future__ import annotations
+
+import fcntl
+import marshal
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from jobreaper.kernel import proc, signals
+
+Result = TypeVar("Result")
+
+_LIFETIME = 60  # seconds that a child gets once nobody waits for it
+_LENGTH_BYTES = 4
+
+
+def fork(work: Callable[[], object]) -> int:
+    """The child exits 0 when the work is done, or 1; it never returns into the caller."""
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def detach(
+    work: Callable[[], object], lifetime: int = _LIFETIME, keep: Collection[int] = ()
+) -> None:
+    """Starts the work in a session of its own, as nobody's child. Lifetime 0 has no end."""
+
+    def run() -> None:
+        os.chdir("/")
+        isolate(keep, lifetime)
+        work()
+
+    def leave() -> None:
+        os.setsid()
+        fork(run)
+
+    with suppress(ChildProcessError):
+        os.waitpid(fork(leave), 0)
+
+
+def within(seconds: float, work: Callable[[], Result], *, finish: bool = False) -> Result:
+    """The work's result, of plain types. Raises TimeoutError, or OSError if the work failed.
+
+    With `finish`, work that is late is left to complete rather than killed.
+    """
+    (result,) = stream(seconds, lambda: [work()], finish=finish)
+    return result
+
+
+def stream(
+    seconds_each: float, work: Callable[[], Iterable[Result]], *, finish: bool = False
+) -> Iterator[Result]:
+    """As `within`, for work that gives one result after another."""
+    reader, writer = os.pipe()
+
+    def produce() -> None:
+        isolate([writer], int(seconds_each) + _LIFETIME)
+        try:
+            for result in work():
+                _send(writer, ("result", result))
+            _send(writer, ("done", None))
+        except Exception as error:
+            _send(writer, ("failed", f"{type(error).__name__}: {error}"))
+
+    try:
+        try:
+            pid = fork(produce)
+        finally:
+            os.close(writer)
+        kind = "late"
+        try:
+            while True:
+                kind, value = _receive(reader, time.monotonic() + seconds_each)
+                if kind != "result":
+                    break
+                yield value
+        finally:
+            if kind not in ("done", "failed") and not finish:
+                signals.send_to_child(pid, signal.SIGKILL)
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0 if kind in ("done", "failed") else os.WNOHANG)
+        if kind == "failed":
+            raise OSError(value)
+    finally:
+        os.close(reader)
+
+
+def wait(pid: int, seconds: float) -> int | None:
+    """A child's wait status. One that is late is killed, and gives None. CHLD must be blocked."""
+    deadline = time.monotonic() + seconds
+    while (remaining := deadline - time.monotonic()) > 0:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            return status
+        signal.sigtimedwait([signal.SIGCHLD], remaining)
+    signals.send_to_child(pid, signal.SIGKILL)
+    return None
+
+
+def has_input(descriptor: int, seconds: float) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(max(0.0, seconds) * 1000))
+
+
+def signal_on_input(descriptor: int) -> None:
+    """Input raises IO, so that one `sigwaitinfo`, which names senders, can wait for all."""
+    fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+def open_standard_streams() -> None:
+    """Some hooks start with 0, 1 or 2 closed; a file that we open must not take their place."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
+def isolate(keep: Collection[int], lifetime: int) -> None:
+    """A child that hangs must hold nobody's pipe or lock, nor hang for ever."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {0, 1, 2}.difference(keep):
+        os.dup2(null, descriptor)
+    for descriptor in set(proc.own_descriptors()).difference(keep, (0, 1, 2)):
+        with suppress(OSError):
+            os.close(descriptor)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    signal.alarm(lifetime)
+
+
+def _send(writer: int, message: tuple[str, Any]) -> None:
+    body = marshal.dumps(message)
+    unsent = len(body).to_bytes(_LENGTH_BYTES, "big") + body
+    while unsent:
+        unsent = unsent[os.write(writer, unsent) :]
+
+
+def _receive(reader: int, deadline: float) -> tuple[str, Any]:
+    length = int.from_bytes(_read(reader, _LENGTH_BYTES, deadline), "big")
+    message: tuple[str, Any] = marshal.loads(_read(reader, length, deadline))
+    return message
+
+
+def _read(reader: int, count: int, deadline: float) -> bytes:
+    content = b""
+    while len(content) < count:
+        if not has_input(reader, deadline - time.monotonic()):
+            raise TimeoutError("no answer in time")
+        if not (chunk := os.read(reader, count - len(content))):
+            raise OSError("a child process died")
+        content += chunk
+    return content

@@ -1,0 +1,65 @@
+"""Command lines and environments. They lie in the process's memory, so a read can block for ever.
+
+Each reader returns what it got in time; a process that is missing could not be read.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from jobreaper.kernel import children, proc
+from jobreaper.model import Process, ProcessId, mark
+
+Value = TypeVar("Value")
+
+MAX_COMMAND_BYTES = 400
+_PATIENCE_EACH = 0.25
+_PATIENCE_IN_ALL = 1.0
+
+
+def commands(processes: Iterable[Process]) -> dict[ProcessId, str]:
+    def read(pid: int) -> str:
+        with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
+            content = file.read(MAX_COMMAND_BYTES + 1)
+        text = os.fsdecode(content[:MAX_COMMAND_BYTES].rstrip(b"\0").replace(b"\0", b" "))
+        return f"{text}..." if len(content) > MAX_COMMAND_BYTES else text
+
+    return _read_each(processes, read)
+
+
+def marks(
+    processes: Iterable[Process], variables: Collection[str]
+) -> dict[ProcessId, tuple[str, ...]]:
+    def read(pid: int) -> tuple[str, ...]:
+        entries = os.fsdecode(proc.read_file(f"/proc/{pid}/environ")).split("\0")
+        pairs = (entry.partition("=") for entry in entries)
+        return tuple(mark(name, value) for name, _, value in pairs if name in variables)
+
+    return _read_each(processes, read)
+
+
+def _read_each(
+    processes: Iterable[Process], read: Callable[[int], Value]
+) -> dict[ProcessId, Value]:
+    def attempt(process: Process) -> Value | None:
+        with suppress(OSError):
+            return read(process.pid)
+        return None
+
+    waiting = sorted(processes, key=lambda process: process.state == "D")  # likely blockers last
+    values: dict[ProcessId, Value] = {}
+    deadline = time.monotonic() + _PATIENCE_IN_ALL
+    while waiting and time.monotonic() < deadline:
+        answered = 0
+        with suppress(OSError):
+            for value in children.stream(_PATIENCE_EACH, partial(map, attempt, waiting)):
+                if value is not None:
+                    values[waiting[answered].id] = value
+                answered += 1
+        waiting = waiting[answered + 1 :]  # a new reader goes on behind the one that blocked
+    return values

@@ -1,0 +1,178 @@
+"""What /proc says of one process. Nothing here touches its memory, so nothing can block."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+
+from jobreaper.model import TAG_BASE, TAG_BITS, Process, ProcessId
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_CHUNK = 16384
+
+
+def read_file(path: str) -> bytes:
+    """Several times cheaper than `open`, which counts at thousands of processes."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = chunk = os.read(descriptor, _CHUNK)
+        while len(chunk) == _CHUNK:
+            chunk = os.read(descriptor, _CHUNK)
+            content += chunk
+        return content
+    finally:
+        os.close(descriptor)
+
+
+def boot_id() -> str:
+    return read_file("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def node_name() -> str:
+    return os.uname().nodename
+
+
+def uptime() -> float:
+    """Seconds on the clock that start ticks are counted on."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def now_ticks() -> int:
+    return int(uptime() * TICKS_PER_SECOND)
+
+
+def moment_of(ticks: int) -> dict[str, float]:
+    """An earlier moment as events are stamped with it."""
+    then = ticks / TICKS_PER_SECOND
+    return {"time": round(time.time() - (uptime() - then), 3), "uptime": then}
+
+
+def basics(pid: int) -> Process | None:
+    """The fields of `stat`, or None if the process is gone or hidden."""
+    try:
+        line = read_file(f"/proc/{pid}/stat")
+    except OSError:
+        return None
+    head, _, tail = line.rpartition(b") ")  # the name may hold anything, brackets too
+    fields = tail.split(None, 22)
+    if len(fields) < 22:
+        return None
+    return Process(
+        pid,
+        int(fields[19]),
+        int(fields[1]),
+        int(fields[2]),
+        int(fields[3]),
+        os.fsdecode(head.partition(b"(")[2]),
+        fields[0].decode(),
+        int(fields[17]),
+        (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
+        int(fields[21]) * _PAGE_BYTES,
+    )
+
+
+def with_evidence(process: Process) -> Process | None:
+    """Adds owner, groups, tag and cgroup. None if it is gone, or is only a thread."""
+    folder = f"/proc/{process.pid}"
+    try:
+        status = read_file(f"{folder}/status")
+        limits = read_file(f"{folder}/limits")
+    except OSError:
+        return None
+    if not limits or int(_line(status, b"Tgid:")) != process.pid:
+        return None
+    return process._replace(
+        uid=int(_line(status, b"Uid:").split()[0]),
+        groups=tuple(map(int, _line(status, b"Groups:").split())),
+        tag=_tag(_line(limits, b"Max file locks").split()[1]),
+        cgroup=cgroup_of(process.pid),
+    )
+
+
+def read(pid: int) -> Process | None:
+    process = basics(pid)
+    return process and with_evidence(process)
+
+
+def cgroup_of(pid: int) -> str:
+    try:
+        return os.fsdecode(_line(b"\n" + read_file(f"/proc/{pid}/cgroup"), b"0::"))
+    except OSError:
+        return ""
+
+
+def current(identity: ProcessId) -> Process | None:
+    """That very process, if it still lives."""
+    process = basics(identity.pid)
+    return process if process and process.start == identity.start and process.alive else None
+
+
+def is_hidden(pid: int) -> bool:
+    """There, but kept from us by /proc's `hidepid`."""
+    try:
+        os.getpgid(pid)
+    except (OSError, OverflowError):
+        return False
+    return basics(pid) is None
+
+
+def identify(pid: int) -> ProcessId:
+    if process := basics(pid):
+        return process.id
+    raise ProcessLookupError(f"process {pid} is gone")
+
+
+def lineage(pid: int, generations: int) -> list[Process]:
+    """The process and those above it, eldest first."""
+    line: list[Process] = []
+    while len(line) < generations and (process := read(pid)):
+        line.insert(0, process)
+        pid = process.ppid
+    return line
+
+
+def sender(info: signal.struct_siginfo) -> dict[str, object]:
+    """Who sent a signal. Ask at once: a `kill` command is soon gone."""
+    process = basics(info.si_pid)
+    return {"pid": info.si_pid, "uid": info.si_uid, "name": process.name if process else ""}
+
+
+def program(pid: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def threads(pid: int) -> list[int]:
+    return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+
+
+def waits_on(pid: int) -> str:
+    """The kernel function that the process sleeps in, where the kernel tells."""
+    try:
+        return os.fsdecode(read_file(f"/proc/{pid}/wchan")).removeprefix("0")
+    except OSError:
+        return ""
+
+
+def own_environment() -> dict[bytes, bytes]:
+    """As it was at exec: Python adds LC_CTYPE to `os.environ`."""
+    entries = (entry.partition(b"=") for entry in read_file("/proc/self/environ").split(b"\0"))
+    return {name: value for name, _, value in entries if name}
+
+
+def own_descriptors() -> list[int]:
+    return [int(name) for name in os.listdir("/proc/self/fd")]
+
+
+def _line(content: bytes, label: bytes) -> bytes:
+    # Anchored at a newline, which the kernel escapes in a process's name.
+    return content.partition(b"\n" + label)[2].partition(b"\n")[0]
+
+
+def _tag(hard_limit: bytes) -> int:
+    value = int(hard_limit) if hard_limit.isdigit() else 0
+    return value if TAG_BASE <= value < TAG_BASE + (1 << TAG_BITS) else 0

@@ -1,0 +1,63 @@
+"""One pass over /proc, which a process cannot dodge by forking and exiting meanwhile."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable
+
+from jobreaper.kernel import cgroup, proc
+from jobreaper.model import Process
+
+_CHASE_ROUNDS = 20
+_LONGEST_CHASE = 2000
+# A pid is handed out a moment before its process shows in /proc.
+_FORKS_IN_FLIGHT = 64
+
+
+def processes(
+    uids: Collection[int] | None = None, since: int = 0, cgroups: Collection[str] = ()
+) -> list[Process]:
+    """All that live in `cgroups`, and those of `uids` that started at `since` or later."""
+    found: list[Process] = []
+    seen: set[int] = set()
+
+    def take(pids: Iterable[int], uids: Collection[int] | None, since: int) -> None:
+        for pid in pids:
+            if pid in seen:
+                continue
+            try:
+                wanted = uids is None or os.stat(f"/proc/{pid}").st_uid in uids
+            except OSError:
+                continue
+            process = proc.basics(pid) if wanted else None
+            if process or not wanted:
+                seen.add(pid)
+            if process and process.start >= since and process.alive:
+                found.extend(filter(None, [proc.with_evidence(process)]))
+
+    cursor = _last_pid()
+    pids: Iterable[int] = _all_pids()
+    members: set[int] = set()
+    for _ in range(_CHASE_ROUNDS):
+        joined = {pid for path in cgroups for pid in cgroup.members(path)} - members
+        members |= joined
+        seen -= joined.difference(process.pid for process in found)
+        take(sorted(joined), None, 0)
+        take(pids, uids, since)
+        newest = _last_pid()
+        if newest == cursor and not joined and isinstance(pids, range):
+            break
+        if 0 <= newest - cursor <= _LONGEST_CHASE:
+            pids = range(max(1, cursor - _FORKS_IN_FLIGHT), newest + 1)
+        else:
+            pids = _all_pids()
+        cursor = newest
+    return found
+
+
+def _all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _last_pid() -> int:
+    return int(proc.read_file("/proc/loadavg").split()[-1])

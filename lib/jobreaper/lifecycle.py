@@ -1,0 +1,213 @@
+"""Start, terminate and end: what the hooks of every scheduler and the commands call."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jobreaper import log
+from jobreaper.harvest import Harvest, supervising
+from jobreaper.kernel import cgroup, proc, tag
+from jobreaper.model import CGROUP_PREFIX, Job, Process
+from jobreaper.policy import OBSERVE, Policy
+from jobreaper.reaper import OBSERVED, STUCK
+from jobreaper.spool import entries, layout, live
+from jobreaper.spool.journal import Journal
+from jobreaper.spool.live import Watch
+
+# How a job ended, as far as its end hook saw.
+EXITED = "exited"
+TERMINATED = "terminated"
+SUPERVISOR_LOST = "supervisor-lost"
+STALE = "stale"
+
+# What a hook may take beyond its stages' waits: looking, reading, writing.
+_SLACK = 15.0
+
+Forwarding = Sequence[dict[str, Any]]
+
+
+def new_attempt() -> str:
+    now = time.time_ns() // 1_000_000
+    return time.strftime(f"%Y%m%dT%H%M%S.{now % 1000:03}", time.gmtime(now // 1000))
+
+
+def deadline(watch: Watch) -> float:
+    """Seconds after which a run of the stages has surely hung."""
+    return sum(stage.wait for stage in watch.stages) + _SLACK
+
+
+def enclose(job: Job, pid: int) -> Job:
+    """Tags the process that the job will descend from, and gives it a cgroup if it has none."""
+    wanted = tag.for_key(job.key)
+    if tag.apply(pid, wanted):
+        job = job._replace(tag=wanted)
+    elif process := proc.read(pid):
+        job = job._replace(outer_tag=process.tag)
+    if not job.cgroup and os.geteuid() == 0:
+        job = job._replace(cgroup=cgroup.enclose(pid, CGROUP_PREFIX + job.key))
+    return job
+
+
+def watch_for(job: Job, policy: Policy, **notes: Any) -> Watch:
+    """A job keeps the stages that it started with."""
+    policy = policy.for_queue(job.queue)
+    spool = policy.spool if os.geteuid() == 0 else layout.home_spool()
+    return Watch(job, policy.mode, policy.stages, policy.launchers, spool, notes)
+
+
+def start(
+    watch: Watch, policy: Policy, forwarding: Forwarding, tree: Sequence[Process] = ()
+) -> None:
+    """Begins the record. Raises OSError if later hooks could not know of the job."""
+    live.save(watch)
+    journal = Journal(watch.spool, watch.job)
+    journal.add("start", **_start_fields(watch, forwarding, tree))
+    journal.flush()
+    _log_lost_events(journal, watch.job, policy)
+
+
+def _start_fields(watch: Watch, forwarding: Forwarding, tree: Sequence[Process]) -> dict[str, Any]:
+    return {
+        "mode": watch.mode,
+        "nodes": watch.job.nodes,
+        "tracking": entries.tracking(watch.job),
+        "supervisors": watch.job.supervisors,
+        "stages": [stage._asdict() for stage in watch.stages],
+        "forwarding": forwarding,
+        **entries.tree([*supervising(watch.job), *tree], {}),
+    }
+
+
+def snapshot(watch: Watch) -> None:
+    harvest = Harvest([watch])
+    harvest.add_tree("snapshot")
+    harvest.flush()
+
+
+def observes(watch: Watch, policy: Policy) -> bool:
+    """A switch to observe holds at once; a switch to enforce only for jobs that start later."""
+    return OBSERVE in (watch.mode, policy.for_queue(watch.job.queue).mode)
+
+
+def terminate(
+    watch: Watch,
+    policy: Policy,
+    *,
+    by: str,
+    main: int,
+    skip: Callable[[Process], bool] = lambda process: False,
+) -> Watch:
+    """Ends a job that still runs. `main` is the top of its tree; `skip` is left for `end`."""
+    observe = observes(watch, policy)
+    harvest = Harvest([watch], skip)
+    harvest.add_tree("terminate", by=by, mode=OBSERVE if observe else watch.mode)
+    harvest.reap(observe=observe, main=main, launchers_elsewhere=not watch.job.first_node)
+    harvest.flush()
+    watch = watch._replace(
+        state=live.TERMINATED,
+        stuck=harvest.stuck(watch.job),
+        left_behind=harvest.left_behind(watch.job),
+    )
+    live.save(watch)
+    _log_harvest(harvest, watch.job, policy, "job_terminated")
+    return watch
+
+
+def terminate_unwatched(
+    watch: Watch,
+    policy: Policy,
+    forwarding: Forwarding,
+    *,
+    main: int,
+    skip: Callable[[Process], bool],
+) -> None:
+    """Start, termination and end in one, for a hook that is the first and last to see a job."""
+    job = watch.job
+    harvest = Harvest([watch], skip, write_as_it_goes=False)
+    journal = harvest.journals[job.key]
+    journal.add("start", **_start_fields(watch, forwarding, ()))
+    journal.events[-1].update(proc.moment_of(job.start))
+    harvest.add_tree("terminate", by="terminate_method", mode=watch.mode)
+    harvest.reap(observe=watch.mode == OBSERVE, main=main, launchers_elsewhere=not job.first_node)
+    journal.add("end", how=TERMINATED, exit_status=None)
+    harvest.flush()
+    _log_harvest(harvest, job, policy, "job_terminated")
+    if harvest.left_behind(job):
+        _tell_owner(watch, policy, wait=True)
+
+
+def end(
+    watches: Sequence[Watch],
+    policy: Policy,
+    *,
+    how: str = EXITED,
+    exit_status: int | None = None,
+    skip: Callable[[Process], bool] = lambda process: False,
+) -> Harvest:
+    """Reaps what is left of jobs that are over, in one run of the stages; closes their records."""
+    harvest = Harvest(watches, skip)
+    harvest.reap(observe=any(observes(watch, policy) for watch in watches))
+    for watch in watches:
+        job = watch.job
+        journal = harvest.journals[job.key]
+        if job.boot_id != proc.boot_id():
+            journal.add("end", how=STALE, exit_status=None)
+        elif watch.state in (live.RUNNING, live.TERMINATED):
+            was_terminated = watch.state == live.TERMINATED and how == EXITED
+            journal.add("end", how=TERMINATED if was_terminated else how, exit_status=exit_status)
+        journal.flush()
+        outcomes = {fate.outcome for fate in harvest.fates[job.key]}
+        if job.boot_id == proc.boot_id() and job.cgroup.endswith(CGROUP_PREFIX + job.key):
+            cgroup.remove(job.cgroup)
+        if outcomes & {STUCK, OBSERVED}:
+            mode = OBSERVE if OBSERVED in outcomes else watch.mode
+            live.save(watch._replace(state=live.ENDED, stuck=harvest.stuck(job), mode=mode))
+        else:
+            live.forget(watch)
+        _log_harvest(harvest, job, policy, "leftovers_found")
+        if watch.left_behind or harvest.left_behind(job):
+            _tell_owner(watch, policy)
+    return harvest
+
+
+def end_part(watch: Watch, policy: Policy, *, how: str, exit_status: int | None) -> bool:
+    """Closes one task of a job that runs on. True if its leftovers now wait for the job's end."""
+    harvest = Harvest([watch])
+    if watch.state != live.RUNNING or all(verdict.objection for verdict in harvest.verdicts):
+        end([watch], policy, how=how, exit_status=exit_status)
+        return False
+    live.save(watch._replace(state=live.WAITING))
+    harvest.journals[watch.job.key].add("end", how=how, exit_status=exit_status)
+    harvest.flush()
+    return True
+
+
+def note_fault(watch: Watch | None, policy: Policy, event: str, error: str) -> None:
+    """A fault of ours, or of the policy, goes to the log and to the job's record."""
+    log.write(policy.log, "error", event, watch.job if watch else None, error=error)
+    if watch:
+        journal = Journal(watch.spool, watch.job)
+        journal.add("fault", error=error)
+        journal.flush()
+
+
+def _log_harvest(harvest: Harvest, job: Job, policy: Policy, event: str) -> None:
+    if counts := Counter(fate.outcome for fate in harvest.fates[job.key]):
+        log.write(policy.log, "warning" if counts[STUCK] else "info", event, job, **counts)
+    _log_lost_events(harvest.journals[job.key], job, policy)
+
+
+def _log_lost_events(journal: Journal, job: Job, policy: Policy) -> None:
+    if journal.fault:
+        log.write(policy.log, "error", "record_not_written", job, error=journal.fault)
+
+
+def _tell_owner(watch: Watch, policy: Policy, *, wait: bool = False) -> None:
+    if policy.for_queue(watch.job.queue).owner_report:
+        from jobreaper.report import owner
+
+        owner.leave_report(watch.spool, watch.job, wait=wait)

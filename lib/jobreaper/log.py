@@ -1,0 +1,45 @@
+"""The log: one JSON object a line, in a file or through syslog."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from jobreaper.kernel import children
+from jobreaper.model import Job
+
+SYSLOG = "syslog"
+_PATIENCE = 1.0
+
+
+def write(destination: str, level: str, event: str, job: Job | None = None, **fields: Any) -> None:
+    """Never fails or hangs. Whoever cannot write the log file logs to syslog."""
+    if job:
+        fields = {"job": job.label, "scheduler": job.scheduler, "owner": job.owner, **fields}
+    with suppress(OSError):
+        children.within(_PATIENCE, lambda: _emit(destination, level, event, fields), finish=True)
+
+
+def _emit(destination: str, level: str, event: str, fields: dict[str, Any]) -> None:
+    import structlog  # slow to import, and a job that ends clean logs nothing
+
+    logger = structlog.wrap_logger(
+        structlog.ReturnLogger(),
+        processors=[
+            structlog.stdlib.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.JSONRenderer(),
+        ],
+    )
+    line = getattr(logger, level)(event, **fields)
+    if destination != SYSLOG:
+        with suppress(OSError):
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
+            os.write(os.open(destination, flags, 0o640), f"{line}\n".encode())
+            return
+    import syslog
+
+    priorities = {"info": syslog.LOG_INFO, "warning": syslog.LOG_WARNING, "error": syslog.LOG_ERR}
+    syslog.openlog("jobreaper", 0, syslog.LOG_DAEMON)
+    syslog.syslog(priorities[level], line)

@@ -1,0 +1,148 @@
+"""Plain immutable values: processes, jobs, and what ties the one to the other."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+# A line of a record, as docs/record.md describes it.
+Event = dict[str, Any]
+
+# Tags are values of the unused file-locks limit. No site sets one this high.
+TAG_BASE = 1 << 62
+TAG_BITS = 61
+
+# The cgroups that we make are named with this, then the job's key.
+CGROUP_PREFIX = "jobreaper-"
+
+# Kinds of evidence, strongest first.
+CGROUP = "cgroup"
+GROUP = "group"
+TAG = "tag"
+ANCESTRY = "ancestry"
+SESSION = "session"
+MARK = "environment"
+HINT = "job-id"
+
+
+class ProcessId(NamedTuple):
+    """Names one process within one boot; the job holds the boot id."""
+
+    pid: int
+    start: int  # clock ticks since boot, which no clock step moves
+
+
+class Process(NamedTuple):
+    pid: int
+    start: int
+    ppid: int = 0
+    pgid: int = 0
+    sid: int = 0
+    name: str = ""
+    state: str = "S"
+    threads: int = 1
+    cpu_seconds: float = 0.0
+    rss_bytes: int = 0
+    uid: int = -1  # the real one
+    groups: tuple[int, ...] = ()
+    tag: int = 0
+    cgroup: str = ""  # in the v2 tree
+    marks: tuple[str, ...] = ()  # of its environment, as `mark` makes them
+
+    @property
+    def id(self) -> ProcessId:
+        return ProcessId(self.pid, self.start)
+
+    @property
+    def alive(self) -> bool:
+        """A zombie whose other threads still run is alive."""
+        return self.state not in "ZX" or self.threads > 1
+
+
+class Stage(NamedTuple):
+    signal: str  # without "SIG"
+    to: str  # "launchers" or "all"
+    wait: float  # seconds, at most
+
+
+class Job(NamedTuple):
+    """One attempt of a job on this node, and the means to know its processes."""
+
+    scheduler: str
+    id: str
+    uid: int
+    boot_id: str
+    start: int  # clock ticks; no process of the job is older
+    attempt: str = ""
+    task: str = ""  # of an array
+    part: str = ""  # a task that the scheduler runs for the job under a supervisor of its own
+    label: str = ""  # the job as its users name it
+    owner: str = ""
+    name: str = ""  # the owner's word
+    queue: str = ""
+    node: str = ""
+    nodes: tuple[str, ...] = ()
+    first_node: bool = True
+
+    cgroup: str = ""
+    group: int = 0
+    group_until: int = 0  # ticks at which the scheduler took the group id back, if it has
+    tag: int = 0
+    outer_tag: int = 0  # that of a job which this one runs inside
+    anchor: ProcessId | None = None  # what descends from it is the job's
+    marks: tuple[str, ...] = ()  # variables that only this job has
+    hints: tuple[str, ...] = ()  # variables that anyone might export
+    trust_marks: bool = False  # some of its processes may carry nothing stronger
+    owner_runs_site_hooks: bool = False  # then only the group id tells the job from them
+    supervisors: tuple[ProcessId, ...] = ()  # never signalled; the first lives as long as the job
+
+    @property
+    def key(self) -> str:
+        """Unique on a node, and safe as a file name."""
+        return "_".join(map(file_name, filter(None, (*self.identity, self.part))))
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        return (self.scheduler, self.id, self.task, self.attempt)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Job:
+        """Fields of a later release are passed over; those it lacks get their defaults."""
+        fields: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in stored.items()
+            if name in cls._fields
+        }
+        job = cls(**fields)
+        return job._replace(
+            anchor=ProcessId(*job.anchor) if job.anchor else None,
+            supervisors=tuple(ProcessId(*each) for each in job.supervisors),
+        )
+
+
+class Verdict(NamedTuple):
+    process: Process
+    job: Job
+    evidence: tuple[str, ...]
+    objection: str = ""  # why it must get no signal; empty if it may
+
+
+def digest(text: str) -> int:
+    import hashlib  # loads OpenSSL, which the end of a clean job has no use for
+
+    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest(), "big")
+
+
+def mark(variable: str, value: str) -> str:
+    """A variable in a form that can be compared and stored, but not read back."""
+    return f"{variable}={digest(value):016x}"
+
+
+def file_name(text: str) -> str:
+    """Text as one harmless, unambiguous part of a path."""
+    return "".join(
+        char
+        if char.isascii() and (char.isalnum() or (char in ".-" and position))
+        else "".join(f"%{byte:02x}" for byte in os.fsencode(char))
+        for position, char in enumerate(text)
+    )

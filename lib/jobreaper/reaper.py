@@ -1,0 +1,188 @@
+"""Run the stages: signal, wait, look again. The stages' waits are the deadline."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from jobreaper import units
+from jobreaper.kernel import cgroup, proc, signals
+from jobreaper.model import CGROUP_PREFIX, Job, ProcessId, Stage, Verdict
+from jobreaper.search import Search
+
+_NAME_LENGTH = 15  # the kernel cuts a process's name here
+_LONGEST_PAUSE = 0.05
+# Even KILL takes a moment, whatever wait the policy gives it.
+_LEAST_KILL_WAIT = 0.5
+_STOPPING_ROUNDS = 10
+
+ENDED = "ended"
+STUCK = "stuck"
+SPARED = "spared"
+OBSERVED = "observed"
+
+
+class Fate(NamedTuple):
+    verdict: Verdict
+    outcome: str
+    signal: str = ""  # the last that it got from us
+    seconds: float = 0.0  # from that signal to its end, or until we gave up
+
+
+class Reaper:
+    """Ends what a search finds. `on_signal` hears of each stage once its signal is out."""
+
+    def __init__(
+        self,
+        search: Search,
+        stages: Sequence[Stage],
+        launchers: Collection[str],
+        on_signal: Callable[[Stage, list[Verdict]], None],
+        *,
+        observe: bool = False,
+        known_stuck: Collection[ProcessId] = (),
+    ) -> None:
+        self._search = search
+        self._stages = stages
+        self._launchers = {name[:_NAME_LENGTH] for name in launchers}
+        self._on_signal = on_signal
+        self._observe = observe
+        self._known_stuck = set(known_stuck)
+        self._targets: list[Verdict] = []
+        self._spared_jobs: set[str] = set()
+        self._sent: dict[ProcessId, dict[str, float]] = {}
+        self._ended: dict[ProcessId, float] = {}
+
+    def run(self, *, launchers_elsewhere: bool = False) -> list[Fate]:
+        """With `launchers_elsewhere`, their stages are sat out: the first node runs them."""
+        self._look()
+        for stage in self._stages:
+            if not self._targets:
+                break
+            if self._observe:
+                self._pretend(stage)
+            elif stage.to == "launchers" and launchers_elsewhere:
+                self._await_all(time.monotonic() + stage.wait)
+            elif stage.signal == "KILL" and stage.to == "all":
+                self._kill(stage)
+            else:
+                self._warn(stage)
+        return [self._fate(verdict) for verdict in self._search.found.values()]
+
+    def _look(self) -> None:
+        verdicts = self._search.look()
+        self._spared_jobs = {verdict.job.key for verdict in verdicts if verdict.objection}
+        self._targets = [
+            verdict
+            for verdict in verdicts
+            if not verdict.objection and verdict.process.id not in self._known_stuck
+        ]
+
+    def _chosen(self, stage: Stage) -> list[Verdict]:
+        """Nobody gets a signal twice: a second TERM tells many programs to stop saving."""
+        return [
+            verdict
+            for verdict in self._targets
+            if (stage.to == "all" or verdict.process.name in self._launchers)
+            and stage.signal not in self._sent.get(verdict.process.id, ())
+        ]
+
+    def _pretend(self, stage: Stage) -> None:
+        if chosen := self._chosen(stage):
+            for verdict in chosen:
+                self._note_sent(verdict, stage)
+            self._on_signal(stage, chosen)
+
+    def _warn(self, stage: Stage) -> None:
+        """Signals those who are there now. What they then start, to save their work, is left be."""
+        deadline = time.monotonic() + stage.wait
+        numbers = [units.signal_number(stage.signal)]
+        if stage.signal not in ("STOP", "TSTP", "CONT", "KILL"):
+            numbers.append(signal.SIGCONT)  # a stopped process handles nothing
+        reached = self._send(stage, self._chosen(stage), numbers)
+        if reached:
+            self._on_signal(stage, reached)
+        if stage.to == "all":
+            self._await_all(deadline)
+        elif reached:
+            self._await(reached, deadline)
+            self._look()
+
+    def _kill(self, stage: Stage) -> None:
+        deadline = time.monotonic() + max(stage.wait, _LEAST_KILL_WAIT)
+        while self._targets and time.monotonic() < deadline:
+            self._stop_all(deadline)
+            reached = self._send(stage, self._chosen(stage), [signal.SIGKILL])
+            for job in self._search.jobs:
+                if self._may_kill_cgroup(job):
+                    cgroup.kill(job.cgroup)
+            if reached:
+                self._on_signal(stage, reached)
+            self._await(self._targets, deadline)
+            self._look()
+
+    def _stop_all(self, deadline: float) -> None:
+        """What is stopped cannot fork, so the search comes to an end."""
+        stopped: set[ProcessId] = set()
+        for _ in range(_STOPPING_ROUNDS):
+            running = [v.process.id for v in self._targets if v.process.id not in stopped]
+            if not running or time.monotonic() > deadline:
+                return
+            for identity in running:
+                signals.send(identity, signal.SIGSTOP)
+            stopped.update(running)
+            self._look()
+
+    def _may_kill_cgroup(self, job: Job) -> bool:
+        if not job.cgroup.endswith(CGROUP_PREFIX + job.key) or job.key in self._spared_jobs:
+            return False
+        inside = set(cgroup.members(job.cgroup))
+        return inside <= {verdict.process.pid for verdict in self._targets}
+
+    def _send(self, stage: Stage, chosen: list[Verdict], numbers: Sequence[int]) -> list[Verdict]:
+        # A parent must hear before its child dies, or it takes that for a crash.
+        in_order = reversed(chosen)
+        reached = [verdict for verdict in in_order if signals.send(verdict.process.id, *numbers)]
+        for verdict in reached:
+            self._note_sent(verdict, stage)
+        return reached
+
+    def _note_sent(self, verdict: Verdict, stage: Stage) -> None:
+        self._sent.setdefault(verdict.process.id, {})[stage.signal] = time.monotonic()
+
+    def _await_all(self, deadline: float) -> None:
+        while True:
+            self._await(self._targets, deadline)
+            self._look()
+            if not self._targets or time.monotonic() >= deadline:
+                return
+
+    def _await(self, verdicts: list[Verdict], deadline: float) -> None:
+        waiting = {verdict.process.id for verdict in verdicts}
+        pause = 0.001
+        while True:
+            gone = [identity for identity in waiting if not proc.current(identity)]
+            now = time.monotonic()
+            for identity in gone:
+                self._ended.setdefault(identity, now)
+            waiting.difference_update(gone)
+            if not waiting or now >= deadline:
+                return
+            time.sleep(min(pause, deadline - now))
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _fate(self, verdict: Verdict) -> Fate:
+        identity = verdict.process.id
+        if verdict.objection:
+            return Fate(verdict, SPARED)
+        if self._observe:
+            return Fate(verdict, OBSERVED)
+        now = time.monotonic()
+        last_signal, sent_at = ("", now)
+        if sent := self._sent.get(identity):
+            last_signal, sent_at = list(sent.items())[-1]
+        if identity not in self._ended and proc.current(identity):
+            return Fate(verdict, STUCK, last_signal, now - sent_at)
+        return Fate(verdict, ENDED, last_signal, max(0.0, self._ended.get(identity, now) - sent_at))

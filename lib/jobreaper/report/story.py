@@ -1,0 +1,195 @@
+"""One record on one screen: the job, its signals in order, and its processes with their fates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from jobreaper.model import Event
+from jobreaper.report import text, tree
+from jobreaper.spool.record import ENDED, RUNNING, Record
+
+_USUAL_PROCESSES = 30
+_USUAL_EVENTS = 20
+_NAMED_PIDS = 5
+_HOW = {
+    "exited": "ended",
+    "terminated": "was terminated",
+    "supervisor-lost": "lost its supervisor",
+}
+
+
+def tell(record: Record, *, everything: bool = False) -> list[str]:
+    summary = record.summary()
+    sections = [
+        _heading(record, summary),
+        _timeline(record, everything),
+        _processes(record, everything),
+        _forwarding(record) if everything or summary["state"] == RUNNING else [],
+        _gaps(record),
+    ]
+    lines = [line for section in sections if section for line in ("", *section)]
+    return [text.escaped(line) for line in lines[1:]]
+
+
+def outcome(fates: dict[str, int]) -> str:
+    """`3 reaped, 1 spared`, or nothing."""
+    words = {"stuck": "STUCK", "ended": "reaped", "observed": "observed", "spared": "spared"}
+    return ", ".join(f"{fates[fate]} {word}" for fate, word in words.items() if fates[fate])
+
+
+def _heading(record: Record, summary: dict[str, Any]) -> list[str]:
+    name = f' "{summary["name"]}"' if summary["name"] else ""
+    queue = f", queue {summary['queue']}" if summary["queue"] else ""
+    life = f"Started {text.moment(summary['started'])}"
+    if summary["state"] == ENDED:
+        seconds = record.of_kind("end")[-1]["uptime"] - record.events[0]["uptime"]
+        life += f", {_HOW.get(summary['how'], summary['how'])} after {text.duration(seconds)}"
+        if summary["exit_status"] is not None:
+            life += f", exit status {summary['exit_status']}"
+    elif summary["state"] == RUNNING:
+        life += ", still running"
+    else:
+        life += "; stale: its supervisor is gone, and no end was seen"
+    found = outcome(summary["fates"]) or ("none left behind" if summary["state"] == ENDED else "")
+    remarks = [
+        f"Processes: {found}." if found else "",
+        _tracking(record),
+        "Observe mode: jobreaper added no signal." if summary["mode"] == "observe" else "",
+    ]
+    return [
+        f"Job {summary['job']}{name} of {summary['user']} on {summary['node']}"
+        f" ({summary['scheduler']}{queue})",
+        f"{life}.",
+        " ".join(filter(None, remarks)),
+    ]
+
+
+def _tracking(record: Record) -> str:
+    for start in record.of_kind("start")[:1]:
+        tracking = start["tracking"]
+        means = [kind for kind in ("cgroup", "group", "tag", "ancestry") if tracking[kind]]
+        means = [f"group {tracking[kind]}" if kind == "group" else kind for kind in means]
+        return f"Tracked by {', '.join(means) or 'environment'}."
+    return ""
+
+
+def _timeline(record: Record, everything: bool) -> list[str]:
+    events = record.of_kind(*_TELLERS)
+    if all(event["event"] == "end" for event in events):
+        return []
+    rows = [
+        (
+            text.moment(event["time"])[-8:],
+            f"+{event['uptime'] - record.events[0]['uptime']:.2f}s",
+            (f"task {event['part']}: " if "part" in event else "")
+            + _TELLERS[event["event"]](event),
+        )
+        for event in events
+    ]
+    lines = text.table([("TIME", "AT", "WHAT HAPPENED"), *rows], right={1})
+    if not everything and len(rows) > _USUAL_EVENTS:
+        lines[1:-_USUAL_EVENTS] = [f"... {len(rows) - _USUAL_EVENTS} earlier; --all shows them"]
+    return lines
+
+
+def _tell_received(event: Event) -> str:
+    sender = event["sender"]
+    who = f"{sender['name'] or 'a process now gone'} (pid {sender['pid']}, uid {sender['uid']})"
+    return f"{event['signal']} from {who if sender['pid'] else 'the kernel'}: {event['action']}"
+
+
+def _tell_signal(event: Event) -> str:
+    noun = ("launcher", "launchers") if event["to"] == "launchers" else ("process", "processes")
+    pids = " ".join(map(str, event["pids"][:_NAMED_PIDS]))
+    more = " ..." if event["count"] > _NAMED_PIDS else ""
+    verb = "sent" if event["sent"] else "would go"
+    return f"{event['signal']} {verb} to {text.counted(event['count'], *noun)}: {pids}{more}"
+
+
+_TELLERS: dict[str, Callable[[Event], str]] = {
+    "received": _tell_received,
+    "signal": _tell_signal,
+    "terminate": lambda event: f"termination begins, asked for by {event['by']}",
+    "fault": lambda event: f"FAULT: {event['error']}",
+    "end": lambda event: "over" if "part" in event else "record closed",
+}
+
+
+def _processes(record: Record, everything: bool) -> list[str]:
+    """The latest tree of each part, and among it each process that the stages met."""
+    trees = {e.get("part"): e["tree"] for e in record.of_kind("start", "snapshot", "terminate")}
+    entries = {(entry["pid"], entry["start"]): entry for each in trees.values() for entry in each}
+    leftovers = {(event["pid"], event["start"]): event for event in record.leftovers()}
+    entries.update(leftovers)
+    if not entries:
+        return []
+    walked = [
+        (*pair, (pair[1]["pid"], pair[1]["start"]) in leftovers)
+        for pair in tree.walk(entries.values())
+    ]
+    shown = [
+        (indent, entry, was_met)
+        for position, (indent, entry, was_met) in enumerate(walked)
+        if everything or position < _USUAL_PROCESSES or (was_met and entry["fate"] == "stuck")
+    ]
+    rows = [
+        (
+            str(entry["pid"]),
+            *(_measures(entry) if was_met else ("", "", "", "")),
+            indent + _command(entry, record.job["uid"]),
+        )
+        for indent, entry, was_met in shown
+    ]
+    rows.insert(0, ("PID", "CPU", "MEM", "EVIDENCE", "FATE", "COMMAND"))
+    lines = text.table(rows if leftovers else [(row[0], row[-1]) for row in rows], right={0})
+    if len(shown) < len(walked):
+        lines.append(f"... {len(walked) - len(shown)} more; --all shows them")
+    return lines
+
+
+def _command(entry: Event, owner: int) -> str:
+    account = "" if entry["uid"] == owner else f" [uid {entry['uid']}]"
+    return f"{entry['command'] or entry['name']}{account if 'fate' in entry else ''}"
+
+
+def _measures(leftover: Event) -> tuple[str, str, str, str]:
+    return (
+        text.duration(leftover["cpu_seconds"]),
+        text.size(leftover["rss_bytes"]),
+        ",".join(leftover["evidence"][:2]),
+        _fate(leftover),
+    )
+
+
+def _fate(leftover: Event) -> str:
+    seconds = text.duration(leftover["seconds"])
+    if leftover["fate"] == "stuck":
+        where = f" in {leftover['reason']}" if leftover["reason"] else ""
+        return f"STUCK {seconds}, state {leftover['state']}{where}"
+    if leftover["fate"] == "spared":
+        return f"spared: {leftover['reason']}"
+    if leftover["fate"] == "observed":
+        return "would be reaped"
+    if leftover["signal"] == "KILL":
+        return "killed"
+    return f"left {seconds} after {leftover['signal']}" if leftover["signal"] else "left by itself"
+
+
+def _forwarding(record: Record) -> list[str]:
+    routes = [route for start in record.of_kind("start")[:1] for route in start["forwarding"]]
+    rows = [(route["on"], route["signal"], " > ".join(route["path"])) for route in routes]
+    return text.table([("ON", "SIGNAL", "IS FORWARDED SO"), *rows]) if rows else []
+
+
+def _gaps(record: Record) -> list[str]:
+    passes = record.of_kind("reaped")
+    gaps = []
+    if omitted := sum(event["omitted"] for event in passes):
+        gaps.append(f"{omitted} more processes are counted above, but the record omits them.")
+    if unread := sorted({pid for event in passes for pid in event["unread"]}):
+        pids = " ".join(map(str, unread))
+        gaps.append(f"The command line or environment could not be read of: {pids}.")
+    if record.damaged_lines:
+        gaps.append(f"Passed over: {text.counted(record.damaged_lines, 'damaged line')}.")
+    return gaps

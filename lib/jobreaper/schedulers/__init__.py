@@ -1,0 +1,1 @@
+"""One adapter for each scheduler: its files, its hooks' arguments, its wiring."""

@@ -1,0 +1,35 @@
+"""The hook scripts, made to run under the interpreter that has this library."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import jobreaper
+
+STATE_FOLDER = "/var/lib/jobreaper"
+FOLDER = f"{STATE_FOLDER}/hooks"
+
+
+def shipped_folder() -> str:
+    """Inside the package when installed; beside `lib` in a checkout."""
+    package = os.path.dirname(os.path.realpath(jobreaper.__file__))
+    installed = f"{package}/hooks"
+    return installed if os.path.isdir(installed) else os.path.normpath(f"{package}/../../hooks")
+
+
+def names() -> list[str]:
+    return sorted(name for name in os.listdir(shipped_folder()) if not name.startswith(("_", ".")))
+
+
+def render(name: str, **constants: str) -> bytes:
+    """The script, with its first line set and each `NAME = ""` in `constants` filled in."""
+    with open(f"{shipped_folder()}/{name}", encoding="utf-8") as file:
+        script = file.read().partition("\n")[2]
+    for constant, value in constants.items():
+        script = script.replace(f'\n{constant} = ""\n', f"\n{constant} = {value!a}\n")
+    return os.fsencode(f"#!{sys.executable} -I\n{script}")
+
+
+def is_ours(script: bytes) -> bool:
+    return script.partition(b"\n")[2].startswith(b'"""jobreaper\'s ')

@@ -1,0 +1,3 @@
+"""Grid Engine."""
+
+NAME = "sge"

@@ -1,0 +1,151 @@
+"""A job's folder under the execd's `active_jobs`, which the job's owner cannot add to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from jobreaper import files
+from jobreaper.kernel import proc
+from jobreaper.model import Job, Process, mark
+from jobreaper.schedulers.sge import NAME
+
+_ATTEMPT_LINK = "jobreaper-attempt"
+_MAX_FILE_BYTES = 8 << 20
+
+
+class JobFolder:
+    """`active_jobs/ID.TASK`, or for a `qrsh -inherit` task `active_jobs/ID.TASK/N.HOST`."""
+
+    def __init__(self, path: str) -> None:
+        spool, found, rest = path.rpartition("/active_jobs/")
+        name, _, self.part = rest.partition("/")
+        self.id, _, self._task = name.partition(".")
+        if not (found and self.id.isdigit() and self._task.isdigit()):
+            raise OSError(f"{path!r} is not a job's folder under active_jobs")
+        self.path = path
+        self.whole_job = f"{spool}{found}{name}"
+        self.config = self._settings("config")
+
+    def job(self, uid: int, start: int, attempt: str) -> Job:
+        task = self._task if self.config.get("ja_task_id", "0") != "0" else ""
+        owner = self.config["job_owner"]
+        return Job(
+            NAME,
+            self.id,
+            uid,
+            proc.boot_id(),
+            start,
+            attempt=attempt,
+            task=task,
+            part=self.part,
+            label=f"{self.id}.{task}" if task else self.id,
+            owner=owner,
+            name=self.config.get("job_name", ""),
+            queue=self.config.get("queue", ""),
+            node=proc.node_name(),
+            nodes=self._nodes(),
+            first_node=not self.part,
+            cgroup=self._scope(),
+            group=int(self.config.get("add_grp_id") or 0),
+            marks=(mark("SGE_JOB_SPOOL_DIR", self.path),),
+            hints=(mark("JOB_ID", self.id),),
+            owner_runs_site_hooks=self._owner_runs_site_hooks(owner),
+        )
+
+    def setting(self, key: str) -> str:
+        """A value in which "none" means nothing."""
+        value = self.config.get(key, "").strip()
+        return "" if value.lower() == "none" else value
+
+    @property
+    def is_qrsh(self) -> bool:
+        return "qrsh_pid_file" in self.config
+
+    def is_starter(self, process: Process) -> bool:
+        """It reports the command's exit status; without it the execd calls the job failed."""
+        return self.is_qrsh and process.name == "qrsh_starter"
+
+    def number_in(self, name: str) -> int:
+        """The number in `pid`, `job_pid` or `signal`; 0 while there is none."""
+        try:
+            return int(self._text(name))
+        except ValueError:
+            return 0
+
+    def exit_status(self) -> int | None:
+        try:
+            return int(self._settings("usage")["exit_status"])
+        except (KeyError, ValueError):
+            return None
+
+    def shared_attempt(self, proposal: str) -> str:
+        """One name for all parts of this run of the job on this node; the first one's stands."""
+        link = f"{self.whole_job}/{_ATTEMPT_LINK}"
+        if not self.setting("pe"):
+            return proposal
+        try:
+            with self._as_admin(), suppress(FileExistsError):
+                os.symlink(proposal, link)
+            return os.readlink(link)
+        except OSError:
+            return proposal
+
+    def change_config(self, changes: dict[str, str]) -> None:
+        """The shepherd obeys what is changed before it starts."""
+        lines = self._text("config").split("\n")
+        keys = (line.partition("=")[0] for line in lines)
+        edited = (f"{k}={changes[k]}" if k in changes else line for k, line in zip(keys, lines))
+        with self._as_admin():
+            files.replace(f"{self.path}/config", os.fsencode("\n".join(edited)))
+
+    @contextmanager
+    def _as_admin(self) -> Iterator[None]:
+        """The execd must be able to remove what we write, and NFS may not trust root."""
+        former = os.geteuid()
+        os.seteuid(os.stat(self.path).st_uid)
+        try:
+            yield
+        finally:
+            os.seteuid(former)
+
+    def _text(self, name: str) -> str:
+        try:
+            content = files.read_plain(f"{self.path}/{name}", _MAX_FILE_BYTES + 1)
+        except FileNotFoundError:
+            return ""
+        if len(content) > _MAX_FILE_BYTES:
+            raise OSError(f"{self.path}/{name} is larger than {_MAX_FILE_BYTES >> 20} MiB")
+        return os.fsdecode(content)
+
+    def _settings(self, name: str) -> dict[str, str]:
+        """The first of each: a job's argument with a newline in it adds lines further down."""
+        lines = reversed(self._text(name).split("\n"))
+        return {key: value for key, _, value in (line.partition("=") for line in lines)}
+
+    def _nodes(self) -> tuple[str, ...]:
+        if self.part:
+            return ()
+        hosts = [line.split()[0] for line in self._text("pe_hostfile").split("\n") if line.strip()]
+        return tuple(dict.fromkeys(hosts or [self.config.get("host", proc.node_name())]))
+
+    def _scope(self) -> str:
+        """The cgroup of Open Cluster Scheduler's scope. systemd puts slice `a-b` inside `a`."""
+        scope, unit = self.setting("systemd_scope"), self.setting("systemd_slice")
+        if self.config.get("enable_systemd") != "1" or not scope or not unit or "/" in scope + unit:
+            return ""
+        words = unit.removesuffix(".slice").split("-")
+        slices = [f"{'-'.join(words[: depth + 1])}.slice" for depth in range(len(words))]
+        # A job's own lines could name any scope; the execd's names hold the job's id.
+        is_own = self.id in scope.replace("-", ".").split(".")
+        return "/".join(["", *slices, scope]) if is_own else ""
+
+    def _owner_runs_site_hooks(self, owner: str) -> bool:
+        if not int(self.config.get("add_grp_id") or 0):
+            return False
+        for command in filter(None, map(self.setting, ("prolog", "epilog"))):
+            account, at, _ = command.partition("/")[0].partition("@")
+            if not at or account == owner:
+                return True
+        return False

@@ -1,0 +1,55 @@
+"""The socket over which `terminate_method`, as the owner, hands her job to the wrapper.
+
+Jobs outlast upgrades, so the path and the answers must stay as they are.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+
+from jobreaper import files
+
+TAKEN = b"t"
+OBSERVING = b"o"  # end the job as the site did before
+DONE = b"x"  # the stages have run, or broken down: let the `|| kill` act
+
+# The helper's exit status when it has answered OBSERVING.
+DECLINED = 3
+
+_FOLDER = "/run/jobreaper/sge"
+_PATIENCE = 10.0
+
+
+def path(job_folder: str) -> str:
+    status = os.stat(job_folder)
+    return f"{_FOLDER}/{status.st_dev}-{status.st_ino}"
+
+
+def listen(address: str, uid: int) -> socket.socket:
+    files.make_folders(_FOLDER)
+    files.remove(address)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(address)
+    os.chmod(address, 0o600)
+    os.chown(address, uid, -1)
+    listener.listen()
+    listener.setblocking(False)
+    return listener
+
+
+def caller(connection: socket.socket) -> int:
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int(struct.unpack("3i", credentials)[0])
+
+
+def ask(job_folder: str) -> bytes:
+    """The wrapper's answer; empty if there is no wrapper, or it gives none."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_PATIENCE)
+            connection.connect(path(job_folder))
+            return connection.recv(1)
+    except OSError:
+        return b""

@@ -1,0 +1,66 @@
+"""What `install` noted of this node's Grid Engine, which the hooks read."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from jobreaper import files
+from jobreaper.schedulers import hook_files
+
+NOTES = f"{hook_files.STATE_FOLDER}/sge.json"
+
+
+class Queue(NamedTuple):
+    observe: bool
+    former_method: str  # the one in force on this host before, or "NONE"
+    had_override: bool  # whether it was set for this host, not inherited
+
+
+class Notes(NamedTuple):
+    queues: dict[str, Queue]
+    shepherd_override: str | None = None  # the host's own shepherd_cmd before, if it had one
+    had_host_configuration: bool = False
+
+    def to_json(self) -> str:
+        queues = {name: queue._asdict() for name, queue in self.queues.items()}
+        return json.dumps({"format": 1, **self._asdict(), "queues": queues}, indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str) -> Notes:
+        stored = json.loads(text)
+        queues = {
+            name: Queue(*(queue[field] for field in Queue._fields))
+            for name, queue in stored["queues"].items()
+        }
+        return cls(queues, stored["shepherd_override"], stored["had_host_configuration"])
+
+
+def read() -> Notes | None:
+    try:
+        with open(NOTES, encoding="utf-8") as file:
+            return Notes.from_json(file.read())
+    except FileNotFoundError:
+        return None
+
+
+def queue(name: str) -> Queue | None:
+    notes = read()
+    return notes.queues.get(name) if notes else None
+
+
+def former_method(queue_name: str) -> str:
+    noted = queue(queue_name)
+    return noted.former_method if noted and not is_ours(noted.former_method) else "NONE"
+
+
+def is_ours(command: str) -> bool:
+    """Whether a setting runs one of our hooks, wherever an admin has put it."""
+    program = command.partition(" ")[0]
+    if program.startswith(f"{hook_files.FOLDER}/"):
+        return True
+    try:
+        script = files.read_plain(program, 1024, follow=True) if program.startswith("/") else b""
+        return hook_files.is_ours(script)
+    except OSError:
+        return False

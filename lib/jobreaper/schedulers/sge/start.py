@@ -1,0 +1,68 @@
+"""A job's start: decide whether it is ours, track it, and tell the wrapper its terms."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from jobreaper import config, lifecycle
+from jobreaper.kernel import accounts, proc
+from jobreaper.policy import OBSERVE, Policy
+from jobreaper.schedulers.sge import forwarding, site
+from jobreaper.schedulers.sge.folder import JobFolder
+from jobreaper.spool import layout
+
+
+def begin(folder: JobFolder, shepherd: int) -> dict[str, Any] | None:
+    """None leaves the job to the shepherd alone. `shepherd` is the process that will become it."""
+    noted = site.queue(folder.config.get("queue", ""))
+    calls_us = site.is_ours(folder.setting("terminate_method"))
+    only_watched = bool(noted and noted.observe)
+    if not calls_us and not only_watched:
+        return None
+    policy, fault = config.load_for_hook()
+    try:
+        return _track(folder, shepherd, policy, fault, calls_us, only_watched)
+    except Exception as error:
+        lifecycle.note_fault(None, policy, "hook_failed", f"start of job {folder.id}: {error!r}")
+        raise
+
+
+def _track(
+    folder: JobFolder, shepherd: int, policy: Policy, fault: str, calls_us: bool, only_watched: bool
+) -> dict[str, Any]:
+    supervisors = (proc.identify(os.getppid()), proc.identify(shepherd))
+    uid = accounts.uid_of(folder.config["job_owner"])
+    job = folder.job(uid, supervisors[0].start, folder.shared_attempt(lifecycle.new_attempt()))
+    job = lifecycle.enclose(job._replace(supervisors=supervisors), shepherd)
+    watch = lifecycle.watch_for(job, policy)
+    observe = only_watched or watch.mode == OBSERVE
+    # Left on, the group kill would give what is left at a normal end KILL, and no warning.
+    takes_group_kill = not observe and folder.config.get("enable_addgrp_kill") == "1"
+    changes = {"enable_addgrp_kill": "0"} if takes_group_kill else {}
+    if observe and calls_us:
+        changes["terminate_method"] = site.former_method(job.queue)
+        folder.config.update(changes)
+    watch = watch._replace(
+        mode=OBSERVE if observe else watch.mode,
+        notes={"folder": folder.path, "took_group_kill": takes_group_kill},
+    )
+    lifecycle.start(watch, policy, forwarding.plan(folder, wrapped=True, stages=not observe))
+    if fault:
+        lifecycle.note_fault(watch, policy, "policy_broken", fault)
+    try:
+        if changes:
+            folder.change_config(changes)
+    except OSError as error:
+        takes_group_kill = False
+        lifecycle.note_fault(
+            watch, policy, "hook_failed", f"the job's config is as it was: {error}"
+        )
+    return {
+        "key": job.key,
+        "uid": uid,
+        "record": f"{watch.spool}/{layout.record_name(job)}",
+        "deadline": lifecycle.deadline(watch),
+        "observe": observe,
+        "mirror": takes_group_kill,
+    }

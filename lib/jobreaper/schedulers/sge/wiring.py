@@ -1,0 +1,110 @@
+"""Wire one host's Grid Engine, and unwire it. Every value is set for that host alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from jobreaper.errors import UsageError
+from jobreaper.kernel import proc
+from jobreaper.schedulers import hook_files, wiring
+from jobreaper.schedulers.sge import qconf, site
+from jobreaper.schedulers.wiring import Change, Plan
+
+WRAPPER = f"{hook_files.FOLDER}/shepherd_cmd"
+METHOD_FILE = f"{hook_files.FOLDER}/terminate_method"
+METHOD = f"{METHOD_FILE} $job_pid || /bin/kill -s KILL -- -$job_pid"
+
+_DELAY = "The execd takes up a change of shepherd_cmd with its next load report."
+
+
+def install(queues: Sequence[str], *, observe: bool) -> Plan:
+    """With no queues named: all on this host. Queues that were wired before stay so."""
+    warnings = wiring.check_interpreter()
+    host = qconf.exec_host(proc.node_name())
+    own = qconf.configuration(host)
+    notes = site.read() or site.Notes({})
+    if (own or {}).get("shepherd_cmd") != WRAPPER:
+        notes = notes._replace(
+            shepherd_override=(own or {}).get("shepherd_cmd"),
+            had_host_configuration=own is not None,
+        )
+    methods: list[Change] = []
+    for name in _chosen(queues, qconf.queues_on(host), host):
+        in_force = qconf.terminate_method(name, host)
+        if in_force == METHOD:
+            queue = notes.queues.get(name, site.Queue(observe, "NONE", had_override=False))
+        else:
+            queue = site.Queue(observe, in_force, qconf.has_own_terminate_method(name, host))
+        notes.queues[name] = queue._replace(observe=observe)
+        if observe and in_force == METHOD:
+            methods.append(_restore_method(name, host, queue))
+        elif not observe and in_force != METHOD:
+            description = f"set terminate_method of {name}@{host}, in place of {in_force}"
+            methods.append(
+                Change(description, partial(qconf.set_terminate_method, name, host, METHOD))
+            )
+
+    # The files first: a shepherd_cmd that is missing puts every queue of the host in error.
+    wrapper = hook_files.render("shepherd_cmd", SITE_SHEPHERD_CMD=_site_shepherd(notes))
+    changes = [
+        *wiring.write_file(WRAPPER, wrapper, 0o755),
+        *wiring.write_file(METHOD_FILE, hook_files.render("terminate_method"), 0o755),
+        *wiring.write_file(site.NOTES, notes.to_json().encode()),
+    ]
+    if (own or {}).get("shepherd_cmd") != WRAPPER:
+        settings = {**(own or {}), "shepherd_cmd": WRAPPER}
+        save = partial(qconf.save_configuration, host, settings)
+        changes.append(Change(f"set shepherd_cmd of {host} to {WRAPPER}", save))
+        warnings.append(_DELAY)
+    return Plan(changes + methods, warnings)
+
+
+def uninstall(queues: Sequence[str]) -> Plan:
+    """The hook files stay: running jobs, and the execd until it hears, still call them."""
+    host = qconf.exec_host(proc.node_name())
+    notes = site.read() or site.Notes({})
+    present = qconf.queues_on(host)
+    changes = []
+    for name in _chosen(queues, list(dict.fromkeys([*present, *notes.queues])), host):
+        queue = notes.queues.pop(name, site.Queue(False, "NONE", had_override=False))
+        if name in present and qconf.terminate_method(name, host) == METHOD:
+            changes.append(_restore_method(name, host, queue))
+    if notes.queues:
+        return Plan(changes + wiring.write_file(site.NOTES, notes.to_json().encode()))
+    own = qconf.configuration(host) or {}
+    if own.pop("shepherd_cmd", None) != WRAPPER:
+        return Plan(changes + wiring.remove_file(site.NOTES))
+    if notes.shepherd_override is not None:
+        own["shepherd_cmd"] = notes.shepherd_override
+    former = own if own or notes.had_host_configuration else None
+    changes.append(
+        Change(
+            f"set shepherd_cmd of {host} back to {notes.shepherd_override or 'the global one'}",
+            partial(qconf.save_configuration, host, former),
+        )
+    )
+    return Plan(changes + wiring.remove_file(site.NOTES), [_DELAY])
+
+
+def _chosen(wanted: Sequence[str], present: list[str], host: str) -> list[str]:
+    for name in wanted:
+        if name not in present:
+            raise UsageError(f"{host} has no queue {name!r}; it has: {' '.join(present) or 'none'}")
+    return list(wanted or present)
+
+
+def _restore_method(name: str, host: str, queue: site.Queue) -> Change:
+    former = queue.former_method if queue.had_override else None
+    return Change(
+        f"set terminate_method of {name}@{host} back to {former or 'that of the queue'}",
+        partial(qconf.set_terminate_method, name, host, former),
+    )
+
+
+def _site_shepherd(notes: site.Notes) -> str:
+    """A site's own shepherd_cmd runs on, under ours."""
+    command = notes.shepherd_override
+    if command is None:
+        command = (qconf.configuration(qconf.GLOBAL) or {}).get("shepherd_cmd", "none")
+    return "" if command.lower() == "none" or site.is_ours(command) else command

@@ -1,0 +1,81 @@
+"""What wiring any scheduler takes: a list of changes, shown or made, and checks before them."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jobreaper
+from jobreaper import files
+from jobreaper.errors import Failure
+
+_NOBODY = 65534
+_PATIENCE = 30
+_LONGEST_FIRST_LINE = 127  # kernels before 5.1 cut a script's `#!` line here
+
+
+class Change(NamedTuple):
+    description: str
+    make: Callable[[], object]
+
+
+class Plan(NamedTuple):
+    changes: list[Change]
+    advice: Sequence[str] = ()
+
+
+def write_file(path: str, content: bytes, mode: int = 0o644) -> list[Change]:
+    """No change if the file is so already."""
+    if read_file(path) == content and os.stat(path).st_mode & 0o7777 == mode:
+        return []
+
+    def write() -> None:
+        files.make_folders(os.path.dirname(path))
+        files.replace(path, content, mode)
+        if mode & 0o100 and not os.access(path, os.X_OK):
+            raise Failure(f"{path} cannot be run: is its file system mounted noexec?")
+
+    return [Change(f"write {path}", write)]
+
+
+def remove_file(path: str) -> list[Change]:
+    return [Change(f"remove {path}", lambda: files.remove(path))] if os.path.lexists(path) else []
+
+
+def read_file(path: str) -> bytes | None:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+
+
+def check_interpreter() -> list[str]:
+    """Hooks run under this interpreter, as root and as job owners. Returns warnings."""
+    python = sys.executable
+    if len(python.split()) > 1 or len(f"#!{python} -I") > _LONGEST_FIRST_LINE:
+        raise Failure(f"a hook's first line cannot name {python!r}: install under a plainer path")
+    as_nobody = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+    try:
+        trial = subprocess.run(  # type: ignore[call-overload]
+            [python, "-I", "-c", "import jobreaper.lifecycle, structlog, yaml"],
+            env={},
+            cwd="/",
+            capture_output=True,
+            text=True,
+            timeout=_PATIENCE,
+            **as_nobody,
+        )
+        problem = trial.stderr.strip().rpartition("\n")[2] if trial.returncode else ""
+    except (OSError, subprocess.TimeoutExpired) as error:
+        problem = str(error)
+    if problem:
+        raise Failure(
+            f"job owners cannot run jobreaper under {python} ({problem}): install it where all"
+            " can read it, such as a venv of /usr/bin/python3 in /opt/jobreaper"
+        )
+    weak = filter(None, map(files.writable_by_others, (python, jobreaper.__file__)))
+    return [f"Warning: whoever can write to {path} can act as root." for path in sorted(set(weak))]

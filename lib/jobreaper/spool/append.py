@@ -1,0 +1,54 @@
+"""Add a line to a record. Small, as the wrapper that stays with a job loads it."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+from jobreaper.kernel import children, proc
+from jobreaper.model import Event
+
+APPEND_FLAGS = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW
+_LIFETIME = 60
+
+
+def stamped(kind: str, **fields: Any) -> Event:
+    # The uptime orders events and gives their distances, whatever is done to the clock.
+    return {
+        "event": kind,
+        "time": round(time.time(), 3),
+        "uptime": round(proc.uptime(), 4),
+        **fields,
+    }
+
+
+def of_part(event: Event, part: str) -> Event:
+    return {**event, "part": part} if part else event
+
+
+def write_events(descriptor: int, events: list[Event]) -> None:
+    import json
+
+    write_lines(descriptor, [json.dumps(event, separators=(",", ":")) for event in events])
+
+
+def write_lines(descriptor: int, lines: list[str]) -> None:
+    """In one write, so that writers do not mix; on a new line, so that a torn one stays alone."""
+    size = os.fstat(descriptor).st_size
+    torn = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
+    content = ("\n" * torn + "\n".join(lines) + "\n").encode()
+    if os.write(descriptor, content) < len(content):
+        raise OSError("the disk is full")
+
+
+def in_background(path: str, event: Event) -> None:
+    """To a record that has begun. The caller must reap the child that does it."""
+
+    def write() -> None:
+        children.isolate(keep=(), lifetime=_LIFETIME)
+        record = os.open(path, APPEND_FLAGS)
+        if os.fstat(record).st_size:
+            write_events(record, [event])
+
+    children.fork(write)

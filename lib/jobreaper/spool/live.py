@@ -1,0 +1,108 @@
+"""Watches: what one hook leaves for the next about a job that is not yet done with.
+
+They are kept in /run, so that a full spool cannot stop a reap, and are root's word alone.
+"""
+
+from __future__ import annotations
+
+import binascii
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from jobreaper import files
+from jobreaper.model import Job, ProcessId, Stage
+
+FOLDER = "/run/jobreaper"
+_WATCHES = f"{FOLDER}/jobs"
+_LOCKS = f"{FOLDER}/locks"
+
+RUNNING = "running"
+TERMINATED = "terminated"  # the stages have run, but the scheduler is not done with it
+WAITING = "waiting"  # a part that has ended; its leftovers are its job's until that ends too
+ENDED = "ended"  # kept for as long as something of it lives
+
+
+class Watch(NamedTuple):
+    job: Job
+    mode: str
+    stages: tuple[Stage, ...]
+    launchers: tuple[str, ...]
+    spool: str
+    notes: dict[str, Any]  # the scheduler adapter's own
+    state: str = RUNNING
+    stuck: tuple[ProcessId, ...] = ()
+    left_behind: bool = False  # seen at termination; the owner is told at the end
+
+
+def save(watch: Watch) -> None:
+    if os.geteuid() == 0:
+        files.make_folders(_WATCHES)
+        content = json.dumps({**watch._asdict(), "job": watch.job._asdict()})
+        files.replace(f"{_WATCHES}/{watch.job.key}", content.encode())
+
+
+def forget(watch: Watch) -> None:
+    if os.geteuid() == 0:
+        files.remove(f"{_WATCHES}/{watch.job.key}")
+
+
+def load(key: str) -> Watch | None:
+    try:
+        with open(f"{_WATCHES}/{key}", "rb") as file:
+            stored = json.load(file)
+    except FileNotFoundError:
+        return None
+    return Watch(
+        Job.from_json(stored["job"]),
+        stored["mode"],
+        tuple(Stage(*stage) for stage in stored["stages"]),
+        tuple(stored["launchers"]),
+        stored["spool"],
+        stored["notes"],
+        stored["state"],
+        tuple(ProcessId(*each) for each in stored["stuck"]),
+        stored["left_behind"],
+    )
+
+
+def load_all(prefix: str = "") -> list[Watch]:
+    """Those whose key starts so, oldest first."""
+    keys = os.listdir(_WATCHES) if os.path.isdir(_WATCHES) else []
+    watches = (load(key) for key in keys if key.startswith(prefix) and not key.startswith("."))
+    return sorted(filter(None, watches), key=lambda watch: watch.job.start)
+
+
+def parts_of(job: Job) -> list[Watch]:
+    """The watches on every part of this attempt."""
+    watches = load_all(job._replace(part="").key)
+    return [watch for watch in watches if watch.job.identity == job.identity]
+
+
+@contextmanager
+def claim(names: Iterable[str], patience: float = 0.0) -> Iterator[set[str]]:
+    """Gives those of the names that no other process has claimed. Claims do not nest."""
+    files.make_folders(FOLDER)
+    locks = os.open(_LOCKS, os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + patience
+    try:
+        yield {name for name in sorted(names) if _lock(locks, name, deadline)}
+    finally:
+        os.close(locks)
+
+
+def _lock(locks: int, name: str, deadline: float) -> bool:
+    # One byte of one file for each name: nothing to clean up, and a dead holder lets go.
+    while True:
+        try:
+            fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, binascii.crc32(name.encode()))
+        except (BlockingIOError, PermissionError):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.02)
+        else:
+            return True

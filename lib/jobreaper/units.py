@@ -1,0 +1,46 @@
+"""Signals and durations as admins type them."""
+
+from __future__ import annotations
+
+import re
+import signal
+
+_SECONDS = {
+    **dict.fromkeys(("ms", "msec"), 0.001),
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+
+
+def seconds(text: str) -> float:
+    """`5`, `5s`, `1.5 min`, or a scheduler's `00:00:05`."""
+    if clock := re.fullmatch(r"(\d+):(\d\d?):(\d\d?)", text):
+        return int(clock[1]) * 3600.0 + int(clock[2]) * 60 + int(clock[3])
+    amount = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", text.lower())
+    if not amount or amount[2] not in _SECONDS:
+        raise ValueError(f"{text!r} is not a duration such as 5, 5s, 0.5s or 2m")
+    return float(amount[1]) * _SECONDS[amount[2]]
+
+
+def signal_name(text: str) -> str:
+    """`TERM`, for any of `TERM`, `sigterm`, `-TERM` and `15`."""
+    word = text.upper().removeprefix("-").removeprefix("SIG")
+    try:
+        known = signal.Signals(int(word)) if word.isdigit() else signal.Signals[f"SIG{word}"]
+    except (KeyError, ValueError):
+        raise ValueError(f"{text!r} is not a signal such as TERM, SIGKILL or 15") from None
+    return known.name.removeprefix("SIG")
+
+
+def signal_number(text: str) -> signal.Signals:
+    return signal.Signals[f"SIG{signal_name(text)}"]
+
+
+def describe_signal(number: int) -> str:
+    """The name, or the number of a real-time signal, which has none."""
+    try:
+        return signal_name(str(number))
+    except ValueError:
+        return str(number)

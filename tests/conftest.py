@@ -1,0 +1,56 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.lab.cluster import SYSTEM_PYTHON, Lab
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def require(condition, reason):
+    """Skips where something cannot run. CI must be able to run it."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def _can_unshare():
+    trial = ["unshare", "--pid", "--fork", "--mount", "--net", "--cgroup", "true"]
+    return subprocess.run(trial, capture_output=True).returncode == 0
+
+
+@contextmanager
+def running_lab(kind, programs=(), **settings):
+    require(os.geteuid() == 0, "the lab needs root")
+    for program in (SYSTEM_PYTHON, "unshare", "ip", "ps", "/usr/sbin/sshd", *programs):
+        require(shutil.which(program), f"the lab needs {program}; see docs/contributing.md")
+    require(_can_unshare(), "the lab needs namespaces")
+    require(" cgroup2 " in Path("/proc/mounts").read_text(), "the lab needs a cgroup v2 tree")
+    folder = Path(tempfile.mkdtemp(prefix="jobreaper-", dir="/srv"))
+    folder.chmod(0o755)
+    lab = Lab(folder, **settings)
+    try:
+        lab.up(kind)
+        yield lab
+    finally:
+        lab.down()
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def bare_lab():
+    with running_lab("bare") as lab:
+        yield lab
+
+
+@pytest.fixture
+def space(lab):
+    workspace = lab.workspace()
+    yield workspace
+    workspace.release_strays()

@@ -1,0 +1,249 @@
+"""The `lab` script as tests use it."""
+
+import importlib.util
+import itertools
+import json
+import os
+import shlex
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support import REPOSITORY, Listener, until
+
+SYSTEM_PYTHON = "/usr/bin/python3"
+POLICY = "/etc/jobreaper/jobreaper.yaml"
+# Short enough for many tests, and long enough for a save of one second on a busy machine.
+QUICK_POLICY = """
+stages:
+  - {signal: TERM, to: launchers, wait: 1}
+  - {signal: TERM, wait: 2.5}
+  - {signal: KILL, wait: 5}
+"""
+_LIBRARIES = ("psutil", "yaml", "structlog", "typing_extensions")
+_numbers = itertools.count(1)
+
+
+def install_product(folder):
+    """A venv of the system's Python that every lab user can reach, with this checkout in it."""
+    subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", folder], check=True)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    shutil.copytree(REPOSITORY / "lib/jobreaper", packages / "jobreaper")
+    shutil.copytree(REPOSITORY / "hooks", packages / "jobreaper/hooks")
+    for spec in filter(None, map(importlib.util.find_spec, _LIBRARIES)):
+        if spec.submodule_search_locations:
+            shutil.copytree(Path(spec.origin).parent, packages / spec.name)
+        else:
+            shutil.copy(spec.origin, packages)
+    subprocess.run([folder / "bin/python", "-m", "compileall", "-q", packages], check=True)
+    command = folder / "bin/jobreaper"
+    command.write_text(f"#!{folder}/bin/python\nimport jobreaper.__main__\n")
+    command.chmod(0o755)
+    subprocess.run(["chmod", "-R", "u=rwX,go=rX", folder], check=True)
+    return packages / "jobreaper"
+
+
+class Lab:
+    def __init__(self, folder, **settings):
+        self.folder = folder / "lab"
+        self.venv = folder / "venv"
+        self.library = install_product(self.venv)
+        # A copy, as the hosts' own /tmp, /home and /root may hide the checkout.
+        self._script = Path(shutil.copytree(REPOSITORY / "tests/lab", folder / "scripts")) / "lab"
+        self._environment = {
+            **os.environ,
+            "LAB": str(self.folder),
+            "LAB_PATH": f"{self.venv}/bin",
+            **settings,
+        }
+        self._background = []
+
+    def up(self, kind):
+        done = subprocess.run([self._script, "up", kind], env=self._environment, umask=0o022)
+        assert done.returncode == 0, (self.folder / "log").read_text()
+
+    def down(self):
+        subprocess.run([self._script, "down"], env=self._environment, check=True)
+        for process in self._background:
+            process.communicate()
+
+    def start(self, where, command, **options):
+        """Runs on in the background. `where` is `HOST` or `USER@HOST`."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            [self._script, "run", where, command],
+            env=self._environment,
+            encoding="utf-8",
+            errors="surrogateescape",
+            umask=0o022,
+            **{**pipes, **options},
+        )
+        self._background.append(process)
+        return process
+
+    def call(self, where, command, text=""):
+        process = self.start(where, command)
+        output, errors = process.communicate(text, timeout=120)
+        self._background.remove(process)
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def run(self, where, command, text=""):
+        done = self.call(where, command, text)
+        assert done.returncode == 0, done
+        return done.stdout.strip()
+
+    def json(self, where, command):
+        return json.loads(self.run(where, f"{command} --json"))
+
+    def write(self, where, path, text, mode="644"):
+        path = shlex.quote(str(path))
+        command = f'mkdir -p "$(dirname {path})" && cat >{path}.new && chmod {mode} {path}.new'
+        self.run(where, f"{command} && mv {path}.new {path}", text)
+
+    def outside(self, path):
+        """A path under the shared /home, as the tests see it."""
+        return self.folder / str(path).lstrip("/")
+
+    def workspace(self):
+        return Workspace(self)
+
+    def records(self, node, job):
+        done = self.call(node, f"jobreaper show {shlex.quote(job)} --json")
+        return json.loads(done.stdout) if done.returncode == 0 else []
+
+    def closed_record(self, node, job):
+        def closed():
+            return [each for each in self.records(node, job)[-1:] if each["state"] == "ended"]
+
+        return until(closed)[0]
+
+    def log(self, node):
+        lines = self.call(node, "cat /var/log/jobreaper.log").stdout.splitlines()
+        return [json.loads(line) for line in lines]
+
+    def state_of(self, node, pid):
+        return self.call(node, f"ps -o state= -p {pid}").stdout.strip()
+
+    @contextmanager
+    def changed(self, where, change, undo):
+        self.run(where, change)
+        try:
+            yield
+        finally:
+            self.run(where, undo)
+
+    @contextmanager
+    def policy(self, node, text):
+        self.write(node, "/etc/jobreaper/conf.d/test.yaml", text)
+        try:
+            yield
+        finally:
+            self.run(node, "rm /etc/jobreaper/conf.d/test.yaml")
+
+    def without_cgroup_tree(self, node):
+        mount = "mount -t cgroup2 cgroup2 /sys/fs/cgroup"
+        return self.changed(node, "umount /sys/fs/cgroup", mount)
+
+    def full_spool(self, node):
+        spool = "/var/spool/jobreaper"
+        mount = f"mkdir -p {spool} && mount -t tmpfs -o size=4k,mode=755 tmpfs {spool}"
+        return self.changed(
+            node, f"{mount} && head -c 4096 /dev/zero >{spool}/x", f"umount -l {spool}"
+        )
+
+    @contextmanager
+    def sabotaged(self, node, module, addition):
+        """On this node alone, one module of the library has some lines added to it."""
+        path = self.library / module
+        self.write(node, "/tmp/sabotaged.py", f"{path.read_text()}\n{addition}\n")
+        with self.changed(node, f"mount --bind /tmp/sabotaged.py {path}", f"umount -l {path}"):
+            yield
+
+    @contextmanager
+    def syslog(self, node):
+        """Gives a function that returns what the node has sent to syslog so far."""
+        space = self.workspace()
+        daemon = f"""
+import os, socket
+sink = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+sink.bind("/run/log")
+os.chmod("/run/log", 0o666)
+with open("{space}/syslog", "wb", buffering=0) as file:
+    while line := sink.recv(65536):
+        file.write(line + b"\\n")
+"""
+        self.start(node, f"echo $$ >{space}/pid; exec python3 -c {shlex.quote(daemon)}")
+        until(space.outside("syslog").exists)
+        try:
+            yield space.outside("syslog").read_text
+        finally:
+            self.run(node, f"kill $(cat {space}/pid); rm /run/log")
+
+
+class Workspace:
+    """One test's folder on the shared /home. As a string, it is its path on the hosts."""
+
+    def __init__(self, lab):
+        self._lab = lab
+        self._path = f"/home/test-{next(_numbers)}"
+        self.outside().mkdir()
+        self.outside().chmod(0o777)
+
+    def __str__(self):
+        return self._path
+
+    def outside(self, name=""):
+        return self._lab.outside(self._path) / name
+
+    def script(self, name, text):
+        self.outside(name).write_text(text if text.startswith("#!") else f"#!/bin/sh\n{text}\n")
+        self.outside(name).chmod(0o755)
+        return f"{self}/{name}"
+
+    def listener(self, name):
+        return Listener(self.outside(name))
+
+    def reach(self, name):
+        """Waits for a job to have made this file."""
+        until(lambda: self.outside(name).exists())
+
+    def pause(self, name="go"):
+        """A shell command that says it was reached, then waits for `proceed`."""
+        os.mkfifo(self.outside(f"{name}.gate"))
+        self.outside(f"{name}.gate").chmod(0o666)
+        return f"{{ touch {self}/{name}; read -r _; }} <>{self}/{name}.gate"
+
+    def proceed(self, name="go"):
+        self.reach(name)
+        self.outside(f"{name}.gate").write_text("\n")
+
+    def strays(self, name="strays"):
+        """As `0 of 14`."""
+        command = [SYSTEM_PYTHON, REPOSITORY / "tests/lab/strays", "alive", self.outside(name)]
+        output = subprocess.run(command, capture_output=True, text=True).stdout
+        return output.partition(" alive")[0]
+
+    def release_strays(self):
+        for kind in self.outside().glob("*/own-session"):
+            (kind.parent / "stop").touch()
+
+
+@contextmanager
+def bystander(lab, where, prefix=""):
+    """A process of the same user that must get no signal at all."""
+    space = lab.workspace()
+    lab.run(where, f"{prefix} listener {space}/log --detach")
+    listener = space.listener("log")
+    yield listener
+    assert (listener.alive, listener.heard) == (True, [])
+    lab.run(where, f"kill -KILL {listener.pid}")
+
+
+def events(record, kind):
+    return [event for event in record["events"] if event["event"] == kind]
+
+
+def leftover(record, listener):
+    (found,) = (each for each in record["leftovers"] if each["pid"] == listener.pid)
+    return found

@@ -1,0 +1,80 @@
+"""The lab's Grid Engine as tests use it."""
+
+import itertools
+import re
+from contextlib import contextmanager
+
+from tests.support import until
+
+_scripts = itertools.count(1)
+
+
+class Grid:
+    def __init__(self, lab):
+        self.lab = lab
+
+    def qconf(self, arguments):
+        return self.lab.run("node1", f"SGE_SINGLE_LINE=1 qconf {arguments}")
+
+    def add_queue(self, name):
+        copy = f"qconf -sq all.q | sed -E 's/^qname.*/qname {name}/' >/tmp/queue"
+        self.lab.run("node1", f"{copy} && qconf -Aq /tmp/queue")
+
+    def submit(self, space, script, options="", queue="all.q@node1", user="ana"):
+        path = space.script(f"job-{next(_scripts)}", script)
+        command = f"qsub -terse -q {queue} -j y -o {space}/output {options} {path}"
+        return self.lab.run(f"{user}@login", command).partition(".")[0]
+
+    def delete(self, job):
+        self.lab.run("node1", f"qdel {job}")
+
+    def states(self, job):
+        rows = (line.split() for line in self.lab.run("node1", "qstat -u '*'").splitlines())
+        return [row[4] for row in rows if row[0] == job]
+
+    def finish(self, job, attempts=1):
+        """Waits for the job to leave. Returns its accounting, having checked that all is well."""
+        until(lambda: not self.states(job))
+        text = until(lambda: self.lab.call("node1", f"qacct -j {job}").stdout)
+        entries = [
+            dict(re.findall(r"^(\w+) +(\S*)", entry, re.MULTILINE))
+            for entry in re.split("^=+$", text, flags=re.MULTILINE)[1:]
+        ]
+        assert self.lab.call("node1", "qselect -qs E").stdout == ""
+        assert attempts is None or len(entries) == attempts
+        return entries[-1]
+
+    def shepherd_parent(self, node):
+        """The name of the process above the shepherd of a job that starts now."""
+        command = "'ps -o comm= -p $(ps -o ppid= -p $(cat $SGE_JOB_SPOOL_DIR/pid))'"
+        return self.lab.run("ana@login", f"qrsh -now n -pty n -q all.q@{node} {command}")
+
+    def await_wrapper(self, node, wired=True):
+        until(lambda: (self.shepherd_parent(node) == "shepherd_cmd") == wired)
+
+    @contextmanager
+    def queue_setting(self, key, value, queue="all.q"):
+        former = re.search(rf"^{key} +([^,\n]*)", self.qconf(f"-sq {queue}"), re.MULTILINE)[1]
+        self.qconf(f"-mattr queue {key} '{value}' {queue}")
+        try:
+            yield
+        finally:
+            self.qconf(f"-mattr queue {key} '{former}' {queue}")
+
+    def set_global(self, key, value):
+        edit = f"qconf -sconf | sed -E 's|^{key} .*|{key} {value}|' >/tmp/global"
+        self.lab.run("node1", f"{edit} && qconf -Mconf /tmp/global")
+
+    @contextmanager
+    def without_group_kill(self):
+        def await_setting(value):
+            look = "qrsh -now n -pty n -q stock.q@node1 'cat $SGE_JOB_SPOOL_DIR/config'"
+            until(lambda: f"enable_addgrp_kill={value}" in self.lab.run("ana@login", look))
+
+        self.set_global("execd_params", "ENABLE_ADDGRP_KILL=false")
+        try:
+            await_setting(0)
+            yield
+        finally:
+            self.set_global("execd_params", "none")
+            await_setting(1)
