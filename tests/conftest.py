@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from tests.lab.cluster import SYSTEM_PYTHON, Lab
+from tests.support import LISTENER, Listener
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,3 +55,27 @@ def space(lab):
     workspace = lab.workspace()
     yield workspace
     workspace.release_strays()
+
+
+@pytest.fixture
+def spawn():
+    """Starts children of the test's own, and ends them afterwards."""
+    started = []
+
+    def start(*command, **options):
+        started.append(subprocess.Popen(list(map(str, command)), **options))
+        return started[-1]
+
+    yield start
+    for child in started:
+        child.kill()
+        child.communicate()
+
+
+@pytest.fixture
+def listen(spawn, tmp_path):
+    def start(name, *options):
+        spawn(LISTENER, tmp_path / name, *options)
+        return Listener(tmp_path / name).ready()
+
+    return start

@@ -60,7 +60,9 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     )
     main = keeper.main
     watch = lifecycle.watch_for(lifecycle.enclose(job, main.pid), policy)
-    lifecycle.start(watch, policy, _FORWARDING, list(filter(None, [proc.read(main.pid)])))
+    waiting = filter(None, [proc.read(main.pid)])  # it has our name until it is released
+    tree = [process._replace(name=os.path.basename(command[0])) for process in waiting]
+    lifecycle.start(watch, policy, _FORWARDING, tree)
     keeper.release()
 
     received = 0

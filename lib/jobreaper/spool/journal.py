@@ -12,17 +12,15 @@ from jobreaper.kernel import children
 from jobreaper.model import Event, Job
 from jobreaper.spool import append, layout, shapes
 
-_PATIENCE = 0.5
-
 
 class Journal:
-    def __init__(self, spool: str, job: Job) -> None:
+    def __init__(self, spool: str, job: Job, patience: float = 0.5) -> None:
         self.events: list[Event] = []
         self.fault = ""
         self._spool = spool
         self._job = job
         self._flushed = 0
-        self._patience = _PATIENCE
+        self._patience = patience
 
     def add(self, kind: str, **fields: Any) -> None:
         self.events.append(append.of_part(append.stamped(kind, **fields), self._job.part))

@@ -1,0 +1,128 @@
+import os
+
+import pytest
+
+from jobreaper import config
+from jobreaper.errors import PolicyError
+from jobreaper.model import Stage
+from jobreaper.policy import Policy
+from tests.support import REPOSITORY
+
+SHIPPED = (REPOSITORY / "conf/jobreaper.yaml").read_text()
+KILL = "{signal: KILL, wait: 1}"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def write_and_load(content, **drop_ins):
+        main = tmp_path / "jobreaper.yaml"
+        main.write_bytes(content.encode() if isinstance(content, str) else content)
+        (tmp_path / "conf.d").mkdir(exist_ok=True)
+        for name, text in drop_ins.items():
+            (tmp_path / "conf.d" / name).write_text(text)
+        return config.load(str(main))
+
+    former = os.umask(0o022)
+    yield write_and_load
+    os.umask(former)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SHIPPED,
+        "",
+        "# nothing\n",
+        SHIPPED.replace("\n", "\r\n"),
+        SHIPPED.encode("utf-8-sig"),
+        SHIPPED.encode("utf-16"),
+        SHIPPED.replace("mode: enforce", 'Mode: "Enforce"  ').replace("wait: 5s", 'wait: "5"'),
+    ],
+    ids=["shipped", "empty", "comment", "crlf", "bom", "utf-16", "case and quotes"],
+)
+def test_the_shipped_policy_equals_the_defaults_however_it_is_saved(load, content):
+    assert load(content) == Policy()
+
+
+@pytest.mark.parametrize("word", ["TERM", "sigterm", "SIGTERM", "15", '"15"', "-15", "015"])
+def test_signals_as_admins_type_them(load, word):
+    assert load(f"stages: [{{signal: {word}, wait: 1}}, {KILL}]").stages[0].signal == "TERM"
+
+
+@pytest.mark.parametrize(
+    ("word", "seconds"),
+    [
+        ("5", 5),
+        ("5s", 5),
+        ("2m", 120),
+        ("2 Min", 120),
+        ("0.5", 0.5),
+        ("250ms", 0.25),
+        ("0:01:30", 90),
+    ],
+)
+def test_durations_as_admins_type_them(load, word, seconds):
+    policy = load(f"stages:\n- signal: KILL\n  wait: {word}")
+    assert policy.stages == (Stage("KILL", "all", seconds),)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("mode: observe\nstagez: []", ":2: unknown key 'stagez'"),
+        ("mode: observe\n\nMODE: enforce", ":3: 'mode' is repeated; it is on line 1 too"),
+        ("queues:\n  a.q: {}\n  a.q: {}", ":3: 'a.q' is repeated"),
+        ("queues:\n  a.q:\n    spool: /x", ":3: unknown key 'spool'"),
+        ("queues:\n  a.q@node1: {}", ":2: 'a.q@node1' is not one queue's name"),
+        ("queues:\n\ta.q: {}", ":2: YAML allows no tab here"),
+        ("mode: watch", ":1: mode: 'watch' is not one of enforce, observe"),
+        ("mode:", ":1: expected one value"),
+        ("mode:observe", ":1: expected lines of `key: value`"),
+        ("spool: spool", ":1: spool: 'spool' is not an absolute path"),
+        ("launchers: mpirun", ":1: expected a list"),
+        ("launchers: [/bin/mpirun]", ":1: '/bin/mpirun' is not one program's name"),
+        ("stages:\n- {signal: TERN, wait: 1}", ":2: signal: 'TERN' is not a signal"),
+        ("stages:\n- {signal: 0, wait: 1}", ":2: signal: '0' is not a signal"),
+        ("stages:\n- {signal: KILL, wait: -1}", ":2: wait: '-1' is not a duration"),
+        ("stages:\n- {signal: KILL, wait: 2h}", ":2: wait: '2h' is longer than the limit"),
+        ("stages:\n- {signal: KILL}", ":2: this stage needs wait"),
+        ("stages:\n- {signal: TERM, wait: 1}", ":2: stages: the last must be KILL to all"),
+        ("mode: observe\n---\nmode: enforce", ":2: expected a single document"),
+        (b"mode: observe\n# caf\xe9\n", ":2: not plain UTF-8 text"),
+        pytest.param("[" * 1000, ":1: nested too deeply", id="deep"),
+        pytest.param("#" * 200_000, ": larger than the limit of 128 KiB", id="large"),
+    ],
+)
+def test_a_mistake_names_its_file_line_and_cause(load, tmp_path, content, message):
+    with pytest.raises(PolicyError) as error:
+        load(content)
+    assert str(error.value).startswith(f"{tmp_path}/jobreaper.yaml{message}")
+
+
+def test_drop_ins_come_later_in_name_order_and_queues_merge(load):
+    drop_ins = {
+        "20.yaml": "owner_report: no\nqueues: {a.q: {launchers: [x]}}",
+        "10.yaml": "owner_report: yes",
+        "30.yaml.example": "nonsense",
+    }
+    policy = load("queues: {a.q: {mode: observe}}", **drop_ins)
+    assert policy.for_queue("a.q")[:4] == ("observe", Policy().stages, ("x",), False)
+    assert policy.for_queue("b.q").mode == "enforce"
+
+
+def test_a_misnamed_drop_in_is_not_passed_over(load):
+    with pytest.raises(PolicyError, match=r"observe\.yml: only \*\.yaml is read"):
+        load("", **{"observe.yml": "mode: observe"})
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root refuses")
+@pytest.mark.parametrize("target", ["jobreaper.yaml", "conf.d/x.yaml", "conf.d", "."])
+@pytest.mark.parametrize("weakness", ["group", "others", "owner"])
+def test_root_refuses_a_policy_that_others_can_write(load, tmp_path, target, weakness):
+    load("", **{"x.yaml": ""})
+    path = tmp_path / target
+    os.chown(path, 1, 1) if weakness == "owner" else path.chmod(
+        0o775 if weakness == "group" else 0o757
+    )
+    with pytest.raises(PolicyError, match=f"others than root can write to {path} "):
+        config.load(str(tmp_path / "jobreaper.yaml"))

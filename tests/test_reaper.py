@@ -1,0 +1,87 @@
+"""The stages, on children of the test that carry a tag of its own."""
+
+import os
+import subprocess
+import sys
+import uuid
+
+import pytest
+
+from jobreaper.kernel import proc, tag
+from jobreaper.model import Job, Stage
+from jobreaper.reaper import Reaper
+from jobreaper.search import Search
+from tests.support import until
+
+PATIENT = (Stage("TERM", "launchers", 600), Stage("TERM", "all", 600), Stage("KILL", "all", 600))
+BRIEF = (Stage("TERM", "all", 0.2), Stage("KILL", "all", 600))
+
+
+@pytest.fixture
+def job(listen):
+    job = Job("test", "1", os.getuid(), proc.boot_id(), proc.now_ticks())
+    bystander = listen("bystander")
+    yield job._replace(tag=tag.for_key(str(uuid.uuid4())))
+    assert (bystander.alive, bystander.heard) == (True, [])
+
+
+def reap(job, stages, *pids, **options):
+    for pid in pids:
+        assert tag.apply(pid, job.tag)
+    fates = Reaper(Search([job]), stages, ["mpiexec.openmpi4"], lambda *_: None, **options).run()
+    return {fate.verdict.process.pid: (fate.outcome, fate.signal) for fate in fates}
+
+
+def test_a_wait_ends_as_soon_as_nothing_is_left(job, listen):
+    launcher = listen("launcher", "--save", 0.1, "--name", "mpiexec.openmpi4")
+    worker = listen("worker", "--save", 0)
+    fates = reap(job, PATIENT, launcher.pid, worker.pid)
+    assert fates == {launcher.pid: ("ended", "TERM"), worker.pid: ("ended", "TERM")}
+    assert launcher.time_of("saved") < worker.time_of("TERM")
+
+
+@pytest.mark.parametrize("pidfd", [True, False])
+def test_what_ignores_term_is_killed(job, listen, mocker, pidfd):
+    if not pidfd:
+        mocker.patch("os.pidfd_open", side_effect=OSError(38, "not implemented"), create=True)
+    deaf = listen("deaf")
+    assert reap(job, BRIEF, deaf.pid) == {deaf.pid: ("ended", "KILL")}
+    assert not deaf.alive
+
+
+def test_observing_decides_the_same_and_sends_nothing(job, listen):
+    worker = listen("worker")
+    assert reap(job, PATIENT, worker.pid, observe=True) == {worker.pid: ("observed", "")}
+    assert (worker.alive, worker.heard) == (True, [])
+
+
+def test_a_dead_leader_with_a_live_thread_is_killed_and_a_true_zombie_is_not_awaited(job, spawn):
+    """Case 20."""
+    program = """import ctypes, sys, threading, time
+sys.stdin.read()
+threading.Thread(target=time.sleep, args=(99,)).start()
+ctypes.CDLL(None).pthread_exit(None)"""
+    leader = spawn(sys.executable, "-c", program, stdin=subprocess.PIPE)
+    zombie = spawn("cat", stdin=subprocess.PIPE)
+    for child in (leader, zombie):
+        assert tag.apply(child.pid, job.tag)
+        child.stdin.close()
+        child.stdin = None
+        until(lambda child=child: proc.basics(child.pid).state == "Z")
+    assert reap(job, PATIENT) == {leader.pid: ("ended", "TERM")}
+    assert leader.wait(60) == -15
+
+
+def test_a_job_of_another_boot_has_no_processes(job, listen):
+    """Case 13."""
+    namesake = listen("namesake")
+    assert reap(job._replace(boot_id="another"), BRIEF, namesake.pid) == {}
+    assert (namesake.alive, namesake.heard) == (True, [])
+
+
+def test_an_anchor_whose_pid_was_reused_ties_nothing(job, listen):
+    """Case 13: this test's process stands for the one that got the pid."""
+    child = listen("child")
+    me = proc.identify(os.getpid())
+    assert child.pid in {v.process.pid for v in Search([job._replace(anchor=me)]).look()}
+    assert Search([job._replace(anchor=me._replace(start=me.start - 1))]).look() == []
