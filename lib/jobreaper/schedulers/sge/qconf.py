@@ -90,6 +90,6 @@ def save_configuration(name: str, settings: Mapping[str, str] | None) -> None:
             with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:
                 file.writelines(f"{key} {value}\n" for key, value in settings.items())
             run("qconf", "-Mconf" if existed else "-Aconf", path)
-    if name != GLOBAL and existed == (settings is None):
-        # A running execd hears of a new or removed host configuration only with the global one.
+    if name != GLOBAL:
+        # An execd that started with no configuration of its own hears of one only with the global.
         save_configuration(GLOBAL, show("-sconf", GLOBAL))
