@@ -79,3 +79,12 @@ def listen(spawn, tmp_path):
         return Listener(tmp_path / name).ready()
 
     return start
+
+
+@contextmanager
+def running_torque():
+    """No registry has Torque, so CI does without; tests/lab/test_torque_replay.py stands in."""
+    if not os.environ.get("TORQUE_PREFIX"):
+        pytest.skip("set TORQUE_PREFIX to where Torque is installed")
+    with running_lab("torque") as lab:
+        yield lab

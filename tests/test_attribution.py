@@ -67,7 +67,7 @@ def test_a_mark_signals_where_nothing_stronger_is_to_be_had_and_an_id_never():
 
 def test_a_group_id_lapses():
     assert judge(process(groups=(7,)), JOB, OTHER._replace(group=7))[0] == "2"
-    assert judge(process(groups=(7,)), JOB._replace(group_until=199)) is None
+    assert judge(process(groups=(7,)), JOB._replace(until=199)) is None
 
 
 def test_ancestry_and_session_come_from_a_process_that_is_tied():

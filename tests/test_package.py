@@ -12,7 +12,12 @@ def test_pip_install_from_a_git_url_gives_the_command_and_the_hooks(tmp_path):
         return done.stdout
 
     source = tmp_path / "source"
-    shutil.copytree(REPOSITORY, source, ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"))
+    shutil.copytree(
+        REPOSITORY,
+        source,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".git", ".venv", ".*_cache"),
+    )
     run("git", "init", cwd=source)
     run("git", "add", ".", cwd=source)
     run("git", "-c", "user.name=t", "-c", "user.email=t@localhost", "commit", "-mx", cwd=source)

@@ -12,6 +12,8 @@ SITE_HOOK = "started by a site's hook"
 OTHER_JOB = "marked as another job's"
 ONLY_ENVIRONMENT = "only its environment names the job"
 
+_REUSABLE = (model.GROUP, model.MARK, model.HINT)
+
 Claim = tuple[Job, str]
 
 
@@ -59,15 +61,15 @@ class _Index:
         if path:
             yield self._cgroups[path], model.CGROUP
         for job, evidence in self._claims_outside_cgroup(process, verdicts):
-            if process.start >= job.start:
+            lapsed = evidence in _REUSABLE and 0 < job.until < process.start
+            if process.start >= job.start and not lapsed:
                 yield job, evidence
 
     def _claims_outside_cgroup(
         self, process: Process, verdicts: Mapping[int, Verdict]
     ) -> Iterator[Claim]:
         for group in process.groups:
-            job = self._groups.get(group)
-            if job and not 0 < job.group_until < process.start:
+            if job := self._groups.get(group):
                 yield job, model.GROUP
         if job := self._tags.get(process.tag):
             yield job, model.TAG
@@ -109,7 +111,7 @@ def _objection(process: Process, job: Job, evidence: tuple[str, ...]) -> str:
         return OTHER_JOB
     if evidence[0] == model.HINT or (evidence[0] == model.MARK and not job.trust_marks):
         return ONLY_ENVIRONMENT
-    if job.owner_runs_site_hooks and not from_job_itself:
+    if job.shared_with_site_hooks and not from_job_itself:
         return SITE_HOOK
     return ""
 

@@ -78,14 +78,7 @@ class Harvest:
     def _note_signal(self, stage: Stage, reached: list[Verdict], *, sent: bool) -> None:
         for key, journal in self.journals.items():
             if pids := [verdict.process.pid for verdict in reached if verdict.job.key == key]:
-                journal.add(
-                    "signal",
-                    signal=stage.signal,
-                    to=stage.to,
-                    count=len(pids),
-                    pids=pids[: entries.MAX_PIDS],
-                    sent=sent,
-                )
+                journal.add("signal", **entries.signal(stage.signal, stage.to, pids, sent=sent))
         if self._write_as_it_goes:
             self.flush()
 

@@ -78,7 +78,7 @@ def _start_fields(watch: Watch, forwarding: Forwarding, tree: Sequence[Process])
         "supervisors": watch.job.supervisors,
         "stages": [stage._asdict() for stage in watch.stages],
         "forwarding": forwarding,
-        **entries.tree([*supervising(watch.job), *tree], {}),
+        **entries.tree(list({p.id: p for p in [*supervising(watch.job), *tree]}.values()), {}),
     }
 
 
@@ -156,7 +156,7 @@ def end(
         journal = harvest.journals[job.key]
         if job.boot_id != proc.boot_id():
             journal.add("end", how=STALE, exit_status=None)
-        elif watch.state in (live.RUNNING, live.TERMINATED):
+        elif watch.state in (live.RUNNING, live.TERMINATED, live.ENDING):
             was_terminated = watch.state == live.TERMINATED and how == EXITED
             journal.add("end", how=TERMINATED if was_terminated else how, exit_status=exit_status)
         journal.flush()
@@ -165,7 +165,7 @@ def end(
             cgroup.remove(job.cgroup)
         if outcomes & {STUCK, OBSERVED}:
             mode = OBSERVE if OBSERVED in outcomes else watch.mode
-            live.save(watch._replace(state=live.ENDED, stuck=harvest.stuck(job), mode=mode))
+            live.save(_over(watch)._replace(state=live.ENDED, stuck=harvest.stuck(job), mode=mode))
         else:
             live.forget(watch)
         _log_harvest(harvest, job, policy, "leftovers_found")
@@ -180,10 +180,25 @@ def end_part(watch: Watch, policy: Policy, *, how: str, exit_status: int | None)
     if watch.state != live.RUNNING or all(verdict.objection for verdict in harvest.verdicts):
         end([watch], policy, how=how, exit_status=exit_status)
         return False
-    live.save(watch._replace(state=live.WAITING))
+    live.save(_over(watch)._replace(state=live.WAITING))
     harvest.journals[watch.job.key].add("end", how=how, exit_status=exit_status)
     harvest.flush()
     return True
+
+
+def close_if_empty(watches: Sequence[Watch], policy: Policy) -> None:
+    """For attempts that got no end hook. One that still has processes waits for the next."""
+    for watch in watches:
+        if not Harvest([watch]).verdicts:
+            end([watch], policy, how=STALE, skip=lambda process: True)
+
+
+def note_signal(watch: Watch, name: str, pids: list[int]) -> None:
+    """One that was passed on to a job's detached processes in the scheduler's place."""
+    if pids:
+        journal = Journal(watch.spool, watch.job)
+        journal.add("signal", **entries.signal(name, "detached", pids, sent=True))
+        journal.flush()
 
 
 def note_fault(watch: Watch | None, policy: Policy, event: str, error: str) -> None:
@@ -193,6 +208,11 @@ def note_fault(watch: Watch | None, policy: Policy, event: str, error: str) -> N
         journal = Journal(watch.spool, watch.job)
         journal.add("fault", error=error)
         journal.flush()
+
+
+def _over(watch: Watch) -> Watch:
+    """From now on the scheduler may give the job's group id, or its name, to another."""
+    return watch._replace(job=watch.job._replace(until=watch.job.until or proc.now_ticks()))
 
 
 def _log_harvest(harvest: Harvest, job: Job, policy: Policy, event: str) -> None:

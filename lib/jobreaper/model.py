@@ -86,14 +86,14 @@ class Job(NamedTuple):
 
     cgroup: str = ""
     group: int = 0
-    group_until: int = 0  # ticks at which the scheduler took the group id back, if it has
     tag: int = 0
     outer_tag: int = 0  # that of a job which this one runs inside
     anchor: ProcessId | None = None  # what descends from it is the job's
     marks: tuple[str, ...] = ()  # variables that only this job has
     hints: tuple[str, ...] = ()  # variables that anyone might export
+    until: int = 0  # ticks from which group id and variables may be a later job's; 0 is not yet
     trust_marks: bool = False  # some of its processes may carry nothing stronger
-    owner_runs_site_hooks: bool = False  # then only the group id tells the job from them
+    shared_with_site_hooks: bool = False  # they too get its cgroup and tag, but not its group id
     supervisors: tuple[ProcessId, ...] = ()  # never signalled; the first lives as long as the job
 
     @property

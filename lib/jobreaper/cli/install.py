@@ -15,7 +15,7 @@ from jobreaper.spool import live
 
 EXAMPLE = "jobreaper install sge --queue test.q --observe"
 
-_TARGETS = ("sge",)
+_TARGETS = ("sge", "torque")
 _PATIENCE = 120.0
 
 

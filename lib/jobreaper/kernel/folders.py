@@ -1,10 +1,11 @@
-"""Wait for a folder to go, using no CPU meanwhile."""
+"""What the kernel tells of files: when a folder goes, and who holds a lock."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import signal
+import struct
 
 _LOOK_AGAIN = 60.0  # the kernel hears nothing of what another NFS client does
 
@@ -21,3 +22,15 @@ def await_removal(path: str, handle: int) -> None:
         pass
     finally:
         os.close(parent)
+
+
+def lock_holder(path: str) -> int:
+    """The pid that holds a POSIX lock on the file, or 0."""
+    layout = "hhqqi"  # struct flock: type, whence, start, length, pid
+    try:
+        with open(path, "rb") as file:
+            question = struct.pack(layout, fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0).ljust(32, b"\0")
+            kind, *_, pid = struct.unpack_from(layout, fcntl.fcntl(file, fcntl.F_GETLK, question))
+    except OSError:
+        return 0
+    return 0 if kind == fcntl.F_UNLCK else int(pid)

@@ -49,6 +49,11 @@ def moment_of(ticks: int) -> dict[str, float]:
     return {"time": round(time.time() - (uptime() - then), 3), "uptime": then}
 
 
+def ticks_at(epoch: float) -> int:
+    """Only as true as the clock has been since."""
+    return max(0, now_ticks() - int((time.time() - epoch) * TICKS_PER_SECOND))
+
+
 def basics(pid: int) -> Process | None:
     """The fields of `stat`, or None if the process is gone or hidden."""
     try:

@@ -104,6 +104,8 @@ def _tell_signal(event: Event) -> str:
     pids = " ".join(map(str, event["pids"][:_NAMED_PIDS]))
     more = " ..." if event["count"] > _NAMED_PIDS else ""
     verb = "sent" if event["sent"] else "would go"
+    if event["to"] == "detached":
+        verb, noun = "passed on", ("detached process", "detached processes")
     return f"{event['signal']} {verb} to {text.counted(event['count'], *noun)}: {pids}{more}"
 
 
@@ -112,7 +114,7 @@ _TELLERS: dict[str, Callable[[Event], str]] = {
     "signal": _tell_signal,
     "terminate": lambda event: f"termination begins, asked for by {event['by']}",
     "fault": lambda event: f"FAULT: {event['error']}",
-    "end": lambda event: "over" if "part" in event else "record closed",
+    "end": lambda event: "over" if "part" in event else "the job is over",
 }
 
 
@@ -185,6 +187,12 @@ def _forwarding(record: Record) -> list[str]:
 def _gaps(record: Record) -> list[str]:
     passes = record.of_kind("reaped")
     gaps = []
+    asked_to_kill = any(event.get("means") == "KILL" for event in record.of_kind("received"))
+    if asked_to_kill and record.of_kind("end") and not record.of_kind("terminate"):
+        gaps.append(
+            "The job was told to end, and did so before our stages began: it died of a"
+            " notification, or terminate_method could not start and it got KILL."
+        )
     if omitted := sum(event["omitted"] for event in passes):
         gaps.append(f"{omitted} more processes are counted above, but the record omits them.")
     if unread := sorted({pid for event in passes for pid in event["unread"]}):

@@ -6,6 +6,7 @@ import os
 import sys
 
 import jobreaper
+from jobreaper import files
 
 STATE_FOLDER = "/var/lib/jobreaper"
 FOLDER = f"{STATE_FOLDER}/hooks"
@@ -33,3 +34,14 @@ def render(name: str, **constants: str) -> bytes:
 
 def is_ours(script: bytes) -> bool:
     return script.partition(b"\n")[2].startswith(b'"""jobreaper\'s ')
+
+
+def is_our_command(command: str) -> bool:
+    """Whether a scheduler's setting runs one of our hooks, wherever an admin has put it."""
+    program = command.partition(" ")[0]
+    if program.startswith(f"{FOLDER}/"):
+        return True
+    try:
+        return program.startswith("/") and is_ours(files.read_plain(program, 1024, follow=True))
+    except OSError:
+        return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ class Plan(NamedTuple):
 
 def write_file(path: str, content: bytes, mode: int = 0o644) -> list[Change]:
     """No change if the file is so already."""
-    if read_file(path) == content and os.stat(path).st_mode & 0o7777 == mode:
+    if read_file(path) == content and os.lstat(path).st_mode == stat.S_IFREG | mode:
         return []
 
     def write() -> None:

@@ -35,6 +35,10 @@ def tree(processes: Sequence[Process], commands: Commands) -> dict[str, Any]:
     }
 
 
+def signal(name: str, to: str, pids: list[int], *, sent: bool) -> dict[str, Any]:
+    return {"signal": name, "to": to, "count": len(pids), "pids": pids[:MAX_PIDS], "sent": sent}
+
+
 def tracking(job: Job) -> dict[str, Any]:
     return {
         "cgroup": job.cgroup,

@@ -23,6 +23,7 @@ _LOCKS = f"{FOLDER}/locks"
 
 RUNNING = "running"
 TERMINATED = "terminated"  # the stages have run, but the scheduler is not done with it
+ENDING = "ending"  # its end hook has come, and is at work
 WAITING = "waiting"  # a part that has ended; its leftovers are its job's until that ends too
 ENDED = "ended"  # kept for as long as something of it lives
 

@@ -99,6 +99,9 @@ def test_notify_warns_the_whole_job_and_then_waits(lab, grid, space, queue):
         heard = list(dict.fromkeys(each.heard))  # stock sends some signals twice
         assert heard == ["USR1", "CONT", "USR2", *["TERM", "saved"] * (queue == "all.q")]
         assert queue != "all.q" or each.time_of("TERM") - each.time_of("USR2") > 1
+    if queue == "all.q":
+        shown = lab.run("node1", f"jobreaper show {job}")
+        assert f"USR2 passed on to 1 detached process: {processes[1].pid}" in shown
 
 
 def test_a_sites_suspend_and_resume_methods_run_only_when_asked_for(lab, grid, space):

@@ -59,9 +59,12 @@ def test_a_login_that_exports_the_jobs_variables_is_only_reported(
 
 
 @pytest.mark.parametrize("ending", ["normal end", "qdel"])
-@pytest.mark.parametrize("account", ["root@", "ben@", ""])
+@pytest.mark.parametrize("account", ["root@", "ben@", "", "root@, as the owner"])
 def test_a_daemon_of_the_sites_prolog_is_reported_and_spared(lab, grid, space, account, ending):
-    prolog = space.script("prolog", f"listener {space}/daemon --detach")
+    account, drops, _ = account.partition(",")
+    become = "setpriv --reuid ana --regid ana --init-groups" if drops else ""
+    is_hers = bool(drops or not account)
+    prolog = space.script("prolog", f"{become} listener {space}/daemon --detach")
     space.outside("output").touch()
     space.outside("output").chmod(0o666)
     with grid.queue_setting("prolog", f"{account}{prolog}"):
@@ -74,8 +77,8 @@ def test_a_daemon_of_the_sites_prolog_is_reported_and_spared(lab, grid, space, a
     assert (daemon.alive, daemon.heard, space.listener("stray").alive) == (True, [], False)
     found = leftover(record, daemon)
     assert (found["fate"], record["fates"]["spared"]) == ("spared", 1)
-    assert found["reason"] == ("another account's" if account else "started by a site's hook")
-    assert bool(found["command"]) == (not account)  # she is not shown what is not hers
+    assert found["reason"] == ("started by a site's hook" if is_hers else "another account's")
+    assert bool(found["command"]) == is_hers  # she is not shown what is not hers
     lab.run("node1", f"kill -KILL {daemon.pid}")
 
 
@@ -103,6 +106,29 @@ def test_the_end_of_a_task_harms_nothing_until_its_job_ends(lab, grid, space, no
     until(lambda: not any(each.alive for each in listeners))
     assert [each.heard for each in listeners] == [["TERM", "saved"]] * 3
     until(lambda: lab.closed_record(node, job)["fates"]["ended"] == (3 if node == "node1" else 2))
+
+
+def test_a_later_job_that_is_given_the_group_id_of_an_ended_task_gets_no_signal(lab, grid, space):
+    task = space.script("task", f"id -G; listener {space}/leftover --detach --save 0")
+    script = f"qrsh -inherit node2 {task} >{space}/groups; {space.pause()}"
+    job = grid.submit(space, script, "-pe tight 2 -masterq all.q@node1", queue="all.q")
+    space.reach("go")
+    group = space.outside("groups").read_text().split()[-1]
+    until(lambda: "end" in [event["event"] for event in lab.records("node2", job)[0]["events"]])
+    grid.set_global("gid_range", f"{group}-{int(group) + 1}")
+    look = "qrsh -now n -q stock.q@node2 id -G"
+    until(lambda: group in lab.run("ana@login", look).split())
+    script = f"id -G >{space}/groups$SGE_TASK_ID; listener {space}/later$SGE_TASK_ID"
+    later = grid.submit(space, script, "-t 1-2", queue="stock.q@node2")
+    listeners = [space.listener(f"later{task}").ready() for task in (1, 2)]
+    grid.set_global("gid_range", "65400-65500")
+    assert group in "".join(space.outside(f"groups{task}").read_text() for task in (1, 2))
+    space.proceed()
+    until(lambda: lab.closed_record("node2", job)["fates"]["ended"])
+    assert space.listener("leftover").heard == ["TERM", "saved"]
+    assert [(each.alive, each.heard) for each in listeners] == [(True, [])] * 2
+    grid.delete(later)
+    grid.finish(later, attempts=None)
 
 
 def test_a_queue_that_is_not_wired_is_left_as_stock(lab, grid, space):

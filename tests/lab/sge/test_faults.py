@@ -49,6 +49,15 @@ def test_a_library_that_breaks_while_the_job_runs(lab, grid, space):
     assert not space.listener("main").alive
 
 
+def test_show_says_when_a_job_got_no_warning(lab, grid, space):
+    job = grid.submit(space, f"listener {space}/main")
+    space.listener("main").ready()
+    with lab.sabotaged("node1", "schedulers/sge/method.py", "raise MemoryError"):
+        grid.delete(job)
+        grid.finish(job)
+    assert "terminate_method could not start" in lab.run("node1", f"jobreaper show {job}")
+
+
 def test_a_full_spool_loses_the_record_but_not_the_reap(lab, grid, space):
     with lab.full_spool("node1"):
         job = ends_and_can_be_deleted(grid, space)

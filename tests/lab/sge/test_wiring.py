@@ -176,6 +176,17 @@ def test_the_sites_method_is_kept_while_observing_and_replaced_until_uninstall(
     assert settings(grid) == before
 
 
+def test_install_observe_holds_for_a_running_job(lab, grid, space):
+    lab.run("node1", "jobreaper install sge")
+    grid.await_wrapper("node1")
+    job = grid.submit(space, f"listener {space}/main-daemon --detach; exec listener {space}/main")
+    space.listener("main").ready()
+    lab.run("node1", "jobreaper install sge --observe")
+    grid.delete(job)
+    grid.finish(job)
+    assert_only_observed(lab, space, job, "main", [])
+
+
 def test_observing_leaves_the_strays_that_stock_leaves(lab, grid, space):
     lab.run("node1", "jobreaper install sge --observe")
     grid.await_wrapper("node1")

@@ -51,7 +51,7 @@ class JobFolder:
             group=int(self.config.get("add_grp_id") or 0),
             marks=(mark("SGE_JOB_SPOOL_DIR", self.path),),
             hints=(mark("JOB_ID", self.id),),
-            owner_runs_site_hooks=self._owner_runs_site_hooks(owner),
+            shared_with_site_hooks=self._shared_with_site_hooks(),
         )
 
     def setting(self, key: str) -> str:
@@ -141,11 +141,10 @@ class JobFolder:
         is_own = self.id in scope.replace("-", ".").split(".")
         return "/".join(["", *slices, scope]) if is_own else ""
 
-    def _owner_runs_site_hooks(self, owner: str) -> bool:
-        if not int(self.config.get("add_grp_id") or 0):
-            return False
-        for command in filter(None, map(self.setting, ("prolog", "epilog"))):
-            account, at, _ = command.partition("/")[0].partition("@")
-            if not at or account == owner:
-                return True
-        return False
+    def _shared_with_site_hooks(self) -> bool:
+        """Even a root prolog may start a daemon as the owner."""
+        daemons = map(self.setting, ("rsh_daemon", "rlogin_daemon", "qlogin_daemon"))
+        # An sshd in the builtin one's place drops the group id, which then tells nothing.
+        keeps_group = all(daemon.lower() in ("", "builtin") for daemon in daemons)
+        has_group = int(self.config.get("add_grp_id") or 0) != 0
+        return has_group and keeps_group and any(map(self.setting, ("prolog", "epilog")))

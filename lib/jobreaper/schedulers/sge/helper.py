@@ -15,7 +15,7 @@ from jobreaper import config, lifecycle, units
 from jobreaper.kernel import proc
 from jobreaper.model import ProcessId
 from jobreaper.policy import OBSERVE, Policy
-from jobreaper.schedulers.sge import stock
+from jobreaper.schedulers.sge import site, stock
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
@@ -36,7 +36,7 @@ def main() -> int:
             raise LookupError(f"{live.FOLDER} has lost the job {key}")
         if fault and watch.mode != OBSERVE and verb in ("terminate", "end"):
             lifecycle.note_fault(watch, policy, "policy_broken", fault)
-        return _VERBS[verb](watch, policy, *arguments) or 0
+        return _VERBS[verb](site.as_now(watch), policy, *arguments) or 0
     except Exception as error:
         lifecycle.note_fault(watch, policy, "hook_failed", f"{verb}: {error!r}")
         return 1
@@ -48,7 +48,8 @@ def _snapshot(watch: Watch, policy: Policy) -> None:
 
 def _relay(watch: Watch, policy: Policy, name: str) -> None:
     folder = JobFolder(watch.notes["folder"])
-    stock.signal_detached(watch.job, folder, units.signal_number(name))
+    pids = stock.signal_detached(watch.job, folder, units.signal_number(name))
+    lifecycle.note_signal(watch, name, pids)
 
 
 def _observe(watch: Watch, policy: Policy) -> None:
@@ -107,7 +108,7 @@ def _end(watch: Watch, policy: Policy, wait_status: str) -> None:
     how = lifecycle.SUPERVISOR_LOST if os.WIFSIGNALED(int(wait_status)) else lifecycle.EXITED
     folder = JobFolder(watch.notes["folder"])
     if lifecycle.observes(watch, policy) and watch.notes["took_group_kill"]:
-        stock.signal_detached(watch.job, folder, signal.SIGKILL)
+        _relay(watch, policy, "KILL")
     if not watch.job.part:
         lifecycle.end([watch], policy, how=how, exit_status=folder.exit_status())
     elif lifecycle.end_part(watch, policy, how=how, exit_status=folder.exit_status()):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-from jobreaper import files
+from jobreaper.policy import OBSERVE
 from jobreaper.schedulers import hook_files
+from jobreaper.spool.live import Watch
 
 NOTES = f"{hook_files.STATE_FOLDER}/sge.json"
 
@@ -51,16 +52,14 @@ def queue(name: str) -> Queue | None:
 
 def former_method(queue_name: str) -> str:
     noted = queue(queue_name)
-    return noted.former_method if noted and not is_ours(noted.former_method) else "NONE"
+    return (
+        noted.former_method
+        if noted and not hook_files.is_our_command(noted.former_method)
+        else "NONE"
+    )
 
 
-def is_ours(command: str) -> bool:
-    """Whether a setting runs one of our hooks, wherever an admin has put it."""
-    program = command.partition(" ")[0]
-    if program.startswith(f"{hook_files.FOLDER}/"):
-        return True
-    try:
-        script = files.read_plain(program, 1024, follow=True) if program.startswith("/") else b""
-        return hook_files.is_ours(script)
-    except OSError:
-        return False
+def as_now(watch: Watch) -> Watch:
+    """An `install --observe` holds at once, for running jobs too."""
+    noted = queue(watch.job.queue)
+    return watch._replace(mode=OBSERVE) if noted and noted.observe else watch

@@ -8,6 +8,7 @@ from typing import Any
 from jobreaper import config, lifecycle
 from jobreaper.kernel import accounts, proc
 from jobreaper.policy import OBSERVE, Policy
+from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.sge import forwarding, site
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import layout
@@ -16,7 +17,7 @@ from jobreaper.spool import layout
 def begin(folder: JobFolder, shepherd: int) -> dict[str, Any] | None:
     """None leaves the job to the shepherd alone. `shepherd` is the process that will become it."""
     noted = site.queue(folder.config.get("queue", ""))
-    calls_us = site.is_ours(folder.setting("terminate_method"))
+    calls_us = hook_files.is_our_command(folder.setting("terminate_method"))
     only_watched = bool(noted and noted.observe)
     if not calls_us and not only_watched:
         return None
@@ -47,7 +48,9 @@ def _track(
         mode=OBSERVE if observe else watch.mode,
         notes={"folder": folder.path, "took_group_kill": takes_group_kill},
     )
-    lifecycle.start(watch, policy, forwarding.plan(folder, wrapped=True, stages=not observe))
+    waiting = filter(None, [proc.read(shepherd)])  # it has our name until it is released
+    tree = [process._replace(name="sge_shepherd") for process in waiting]
+    lifecycle.start(watch, policy, forwarding.plan(folder, wrapped=True, stages=not observe), tree)
     if fault:
         lifecycle.note_fault(watch, policy, "policy_broken", fault)
     try:

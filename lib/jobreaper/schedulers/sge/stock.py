@@ -13,7 +13,7 @@ from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.search import Search
 
 
-def signal_detached(job: Job, folder: JobFolder, number: int) -> None:
+def signal_detached(job: Job, folder: JobFolder, number: int) -> list[int]:
     """The shepherd's pass over the extra group id, less the groups that it signals anyway."""
     members = [
         verdict.process
@@ -28,9 +28,8 @@ def signal_detached(job: Job, folder: JobFolder, number: int) -> None:
     shepherd = folder.number_in("pid")
     # A site's method, which the shepherd may just have started, holds the group id too.
     reached |= {process.pgid for process in members if process.ppid == shepherd}
-    for process in members:
-        if process.pgid not in reached:
-            signals.send(process.id, number)
+    detached = (process for process in members if process.pgid not in reached)
+    return [process.pid for process in detached if signals.send(process.id, number)]
 
 
 def terminate(folder: JobFolder, job: Job, method: str, job_pid: int) -> None:

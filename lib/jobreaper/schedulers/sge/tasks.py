@@ -6,6 +6,7 @@ import os
 
 from jobreaper import config, lifecycle
 from jobreaper.kernel import children, folders
+from jobreaper.schedulers.sge import site
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
@@ -34,5 +35,5 @@ def _reap(watch: Watch) -> None:
     policy, _ = config.load_for_hook()
     with live.claim(part.job.key for part in live.parts_of(watch.job)) as claimed:
         parts = [part for part in live.parts_of(watch.job) if part.job.key in claimed]
-        if waiting := [part for part in parts if part.state == live.WAITING]:
+        if waiting := [site.as_now(part) for part in parts if part.state == live.WAITING]:
             lifecycle.end(waiting, policy)

@@ -73,9 +73,11 @@ def uninstall(queues: Sequence[str]) -> Plan:
     if notes.queues:
         return Plan(changes + wiring.write_file(site.NOTES, notes.to_json().encode()))
     own = qconf.configuration(host) or {}
-    if own.pop("shepherd_cmd", None) != WRAPPER:
+    if own.get("shepherd_cmd") != WRAPPER:
         return Plan(changes + wiring.remove_file(site.NOTES))
-    if notes.shepherd_override is not None:
+    if notes.shepherd_override is None:
+        del own["shepherd_cmd"]
+    else:
         own["shepherd_cmd"] = notes.shepherd_override
     former = own if own or notes.had_host_configuration else None
     changes.append(
@@ -107,4 +109,4 @@ def _site_shepherd(notes: site.Notes) -> str:
     command = notes.shepherd_override
     if command is None:
         command = (qconf.configuration(qconf.GLOBAL) or {}).get("shepherd_cmd", "none")
-    return "" if command.lower() == "none" or site.is_ours(command) else command
+    return "" if command.lower() == "none" or hook_files.is_our_command(command) else command

@@ -1,0 +1,3 @@
+"""Torque, and the prologue and epilogue of OpenPBS."""
+
+NAME = "torque"

@@ -1,0 +1,173 @@
+"""The prologue and epilogue, on first nodes and sisters.
+
+They run in a child of the hook's script, which Torque waits for only until `release` is closed.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jobreaper import config, lifecycle
+from jobreaper.kernel import accounts, children, proc, tag
+from jobreaper.model import Job, Process, mark
+from jobreaper.policy import OBSERVE, Policy
+from jobreaper.schedulers import hook_files
+from jobreaper.schedulers.torque import NAME, arguments, mom, site, watches
+from jobreaper.schedulers.torque.arguments import Call
+from jobreaper.spool import layout, live
+from jobreaper.spool.live import Watch
+
+_LIFETIME = 30
+_BY_SIGNAL = 256  # Torque adds this to the signal that ended a job; its own reasons are negative
+
+
+def main(kind: str, words: Sequence[str], mom_priv: str, parent: int, release: int) -> None:
+    children.isolate(keep=[release], lifetime=_LIFETIME)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a sister's epilogue starts with some blocked
+    os.chdir("/")
+    policy, fault = config.load_for_hook()
+    try:
+        hook = _Hook(arguments.parse(kind, words), mom_priv, parent, policy, fault)
+        if kind == "prologue":
+            hook.start()
+        else:
+            hook.end(lambda: os.dup2(os.open(os.devnull, os.O_RDWR), release))
+    except Exception as error:
+        lifecycle.note_fault(None, policy, "hook_failed", f"{kind} of {words[:1]}: {error!r}")
+
+
+class _Hook:
+    def __init__(self, call: Call, mom_priv: str, parent: int, policy: Policy, fault: str) -> None:
+        self._call = call
+        self._mom_priv = mom_priv
+        self._policy = policy
+        self._fault = fault
+        self._file = mom.job_file(mom_priv, call.label)
+        self._parent = proc.basics(parent)
+        self._main = mom.main_process(mom_priv)
+        # A sister's hooks are children of the main MOM; the first node's are those of a fork.
+        if self._main:
+            self._first_node = parent != self._main.pid
+        else:
+            self._first_node = os.environ.get("PBS_NODENUM", "0") == "0"
+
+    def start(self) -> None:
+        leader = self._leader()
+        earlier = watches.running(self._call.label)
+        if leader and any(watch.notes["leader"] == list(leader.id) for watch in earlier):
+            return  # called twice
+        if not (watch := self._new_watch(leader.start if leader else proc.now_ticks(), leader)):
+            return
+        if leader:
+            job = lifecycle.enclose(watch.job, leader.pid)
+        else:  # the starter will set it
+            job = watch.job._replace(tag=tag.for_key(watch.job.key))
+        watch = watch._replace(job=job)
+        tree = proc.lineage(self._parent.pid, 2 if leader else 1) if self._parent else []
+        lifecycle.start(watch, self._policy, _forwarding(job, watch.mode == OBSERVE), tree)
+        if self._fault:
+            lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
+        lifecycle.close_if_empty(earlier, self._policy)
+
+    def end(self, release: Callable[[], object]) -> None:
+        ending = [
+            # The same id may start again at once; what is younger than now is that attempt's.
+            watch._replace(job=self._with_file(watch.job, proc.now_ticks()), state=live.ENDING)
+            for watch in watches.running(self._call.label) or self._watch_after_the_fact()
+        ]
+        if not ending:
+            return
+        if site.mode_of(ending[0].job.queue) == OBSERVE:  # by an `install` since the job started
+            ending = [watch._replace(mode=OBSERVE) for watch in ending]
+        with live.claim(watch.job.key for watch in ending) as claimed:
+            ending = [watch for watch in ending if watch.job.key in claimed]
+            for watch in ending:
+                live.save(watch)
+                signal.alarm(int(lifecycle.deadline(watch)))
+            if not self._first_node:
+                release()  # the MOM serves nobody while a sister's hook runs
+            for watch in ending:
+                if self._fault and watch.mode != OBSERVE:
+                    lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
+            status = self._call.exit_status if self._first_node else None
+            exited = status is None or 0 <= status < _BY_SIGNAL
+            how = lifecycle.EXITED if exited else lifecycle.TERMINATED
+            lifecycle.end(ending, self._policy, how=how, exit_status=status, skip=_is_mom)
+
+    def _leader(self) -> Process | None:
+        """The process that the job will descend from. It is never the main MOM."""
+        parent, main = self._parent, self._main
+        return parent if parent and main and mom.is_job_leader(parent, main) else None
+
+    def _new_watch(self, start: int, leader: Process | None = None) -> Watch | None:
+        call = self._call
+        if (mode := site.mode_of(call.queue)) is None:
+            return None
+        me = proc.read(os.getpid())
+        starter = mom.setting(mom.read_config(self._mom_priv), "job_starter")
+        job = Job(
+            NAME,
+            call.id,
+            accounts.uid_of(call.owner) if self._file.uid is None else self._file.uid,
+            proc.boot_id(),
+            start,
+            attempt=lifecycle.new_attempt(),
+            task=call.task,
+            label=call.label,
+            owner=call.owner,
+            name=call.name,
+            queue=call.queue,
+            node=proc.node_name(),
+            nodes=(proc.node_name(),) if self._first_node else (),
+            first_node=self._first_node,
+            outer_tag=me.tag if me else 0,
+            hints=(mark("PBS_JOBID", call.label),),
+            trust_marks=not hook_files.is_our_command(starter),  # then no task carries a tag
+        )
+        notes = {"mom_priv": self._mom_priv, "leader": leader and leader.id}
+        watch = lifecycle.watch_for(self._with_file(job), self._policy, **notes)
+        return watch._replace(mode=OBSERVE) if mode == OBSERVE else watch
+
+    def _with_file(self, job: Job, until: int = 0) -> Job:
+        """The job's file may not be there until after its prologue."""
+        cookie = (mark("PBS_JOBCOOKIE", self._file.cookie),) if self._file.cookie else ()
+        return job._replace(
+            marks=job.marks or cookie, nodes=self._file.nodes or job.nodes, until=until
+        )
+
+    def _watch_after_the_fact(self) -> list[Watch]:
+        """For an epilogue that had no prologue. One that comes twice finds a record, and stops."""
+        started = self._file.start_time
+        watch = self._new_watch(proc.ticks_at(started - 1) if started else proc.now_ticks())
+        if not watch or _has_record(watch, since=started):
+            return []
+        watch = watch._replace(job=watch.job._replace(trust_marks=True))
+        lifecycle.start(watch, self._policy, [])
+        return [watch]
+
+
+def _has_record(watch: Watch, since: int) -> bool:
+    folder, name = os.path.split(f"{watch.spool}/{layout.record_name(watch.job)}")
+    prefix = name.rpartition("_")[0] + "_"
+    records = list(os.scandir(folder)) if os.path.isdir(folder) else []
+    return any(each.name.startswith(prefix) and each.stat().st_mtime >= since for each in records)
+
+
+def _is_mom(process: Process) -> bool:
+    """An interactive job's session is led by one, and holds another."""
+    return process.uid == 0 and process.name == "pbs_mom"
+
+
+def _forwarding(job: Job, observe: bool) -> list[dict[str, Any]]:
+    stages = [] if observe else [f"epilogue{'' if job.first_node else '.parallel'}", "the stages"]
+    has_grace = job.first_node and len(job.nodes) < 2 and not (observe or job.trust_marks)
+    kill = "KILL after kill_delay" if has_grace else "KILL at once"
+    whom = "the job's session" if job.first_node else "each task's session"
+    return [
+        {"on": "qdel, walltime", "signal": "TERM", "path": ["pbs_mom", whom, kill, *stages]},
+        {"on": "the job's end", "signal": "TERM, KILL", "path": ["pbs_mom", whom, *stages]},
+        {"on": "qsig", "signal": "any", "path": ["pbs_mom", whom]},
+    ]

@@ -1,0 +1,81 @@
+"""The MOM of this node: its process, and its own files in `mom_priv`."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from jobreaper import files
+from jobreaper.kernel import folders, proc
+from jobreaper.model import Process
+
+_MAX_FILE_BYTES = 16 << 20
+
+
+class JobFile(NamedTuple):
+    """What `jobs/ID.JB` says. The node file will not do: the job's owner can choose its lines."""
+
+    uid: int | None = None
+    nodes: tuple[str, ...] = ()
+    cookie: str = ""
+    start_time: int = 0
+
+
+def main_process(mom_priv: str) -> Process | None:
+    """It holds the lock. Its forks have its name, and lead sessions as it does."""
+    return proc.basics(folders.lock_holder(f"{mom_priv}/mom.lock"))
+
+
+def is_job_leader(process: Process, main: Process) -> bool:
+    """Whether this is the MOM's fork that is about to become a job, or to start its shell."""
+    return (
+        process.ppid == main.pid
+        and process.sid == process.pid
+        and proc.program(process.pid) == proc.program(main.pid) != ""
+    )
+
+
+def job_file(mom_priv: str, label: str) -> JobFile:
+    """Empty where there is none yet, or it is not XML, as before Torque 4.2 and in OpenPBS."""
+    stem = re.sub(r"\[(\d+)\]", r"-\1", label)
+    with suppress(OSError):
+        for name in os.listdir(f"{mom_priv}/jobs"):
+            # A long id is cut short in the file's name.
+            if name.endswith(".JB") and name.partition(".")[0] == stem.partition(".")[0]:
+                text = os.fsdecode(files.read_plain(f"{mom_priv}/jobs/{name}", _MAX_FILE_BYTES))
+                if text.startswith("<?xml") and _element(text, 1, "jobid") == label:
+                    return _parse(text)
+    return JobFile()
+
+
+def setting(config: str, name: str) -> str:
+    """The value of a `$name` in the text of the MOM's config; the last one counts."""
+    values = re.findall(rf"(?im)^[ \t]*\${name}[ \t]+([^#\n]*)", config)
+    return values[-1].strip() if values else ""
+
+
+def read_config(mom_priv: str) -> str:
+    try:
+        return os.fsdecode(files.read_plain(f"{mom_priv}/config", _MAX_FILE_BYTES, follow=True))
+    except FileNotFoundError:
+        return ""
+
+
+def _parse(text: str) -> JobFile:
+    uid = _element(text, 1, "execution_uid")
+    hosts = (slots.partition("/")[0] for slots in _element(text, 2, "exec_host").split("+"))
+    return JobFile(
+        int(uid) if uid.isdigit() else None,
+        tuple(dict.fromkeys(filter(None, hosts))),
+        _element(text, 2, "cookie"),
+        int(_element(text, 1, "start_time") or 0),
+    )
+
+
+def _element(text: str, depth: int, name: str) -> str:
+    # Not by an XML parser, which a control character in one of her variables would stop.
+    # The MOM escapes her `<`, so she cannot add an element.
+    match = re.search(rf"\n {{{2 * depth}}}<{name}(?: [^>]*)?>([^<]*)</", text)
+    return match[1] if match else ""

@@ -1,0 +1,15 @@
+"""The watches on a Torque job, whose hooks are told its id but not which attempt this is."""
+
+from __future__ import annotations
+
+from jobreaper.model import file_name
+from jobreaper.schedulers.torque import NAME, arguments
+from jobreaper.spool import live
+from jobreaper.spool.live import Watch
+
+
+def running(label: str) -> list[Watch]:
+    """Oldest first. There are several where an attempt got no epilogue."""
+    prefix = "_".join(map(file_name, filter(None, (NAME, *arguments.split_label(label)))))
+    watches = live.load_all(f"{prefix}_")
+    return [each for each in watches if each.job.label == label and each.state == live.RUNNING]

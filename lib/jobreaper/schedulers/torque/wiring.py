@@ -1,0 +1,148 @@
+"""Wire this node's Torque, and unwire it."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from jobreaper import files
+from jobreaper.errors import Failure, UsageError
+from jobreaper.kernel import signals
+from jobreaper.policy import ENFORCE, OBSERVE
+from jobreaper.schedulers import hook_files, wiring
+from jobreaper.schedulers.torque import mom, site
+from jobreaper.schedulers.wiring import Change, Plan
+
+HOOKS = ("epilogue", "epilogue.parallel", "prologue", "prologue.parallel")
+STARTER = f"{hook_files.FOLDER}/job_starter"
+# `qsub -T x` runs `prologue.x` as root, so the site's hooks cannot stay beside ours.
+SITE_FOLDER = "jobreaper-site"
+
+_HOMES = ("/var/spool/torque", "/var/lib/torque", "/var/spool/pbs")
+_OUR_LINE = f"$job_starter {STARTER}"
+_OUR_LINES = re.compile(rf"(?m)^{re.escape(_OUR_LINE)}[ \t]*$\n?")
+
+
+def install(queues: Sequence[str], *, observe: bool) -> Plan:
+    """With no queues named: all, also those made later. Queues wired before stay so."""
+    advice = wiring.check_interpreter()
+    mom_priv = _mom_priv()
+    notes = site.read() or site.Notes(mom_priv, {}, {})
+    mode = OBSERVE if observe else ENFORCE
+    modes = {**notes.modes, **dict.fromkeys(queues, mode)} if queues else {site.EVERY_QUEUE: mode}
+    site_hooks = [name for name in HOOKS if _is_sites(f"{mom_priv}/{name}")]
+    for name in site_hooks:
+        if os.path.islink(path := f"{mom_priv}/{name}"):
+            notes.links[name] = os.readlink(path)
+    notes = site.Notes(mom_priv, modes, notes.links)
+
+    changes = wiring.write_file(site.NOTES, notes.to_json().encode())
+    changes += [_keep_site_hook(mom_priv, name) for name in site_hooks]
+    for name in HOOKS:
+        changes += wiring.write_file(f"{mom_priv}/{name}", hook_files.render(name), 0o755)
+
+    config = mom.read_config(mom_priv)
+    if obstacle := _why_no_starter(config):
+        advice.append(f"No $job_starter is set, as {obstacle}: tasks are known by their cookie.")
+        return Plan(changes + _save_config(mom_priv, _OUR_LINES.sub("", config)), advice)
+    sites_config = _OUR_LINES.sub("", config)
+    sites_starter = mom.setting(sites_config, "job_starter")
+    starter = hook_files.render(
+        "job_starter",
+        SITE_STARTER="" if hook_files.is_our_command(sites_starter) else sites_starter,
+        MOM_CONFIG=f"{mom_priv}/config",
+    )
+    changes += wiring.write_file(STARTER, starter, 0o755)
+    if mom.setting(config, "job_starter") != STARTER:
+        # The last line counts, so the site's own can stay as it is.
+        ended = sites_config + "\n" * (sites_config[-1:] not in ("", "\n"))
+        changes += _save_config(mom_priv, f"{ended}{_OUR_LINE}\n")
+    return Plan(changes, advice)
+
+
+def uninstall(queues: Sequence[str]) -> Plan:
+    """The starter's file stays: the MOM calls it until it has read its config again."""
+    mom_priv = _mom_priv()
+    notes = site.read() or site.Notes(mom_priv, {site.EVERY_QUEUE: ENFORCE}, {})
+    modes = {**notes.modes, **dict.fromkeys(queues, site.UNWIRED)}
+    if queues and set(modes.values()) != {site.UNWIRED}:
+        if unknown := [
+            name for name in queues if not site.mode_of(name) and name not in notes.modes
+        ]:
+            raise UsageError(f"queue {unknown[0]!r} is not wired")
+        return Plan(wiring.write_file(site.NOTES, notes._replace(modes=modes).to_json().encode()))
+    changes = _save_config(mom_priv, _OUR_LINES.sub("", mom.read_config(mom_priv)))
+    for name in HOOKS:
+        path, kept = f"{mom_priv}/{name}", f"{mom_priv}/{SITE_FOLDER}/{name}"
+        if _is_sites(path):
+            continue
+        if os.path.lexists(kept):
+            restore = partial(_restore, kept, path, notes.links.get(name))
+            changes.append(Change(f"move the site's {name} back to {path}", restore))
+        else:
+            changes += wiring.remove_file(path)
+    return Plan(changes + wiring.remove_file(site.NOTES))
+
+
+def _mom_priv() -> str:
+    notes = site.read()
+    homes = [os.environ.get("PBS_HOME"), notes and os.path.dirname(notes.mom_priv), *_HOMES]
+    for home in filter(None, homes):
+        if os.path.isdir(f"{home}/mom_priv"):
+            return os.path.abspath(f"{home}/mom_priv")
+    raise Failure(f"no mom_priv in {', '.join(_HOMES)}: set PBS_HOME to the folder that has it")
+
+
+def _is_sites(path: str) -> bool:
+    script = wiring.read_file(path)
+    return os.path.lexists(path) and not (script and hook_files.is_ours(script))
+
+
+def _keep_site_hook(mom_priv: str, name: str) -> Change:
+    """By a second link, so that there is no moment at which a job finds no hook."""
+    path, kept = f"{mom_priv}/{name}", f"{mom_priv}/{SITE_FOLDER}/{name}"
+    if os.path.lexists(kept) and wiring.read_file(kept) != wiring.read_file(path):
+        raise Failure(f"{path} and {kept} are both the site's, and differ: remove one of them")
+
+    def keep() -> None:
+        files.make_folders(os.path.dirname(kept))
+        files.remove(kept)
+        if not os.path.islink(path):
+            os.link(path, kept)
+            return
+        target = os.path.normpath(os.path.join(mom_priv, os.readlink(path)))
+        follows_a_hook = os.path.dirname(target) == mom_priv and os.path.basename(target) in HOOKS
+        os.symlink(os.path.basename(target) if follows_a_hook else target, kept)
+
+    return Change(f"keep the site's {name} as {kept}", keep)
+
+
+def _restore(kept: str, path: str, link: str | None) -> None:
+    if link is not None and os.path.islink(kept):
+        os.unlink(kept)
+        os.symlink(link, kept)
+    os.replace(kept, path)
+    with suppress(OSError):  # until it is empty
+        os.rmdir(os.path.dirname(kept))
+
+
+def _why_no_starter(config: str) -> str:
+    if mom.setting(config, "job_starter_run_privileged").lower().startswith(("t", "y", "1", "on")):
+        return "this MOM would run it as root"
+    return "OpenPBS has none" if os.path.exists("/etc/pbs.conf") else ""
+
+
+def _save_config(mom_priv: str, text: str) -> list[Change]:
+    if text == mom.read_config(mom_priv):
+        return []
+    path = os.path.realpath(f"{mom_priv}/config")
+    mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
+    changes = wiring.write_file(path, os.fsencode(text), mode)
+    if main := mom.main_process(mom_priv):
+        reread = partial(signals.send, main.id, signal.SIGHUP)
+        changes.append(Change(f"have pbs_mom (pid {main.pid}) read its config again", reread))
+    return changes

@@ -1,0 +1,183 @@
+"""Captured calls of a real Torque, replayed against the real hooks and real processes."""
+
+import json
+
+import pytest
+
+from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, events
+from tests.lab.torque.batch import MOM_PRIV, NODES
+from tests.support import REPOSITORY, until
+
+SAMPLES = REPOSITORY / "tests/lab/torque/samples"
+STARTER = "/var/lib/jobreaper/hooks/job_starter"
+
+
+def captured(sample, hook, *, count=None):
+    lines = (SAMPLES / f"hooks.{sample}.jsonl").read_text().splitlines()
+    call = next(call for call in map(json.loads, lines) if call["hook"] == hook)
+    return {**call, "argv": call["argv"][: count and count + 1]}
+
+
+class Mom:
+    def __init__(self, lab, node):
+        lab.write(node, f"{MOM_PRIV}/config", "$pbsserver node1\n")
+        lab.run(node, "jobreaper install torque")
+        self._process = lab.start(
+            node, f"exec setsid python3 {lab.folder}/../scripts/torque/stand_in_mom.py"
+        )
+        self.pid = int(self._process.stdout.readline())
+
+    def order(self, **order):
+        print(json.dumps(order), file=self._process.stdin, flush=True)
+        return int(self._process.stdout.readline())
+
+    def run(self, label, command, *, task=2, **order):
+        """As a task, or with a `hook` as the job."""
+        environment = {
+            "PATH": "/usr/local/bin:/usr/bin",
+            "PBS_JOBID": label,
+            "PBS_JOBCOOKIE": "0" * 32,
+            "PBS_NODENUM": "0",
+            "PBS_TASKNUM": str(task),
+        }
+        return self.order(run=[STARTER, "/bin/sh", "-c", command], env=environment, **order)
+
+    def job(self, prologue, command, **order):
+        return self.run(prologue["argv"][1], command, task=1, hook=prologue, **order)
+
+
+@pytest.fixture(scope="module")
+def lab(bare_lab):
+    for node in NODES:
+        bare_lab.write(node, POLICY, QUICK_POLICY)
+    return bare_lab
+
+
+@pytest.fixture(scope="module")
+def moms(lab):
+    return [Mom(lab, node) for node in NODES]
+
+
+@pytest.fixture(autouse=True)
+def fresh_nodes(lab, moms):
+    for node in NODES:
+        lab.run(node, f"rm -rf /var/spool/jobreaper /run/jobreaper/jobs {MOM_PRIV}/jobs")
+    with bystander(lab, "ana@node1"), bystander(lab, "ana@node2"):
+        yield
+    for node, mom in zip(NODES, moms):
+        state = lab.run(node, f"cd /proc/{mom.pid}; grep locks limits; tail -1 cgroup")
+        assert state.split()[3:] == ["unlimited", "unlimited", "locks", "0::/system"]
+
+
+def put_job_file(lab, node, sample):
+    text = (SAMPLES / sample).read_text().replace("1798194828", lab.run(node, "date +%s"))
+    lab.write(node, f"{MOM_PRIV}/jobs/1.node1.JB", text)
+
+
+def test_a_job_on_two_nodes(lab, moms, space):
+    first, sister = moms
+    assert sister.order(hook=captured("two-node", "prologue.parallel")) == 0
+    put_job_file(lab, "node1", "superior.JB.xml")
+    put_job_file(lab, "node2", "sister.JB.xml")
+    assert first.job(captured("two-node", "prologue"), f"strays leave {space}/first; exit 7") == 7
+    assert sister.run("1.node1", f"strays leave {space}/sister") == 0
+    assert space.strays("first") == space.strays("sister") == "14 of 14"
+    assert sister.order(hook=captured("two-node", "epilogue.parallel")) == 0
+    assert first.order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    assert space.strays("first") == "0 of 14"
+    lab.closed_record("node2", "1")
+    assert space.strays("sister") == "0 of 14"
+    (record,) = lab.records("node1", "1.node1")
+    assert (record["nodes"], record["exit_status"]) == (list(NODES), 7)
+
+
+@pytest.mark.parametrize(
+    ("sample", "counts", "expected"),
+    [
+        ("array", (8, 11), ("16[3].node1", "arr-3", "batch", 0)),
+        ("newline-in-account", (8, 11), ("17.node1", "acct", "batch", 0)),
+        ("interactive", (8, 11), ("33.node1", "inter", "batch", 265)),
+        ("prologue-failed", (8, 11), ("24.node1", "prologue+exit1", "batch", -2)),
+        pytest.param(
+            "two-node", (7, 10), ("1.node1", "plain", "batch", 7), id="Torque 2.5 and 4.2"
+        ),
+        pytest.param("two-node", (3, 10), ("1.node1", "", "", 7), id="OpenPBS"),
+    ],
+)
+def test_argument_forms(lab, moms, space, sample, counts, expected):
+    prologue = captured(sample, "prologue", count=counts[0])
+    assert moms[0].job(prologue, f"listener {space}/daemon --detach --save 0") == 0
+    assert moms[0].order(hook=captured(sample, "epilogue", count=counts[1]), forked=True) == 0
+    (record,) = lab.records("node1", expected[0])
+    assert tuple(record[key] for key in ("job", "name", "queue", "exit_status")) == expected
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+
+
+def test_a_sister_returns_before_its_stages_end_and_they_spare_the_rerun(lab, moms, space):
+    sister = moms[1]
+    put_job_file(lab, "node2", "sister.JB.xml")
+    with lab.policy("node2", "stages: [{signal: TERM, wait: 1h}, {signal: KILL, wait: 5}]"):
+        sister.order(hook=captured("two-node", "prologue.parallel"))
+    sister.run("1.node1", f"listener {space}/old --detach")
+    assert sister.order(hook=captured("two-node", "epilogue.parallel")) == 0
+    sister.order(hook=captured("two-node", "prologue.parallel"))
+    sister.run("1.node1", f"listener {space}/new --detach --save 0")
+    until(lambda: space.listener("old").heard)
+    lab.run("node2", f"kill -KILL {space.listener('old').pid}")
+    until(lambda: [each["state"] for each in lab.records("node2", "1")] == ["ended", "running"])
+    assert (space.listener("new").alive, space.listener("new").heard) == (True, [])
+    sister.order(hook=captured("two-node", "epilogue.parallel"))
+    lab.closed_record("node2", "1")
+    assert space.listener("new").heard == ["TERM", "saved"]
+
+
+def test_a_first_nodes_prologue_under_the_main_mom_moves_nothing(lab, moms):
+    assert moms[0].order(hook=captured("two-node", "prologue")) == 0
+    (record,) = until(lambda: lab.records("node1", "1"))
+    assert events(record, "start")[0]["tracking"]["cgroup"] == ""
+
+
+def test_an_epilogue_alone_and_then_again(lab, moms, space):
+    """Case 18."""
+    put_job_file(lab, "node1", "superior.JB.xml")
+    moms[0].run("1.node1", f"listener {space}/daemon --detach --save 0")
+    for _ in range(2):
+        assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    (record,) = lab.records("node1", "1")
+    assert (record["state"], record["leftovers"][0]["evidence"][0]) == ("ended", "environment")
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+
+
+def test_hooks_that_come_twice(lab, moms):
+    """Case 18."""
+    assert moms[0].job(captured("two-node", "prologue"), "true", times=2) == 0
+    for _ in range(2):
+        assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    (record,) = lab.records("node1", "1")
+    assert [event["event"] for event in record["events"]] == ["start", "end"]
+
+
+def test_a_prologue_alone_is_closed_by_the_next_attempt(lab, moms):
+    """Case 18: a sister gets no epilogue when the first node's prologue fails."""
+    for _ in range(3):
+        assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
+    states = ["stale", "stale", "running"]
+    until(lambda: [record["state"] for record in lab.records("node2", "1")] == states)
+
+
+@pytest.mark.parametrize("addition", ["raise ImportError", "import os; os.kill(os.getpid(), 9)"])
+def test_with_a_broken_library_the_sites_hook_runs_and_its_status_counts(
+    lab, moms, space, addition
+):
+    site_hook = f"{MOM_PRIV}/jobreaper-site/epilogue.parallel"
+    with lab.sabotaged("node2", "__init__.py", addition):
+        assert moms[1].order(hook=captured("two-node", "epilogue.parallel")) == 0
+        lab.write("node2", site_hook, f"#!/bin/sh\necho $# $1 >{space}/call; exit 3\n", "700")
+        assert moms[1].order(hook=captured("two-node", "epilogue.parallel")) == 3
+    lab.run("node2", f"rm {site_hook}")
+    assert space.outside("call").read_text() == "11 1.node1\n"
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_call_that_is_cut_short_does_no_harm(moms, count):
+    assert moms[0].order(hook=captured("two-node", "epilogue", count=count), forked=True) == 0
