@@ -37,13 +37,19 @@ launchers:
 # Tell the owner of a job that left processes behind, in a file in her ~/.jobreaper.
 owner_report: true
 
+# At a job's end, have its other nodes reap it too, over root's ssh.
+other_nodes: true
+
+# How long a node may take to let that ssh in. A node that is down costs each job this much.
+ssh_timeout: 5s
+
 # Where the records go: a local folder that only root can write to.
 spool: /var/spool/jobreaper
 
 # A file, or syslog. Hooks that do not run as root always use syslog.
 log: /var/log/jobreaper.log
 
-# Queues that differ in mode, stages, launchers or owner_report.
+# Queues that differ in any of the keys from mode to ssh_timeout.
 queues:
 #  test.q:
 #    mode: observe

@@ -21,12 +21,14 @@ def attribute(
     processes: Iterable[Process],
     jobs: Iterable[Job],
     earlier: Mapping[ProcessId, Verdict] | None = None,
+    logins: Mapping[str, tuple[Job, str]] | None = None,
 ) -> dict[int, Verdict]:
     """A verdict, by pid, for each process that some evidence ties to one of the jobs.
 
     `earlier` holds verdicts of a former pass: a process stays tied when its parent has died.
+    `logins` gives the job that a login concerns, and any objection to ending it with that job.
     """
-    index = _Index(jobs)
+    index = _Index(jobs, logins or {})
     verdicts: dict[int, Verdict] = {}
     # Eldest first, so that a parent or a session's leader is judged before its offspring.
     for process in sorted(processes, key=lambda process: (process.start, process.pid)):
@@ -36,6 +38,8 @@ def attribute(
         if former and not former.objection:
             verdicts[process.pid] = former._replace(process=process)
         elif verdict := _judge(process, list(index.claims(process, verdicts))):
+            if verdict.evidence[0] == model.LOGIN and not verdict.objection:
+                verdict = verdict._replace(objection=index.logins[process.login][1])
             verdicts[process.pid] = verdict
     return verdicts
 
@@ -43,9 +47,11 @@ def attribute(
 class _Index:
     """The jobs by each of their marks, so that many jobs cost no more than one."""
 
-    def __init__(self, jobs: Iterable[Job]) -> None:
+    def __init__(self, jobs: Iterable[Job], logins: Mapping[str, tuple[Job, str]]) -> None:
+        self.logins = logins
         jobs = sorted(jobs, key=lambda job: job.start)  # of two that shared a mark, the later wins
         self.supervisors = {each for job in jobs for each in job.supervisors}
+        self._named = {each: job for job in jobs for each in job.named}
         self._cgroups = {job.cgroup: job for job in jobs if job.cgroup}
         self._groups = {job.group: job for job in jobs if job.group}
         self._tags = {job.tag: job for job in jobs if job.tag}
@@ -55,6 +61,8 @@ class _Index:
 
     def claims(self, process: Process, verdicts: Mapping[int, Verdict]) -> Iterator[Claim]:
         """Strongest first."""
+        if job := self._named.get(process.id):
+            yield job, model.NAMED
         path = process.cgroup
         while path and path not in self._cgroups:
             path = path.rpartition("/")[0]
@@ -62,7 +70,8 @@ class _Index:
             yield self._cgroups[path], model.CGROUP
         for job, evidence in self._claims_outside_cgroup(process, verdicts):
             lapsed = evidence in _REUSABLE and 0 < job.until < process.start
-            if process.start >= job.start and not lapsed:
+            # A login that several jobs share may be older than the last of them.
+            if (process.start >= job.start or evidence == model.LOGIN) and not lapsed:
                 yield job, evidence
 
     def _claims_outside_cgroup(
@@ -73,12 +82,14 @@ class _Index:
                 yield job, model.GROUP
         if job := self._tags.get(process.tag):
             yield job, model.TAG
+        if process.login in self.logins:
+            yield self.logins[process.login][0], model.LOGIN
         parent, leader = verdicts.get(process.ppid), verdicts.get(process.sid)
         if job := self._anchors.get(process.ppid):
             yield job, model.ANCESTRY
-        elif parent and not parent.objection:
+        elif parent and _passes_on(parent, process):
             yield parent.job, model.ANCESTRY
-        elif leader and not leader.objection:
+        elif leader and _passes_on(leader, process):
             yield leader.job, model.SESSION
         for mark in process.marks:
             if job := self._marks.get(mark):
@@ -87,6 +98,12 @@ class _Index:
             job = self._hints.get(mark)
             if job and not _has_other_marks(process, job):
                 yield job, model.HINT
+
+
+def _passes_on(elder: Verdict, process: Process) -> bool:
+    """A person's word covers the process named, and what that starts afterwards."""
+    is_named = elder.evidence[0] == model.NAMED
+    return not elder.objection and (not is_named or process.start > elder.job.until)
 
 
 def _judge(process: Process, claims: list[Claim]) -> Verdict | None:
@@ -102,6 +119,8 @@ def _judge(process: Process, claims: list[Claim]) -> Verdict | None:
 
 
 def _objection(process: Process, job: Job, evidence: tuple[str, ...]) -> str:
+    if evidence[0] == model.NAMED and not _is_of_other_job(process, job):
+        return ""
     from_job_itself = model.GROUP in evidence or model.ANCESTRY in evidence
     if process.uid != job.uid and not (model.CGROUP in evidence and from_job_itself):
         return OTHER_ACCOUNT
@@ -111,7 +130,7 @@ def _objection(process: Process, job: Job, evidence: tuple[str, ...]) -> str:
         return OTHER_JOB
     if evidence[0] == model.HINT or (evidence[0] == model.MARK and not job.trust_marks):
         return ONLY_ENVIRONMENT
-    if job.shared_with_site_hooks and not from_job_itself:
+    if job.shared_with_site_hooks and not from_job_itself and evidence[0] != model.LOGIN:
         return SITE_HOOK
     return ""
 

@@ -16,6 +16,7 @@ from jobreaper.policy import ENFORCE, OBSERVE
 
 MAX_STAGES = 10
 MAX_WAIT = 3600
+MAX_SSH_TIMEOUT = 60
 MAX_ITEMS = 1000
 
 Reader = Callable[[yaml.Node], Any]
@@ -128,6 +129,12 @@ def _wait(node: yaml.Node) -> float:
     return seconds
 
 
+def _timeout(node: yaml.Node) -> float:
+    if not 1 <= (seconds := units.seconds(_text(node))) <= MAX_SSH_TIMEOUT:
+        raise ValueError(f"{_text(node)!r} is not from 1s to {MAX_SSH_TIMEOUT}s")
+    return seconds
+
+
 def _programs(node: yaml.Node) -> tuple[str, ...]:
     for item in _items(node):
         if re.search(r"[\s/,]", _text(item)):
@@ -170,5 +177,7 @@ _QUEUE_KEYS: dict[str, Reader] = {
     "stages": _stages,
     "launchers": _programs,
     "owner_report": _switch,
+    "other_nodes": _switch,
+    "ssh_timeout": _timeout,
 }
 _TOP_KEYS: dict[str, Reader] = {**_QUEUE_KEYS, "spool": _path, "log": _log, "queues": _queues}

@@ -35,10 +35,12 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def read_plain(path: str, limit: int, *, tail: bool = False, follow: bool = False) -> bytes:
+def read_plain(
+    path: str, limit: int, *, tail: bool = False, follow: bool = False, folder: int | None = None
+) -> bytes:
     """Up to `limit` bytes of a file that a user may have swapped for a link or a FIFO."""
     flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow else os.O_NOFOLLOW)
-    with open(os.open(path, flags), "rb") as file:
+    with open(os.open(path, flags, dir_fd=folder), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise OSError(f"{path}: not a regular file")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
+from jobreaper.cluster.spread import OtherNodes
 from jobreaper.kernel import memory, proc
 from jobreaper.model import Job, Process, ProcessId, Stage, Verdict
 from jobreaper.reaper import ENDED, OBSERVED, SPARED, STUCK, Fate, Reaper
-from jobreaper.search import Search
+from jobreaper.search import Revise, Search, Skip, skip_none
 from jobreaper.spool import entries
 from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import Watch
@@ -22,41 +23,64 @@ class Harvest:
     def __init__(
         self,
         watches: Sequence[Watch],
-        skip: Callable[[Process], bool] = lambda process: False,
+        skip: Skip = skip_none,
         *,
+        revise: Revise | None = None,
+        ending: bool = True,
         write_as_it_goes: bool = True,
     ) -> None:
         self._write_as_it_goes = write_as_it_goes
         self.watches = watches
         self.journals = {watch.job.key: Journal(watch.spool, watch.job) for watch in watches}
         self.fates: dict[str, list[Fate]] = {key: [] for key in self.journals}
-        self._search = Search([watch.job for watch in watches], skip)
-        self.verdicts = self._search.look()
+        self.search = Search([watch.job for watch in watches], skip, revise)
+        if ending:
+            self.search.book.release(self.search.jobs)
+        self.verdicts = self.search.look()
         # The owner reads the record, so other accounts' command lines stay out of it.
         owned = [v.process for v in reversed(self.verdicts) if v.process.uid == v.job.uid]
         wanted = owned[: entries.MAX_LEFTOVERS]
-        self._commands = memory.commands(wanted)
-        self._unread = {p.id for p in wanted if p.id not in self._commands and proc.current(p.id)}
+        self.commands = memory.commands(wanted)
+        self._unread = {p.id for p in wanted if p.id not in self.commands and proc.current(p.id)}
 
     def add_tree(self, kind: str, **fields: object) -> None:
         for watch in self.watches:
             members = [v.process for v in self.verdicts if v.job.key == watch.job.key]
-            tree = entries.tree(supervising(watch.job) + members, self._commands)
+            tree = entries.tree(supervising(watch.job) + members, self.commands)
             self.journals[watch.job.key].add(kind, **fields, **tree)
 
-    def reap(self, *, observe: bool, main: int = 0, launchers_elsewhere: bool = False) -> None:
-        """What descends from `main` was still in the job's tree, and so not left behind."""
-        if not self.verdicts:
-            return
+    def reap(
+        self,
+        *,
+        observe: bool,
+        main: int = 0,
+        launchers_elsewhere: bool = False,
+        spread: bool = False,
+    ) -> None:
+        """What descends from `main` was still in the job's tree, and so not left behind.
+
+        With `spread`, the other nodes of the last job follow as soon as this one has been warned.
+        """
+        last = self.watches[-1]
+        others = OtherNodes(last if spread else last._replace(ssh_timeout=0), observe=observe)
+        if self.verdicts:
+            self._reap_here(observe, main, launchers_elsewhere, others)
+        if fields := others.finish():
+            self.journals[last.job.key].add("nodes", **fields)
+
+    def _reap_here(
+        self, observe: bool, main: int, launchers_elsewhere: bool, others: OtherNodes
+    ) -> None:
         plan = self.watches[0]
         known_stuck = {identity for watch in self.watches for identity in watch.stuck}
         reaper = Reaper(
-            self._search,
+            self.search,
             plan.stages,
             plan.launchers,
             lambda stage, reached: self._note_signal(stage, reached, sent=not observe),
             observe=observe,
             known_stuck=known_stuck,
+            once_warned=others.begin,
         )
         for fate in reaper.run(launchers_elsewhere=launchers_elsewhere):
             self.fates[fate.verdict.job.key].append(fate)
@@ -87,13 +111,13 @@ class Harvest:
         ranked = sorted(fates, key=lambda fate: _MOST_TELLING_FIRST.index(fate.outcome))
         for fate in ranked[: entries.MAX_LEFTOVERS]:
             is_detached = fate.verdict.process.id in detached
-            journal.add("leftover", **entries.leftover(fate, self._commands, detached=is_detached))
+            journal.add("leftover", **entries.leftover(fate, self.commands, detached=is_detached))
         counts = Counter(fate.outcome for fate in fates)
         journal.add(
             "reaped",
             fates={outcome: counts[outcome] for outcome in _MOST_TELLING_FIRST},
             omitted=max(0, len(fates) - entries.MAX_LEFTOVERS),
-            unread=sorted(each.pid for each in self._unread | self._search.unread)[
+            unread=sorted(each.pid for each in self._unread | self.search.book.unread)[
                 : entries.MAX_PIDS
             ],
         )

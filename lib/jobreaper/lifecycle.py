@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from jobreaper import log
@@ -14,6 +14,7 @@ from jobreaper.kernel import cgroup, proc, tag
 from jobreaper.model import CGROUP_PREFIX, Job, Process
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.reaper import OBSERVED, STUCK
+from jobreaper.search import Skip, skip_none
 from jobreaper.spool import entries, layout, live
 from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import Watch
@@ -37,7 +38,7 @@ def new_attempt() -> str:
 
 def deadline(watch: Watch) -> float:
     """Seconds after which a run of the stages has surely hung."""
-    return sum(stage.wait for stage in watch.stages) + _SLACK
+    return sum(stage.wait for stage in watch.stages) + watch.ssh_timeout + _SLACK
 
 
 def enclose(job: Job, pid: int) -> Job:
@@ -56,7 +57,8 @@ def watch_for(job: Job, policy: Policy, **notes: Any) -> Watch:
     """A job keeps the stages that it started with."""
     policy = policy.for_queue(job.queue)
     spool = policy.spool if os.geteuid() == 0 else layout.home_spool()
-    return Watch(job, policy.mode, policy.stages, policy.launchers, spool, notes)
+    ssh_timeout = policy.ssh_timeout if policy.other_nodes else 0.0
+    return Watch(job, policy.mode, policy.stages, policy.launchers, spool, notes, ssh_timeout)
 
 
 def start(
@@ -74,6 +76,7 @@ def _start_fields(watch: Watch, forwarding: Forwarding, tree: Sequence[Process])
     return {
         "mode": watch.mode,
         "nodes": watch.job.nodes,
+        "first_node": watch.job.first_node,
         "tracking": entries.tracking(watch.job),
         "supervisors": watch.job.supervisors,
         "stages": [stage._asdict() for stage in watch.stages],
@@ -82,8 +85,15 @@ def _start_fields(watch: Watch, forwarding: Forwarding, tree: Sequence[Process])
     }
 
 
+def add_start(harvest: Harvest, watch: Watch, forwarding: Forwarding, *, at: int) -> None:
+    """For a job that no hook saw start. `at` is in ticks."""
+    journal = harvest.journals[watch.job.key]
+    journal.add("start", **_start_fields(watch, forwarding, ()))
+    journal.events[-1].update(proc.moment_of(at))
+
+
 def snapshot(watch: Watch) -> None:
-    harvest = Harvest([watch])
+    harvest = Harvest([watch], ending=False)
     harvest.add_tree("snapshot")
     harvest.flush()
 
@@ -99,16 +109,19 @@ def terminate(
     *,
     by: str,
     main: int,
-    skip: Callable[[Process], bool] = lambda process: False,
+    skip: Skip = skip_none,
 ) -> Watch:
     """Ends a job that still runs. `main` is the top of its tree; `skip` is left for `end`."""
     observe = observes(watch, policy)
     harvest = Harvest([watch], skip)
     harvest.add_tree("terminate", by=by, mode=OBSERVE if observe else watch.mode)
-    harvest.reap(observe=observe, main=main, launchers_elsewhere=not watch.job.first_node)
+    # An observer must not delay the scheduler's kill; the other nodes can wait for the end.
+    elsewhere = not watch.job.first_node
+    harvest.reap(observe=observe, main=main, launchers_elsewhere=elsewhere, spread=not observe)
     harvest.flush()
     watch = watch._replace(
         state=live.TERMINATED,
+        ssh_timeout=watch.ssh_timeout if observe else 0.0,
         stuck=harvest.stuck(watch.job),
         left_behind=harvest.left_behind(watch.job),
     )
@@ -123,14 +136,13 @@ def terminate_unwatched(
     forwarding: Forwarding,
     *,
     main: int,
-    skip: Callable[[Process], bool],
+    skip: Skip,
 ) -> None:
     """Start, termination and end in one, for a hook that is the first and last to see a job."""
     job = watch.job
     harvest = Harvest([watch], skip, write_as_it_goes=False)
     journal = harvest.journals[job.key]
-    journal.add("start", **_start_fields(watch, forwarding, ()))
-    journal.events[-1].update(proc.moment_of(job.start))
+    add_start(harvest, watch, forwarding, at=job.start)
     harvest.add_tree("terminate", by="terminate_method", mode=watch.mode)
     harvest.reap(observe=watch.mode == OBSERVE, main=main, launchers_elsewhere=not job.first_node)
     journal.add("end", how=TERMINATED, exit_status=None)
@@ -146,11 +158,25 @@ def end(
     *,
     how: str = EXITED,
     exit_status: int | None = None,
-    skip: Callable[[Process], bool] = lambda process: False,
+    skip: Skip = skip_none,
 ) -> Harvest:
     """Reaps what is left of jobs that are over, in one run of the stages; closes their records."""
     harvest = Harvest(watches, skip)
-    harvest.reap(observe=any(observes(watch, policy) for watch in watches))
+    conclude(harvest, policy, how=how, exit_status=exit_status, spread=how != STALE)
+    return harvest
+
+
+def conclude(
+    harvest: Harvest,
+    policy: Policy,
+    *,
+    how: str = EXITED,
+    exit_status: int | None = None,
+    spread: bool = False,
+    log_finds: bool = True,
+) -> None:
+    watches = harvest.watches
+    harvest.reap(observe=any(observes(watch, policy) for watch in watches), spread=spread)
     for watch in watches:
         job = watch.job
         journal = harvest.journals[job.key]
@@ -168,10 +194,10 @@ def end(
             live.save(_over(watch)._replace(state=live.ENDED, stuck=harvest.stuck(job), mode=mode))
         else:
             live.forget(watch)
-        _log_harvest(harvest, job, policy, "leftovers_found")
+        if log_finds or STUCK in outcomes or journal.fault:
+            _log_harvest(harvest, job, policy, "leftovers_found")
         if watch.left_behind or harvest.left_behind(job):
             _tell_owner(watch, policy)
-    return harvest
 
 
 def end_part(watch: Watch, policy: Policy, *, how: str, exit_status: int | None) -> bool:
@@ -189,7 +215,7 @@ def end_part(watch: Watch, policy: Policy, *, how: str, exit_status: int | None)
 def close_if_empty(watches: Sequence[Watch], policy: Policy) -> None:
     """For attempts that got no end hook. One that still has processes waits for the next."""
     for watch in watches:
-        if not Harvest([watch]).verdicts:
+        if not Harvest([watch], ending=False).verdicts:
             end([watch], policy, how=STALE, skip=lambda process: True)
 
 
@@ -218,6 +244,13 @@ def _over(watch: Watch) -> Watch:
 def _log_harvest(harvest: Harvest, job: Job, policy: Policy, event: str) -> None:
     if counts := Counter(fate.outcome for fate in harvest.fates[job.key]):
         log.write(policy.log, "warning" if counts[STUCK] else "info", event, job, **counts)
+    for nodes in (each for each in harvest.journals[job.key].events if each["event"] == "nodes"):
+        if found := {
+            each["node"]: each["fates"] for each in nodes["reached"] if any(each["fates"].values())
+        }:
+            log.write(policy.log, "info", "other_nodes_reaped", job, nodes=found)
+        if nodes["unreached"]:
+            log.write(policy.log, "warning", "nodes_not_reached", job, nodes=nodes["unreached"])
     _log_lost_events(harvest.journals[job.key], job, policy)
 
 

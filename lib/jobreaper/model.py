@@ -16,9 +16,11 @@ TAG_BITS = 61
 CGROUP_PREFIX = "jobreaper-"
 
 # Kinds of evidence, strongest first.
+NAMED = "named"  # by a person
 CGROUP = "cgroup"
 GROUP = "group"
 TAG = "tag"
+LOGIN = "login"
 ANCESTRY = "ancestry"
 SESSION = "session"
 MARK = "environment"
@@ -47,6 +49,7 @@ class Process(NamedTuple):
     groups: tuple[int, ...] = ()
     tag: int = 0
     cgroup: str = ""  # in the v2 tree
+    login: str = ""  # as kernel/sessions.py names it
     marks: tuple[str, ...] = ()  # of its environment, as `mark` makes them
 
     @property
@@ -82,6 +85,7 @@ class Job(NamedTuple):
     queue: str = ""
     node: str = ""
     nodes: tuple[str, ...] = ()
+    addresses: tuple[str, ...] = ()  # of its first node, which may have more than its name gives
     first_node: bool = True
 
     cgroup: str = ""
@@ -94,6 +98,7 @@ class Job(NamedTuple):
     until: int = 0  # ticks from which group id and variables may be a later job's; 0 is not yet
     trust_marks: bool = False  # some of its processes may carry nothing stronger
     shared_with_site_hooks: bool = False  # they too get its cgroup and tag, but not its group id
+    named: tuple[ProcessId, ...] = ()
     supervisors: tuple[ProcessId, ...] = ()  # never signalled; the first lives as long as the job
 
     @property
@@ -116,6 +121,7 @@ class Job(NamedTuple):
         job = cls(**fields)
         return job._replace(
             anchor=ProcessId(*job.anchor) if job.anchor else None,
+            named=tuple(ProcessId(*each) for each in job.named),
             supervisors=tuple(ProcessId(*each) for each in job.supervisors),
         )
 

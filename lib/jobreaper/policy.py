@@ -33,6 +33,8 @@ class Policy(NamedTuple):
         "torchrun",
     )
     owner_report: bool = True
+    other_nodes: bool = True
+    ssh_timeout: float = 5.0
     spool: str = "/var/spool/jobreaper"
     log: str = "/var/log/jobreaper.log"
     queues: tuple[tuple[str, dict[str, Any]], ...] = ()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import signal
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from jobreaper import units
+from jobreaper import launchers, units
 from jobreaper.kernel import cgroup, proc, signals
 from jobreaper.model import CGROUP_PREFIX, Job, ProcessId, Stage, Verdict
 from jobreaper.search import Search
@@ -32,21 +33,27 @@ class Fate(NamedTuple):
 
 
 class Reaper:
-    """Ends what a search finds. `on_signal` hears of each stage once its signal is out."""
+    """Ends what a search finds.
+
+    `on_signal` hears of each stage once its signal is out; `once_warned` is called, perhaps more
+    than once, when the whole job has had a signal.
+    """
 
     def __init__(
         self,
         search: Search,
         stages: Sequence[Stage],
-        launchers: Collection[str],
+        launcher_names: Collection[str],
         on_signal: Callable[[Stage, list[Verdict]], None],
         *,
         observe: bool = False,
         known_stuck: Collection[ProcessId] = (),
+        once_warned: Callable[[], None] = lambda: None,
     ) -> None:
+        self._once_warned = once_warned
         self._search = search
         self._stages = stages
-        self._launchers = {name[:_NAME_LENGTH] for name in launchers}
+        self._launchers = {name[:_NAME_LENGTH] for name in launcher_names}
         self._on_signal = on_signal
         self._observe = observe
         self._known_stuck = set(known_stuck)
@@ -64,7 +71,7 @@ class Reaper:
             if self._observe:
                 self._pretend(stage)
             elif stage.to == "launchers" and launchers_elsewhere:
-                self._await_all(time.monotonic() + stage.wait)
+                self._await_all(self._launchers_deadline(stage))
             elif stage.signal == "KILL" and stage.to == "all":
                 self._kill(stage)
             else:
@@ -97,21 +104,40 @@ class Reaper:
 
     def _warn(self, stage: Stage) -> None:
         """Signals those who are there now. What they then start, to save their work, is left be."""
-        deadline = time.monotonic() + stage.wait
+        if stage.to == "launchers":
+            deadline = self._launchers_deadline(stage)
+            if reached := self._tell(stage, self._chosen(stage)):
+                self._await(reached, deadline)
+                self._look()
+            return
+        began = time.monotonic()
+        hasty = launchers.hasty(self._targets)
+        chosen = self._chosen(stage)
+        with _held(hasty):
+            self._tell(stage, [verdict for verdict in chosen if verdict not in hasty])
+            self._once_warned()
+            ranks = launchers.ranks_of(hasty, self._targets)
+            self._await(ranks, began + stage.wait * launchers.SHARE_OF_WAIT)
+        self._tell(stage, [verdict for verdict in hasty if verdict in chosen])
+        self._await_all(began + stage.wait)
+
+    def _launchers_deadline(self, stage: Stage) -> float:
+        is_hasty = launchers.hasty(self._targets)
+        return time.monotonic() + (
+            min(stage.wait, launchers.HEAD_START) if is_hasty else stage.wait
+        )
+
+    def _tell(self, stage: Stage, chosen: list[Verdict]) -> list[Verdict]:
         numbers = [units.signal_number(stage.signal)]
         if stage.signal not in ("STOP", "TSTP", "CONT", "KILL"):
             numbers.append(signal.SIGCONT)  # a stopped process handles nothing
-        reached = self._send(stage, self._chosen(stage), numbers)
-        if reached:
+        if reached := self._send(stage, chosen, numbers):
             self._on_signal(stage, reached)
-        if stage.to == "all":
-            self._await_all(deadline)
-        elif reached:
-            self._await(reached, deadline)
-            self._look()
+        return reached
 
     def _kill(self, stage: Stage) -> None:
         deadline = time.monotonic() + max(stage.wait, _LEAST_KILL_WAIT)
+        self._once_warned()
         while self._targets and time.monotonic() < deadline:
             self._stop_all(deadline)
             reached = self._send(stage, self._chosen(stage), [signal.SIGKILL])
@@ -186,3 +212,13 @@ class Reaper:
         if identity not in self._ended and proc.current(identity):
             return Fate(verdict, STUCK, last_signal, now - sent_at)
         return Fate(verdict, ENDED, last_signal, max(0.0, self._ended.get(identity, now) - sent_at))
+
+
+@contextmanager
+def _held(verdicts: list[Verdict]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for verdict in verdicts:
+            from jobreaper.kernel import control  # ctypes is slow to import
+
+            stack.enter_context(control.held(verdict.process.id))
+        yield

@@ -4,60 +4,82 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from jobreaper import marks
 from jobreaper.attribution import attribute
-from jobreaper.kernel import memory, proc, scan
+from jobreaper.kernel import proc, scan, sessions
+from jobreaper.logins.book import Book
 from jobreaper.model import Job, Process, ProcessId, Verdict
+
+Skip = Callable[[Process], bool]
+Revise = Callable[[list[Job], list[Process]], list[Job]]
+
+
+def skip_none(process: Process) -> bool:
+    return False
 
 
 class Search:
+    """`revise` may change the jobs' evidence, by the processes that each look meets."""
+
     def __init__(
-        self, jobs: Sequence[Job], skip: Callable[[Process], bool] = lambda process: False
+        self, jobs: Sequence[Job], skip: Skip = skip_none, revise: Revise | None = None
     ) -> None:
         boot_id = proc.boot_id()
         # After a reboot every pid, tick and group id in a job's record means something else.
         self.jobs = [job for job in jobs if job.boot_id == boot_id]
         self.found: dict[ProcessId, Verdict] = {}  # all that was ever seen, as first seen
-        self.unread: set[ProcessId] = set()  # those whose environment could not be had
+        self.book = Book({job.uid for job in self.jobs})
         self._skip = skip
-        self._marks: dict[ProcessId, tuple[str, ...]] = {}
-        self._variables = {
-            mark.partition("=")[0] for job in self.jobs for mark in (*job.marks, *job.hints)
-        }
+        self._revise = revise
+        self._untied: list[Process] = []
 
     def look(self) -> list[Verdict]:
         """What lives now, youngest first: a chain of short processes is caught at its tip."""
         if not self.jobs:
             return []
-        jobs = [_without_dead_anchor(job) for job in self.jobs]
         seen = scan.processes(
-            uids={job.uid for job in jobs},
-            since=min(job.start for job in jobs),
-            cgroups=[job.cgroup for job in jobs if job.cgroup],
+            uids={job.uid for job in self.jobs},
+            since=min(map(self.book.since, self.jobs)),
+            cgroups=[job.cgroup for job in self.jobs if job.cgroup],
         )
         processes = [process for process in seen if not self._skip(process)]
-        verdicts = attribute(self._marked(processes), jobs, self.found)
-        if self._read_marks([p for p in processes if p.pid not in verdicts and not p.tag]):
-            verdicts = attribute(self._marked(processes), jobs, self.found)
+        verdicts = self._attribute(processes)
+        owners = {job.uid for job in self.jobs}
+        tags = {0, *(job.outer_tag for job in self.jobs)}
+        self._untied = [
+            process
+            for process in processes
+            if process.pid not in verdicts
+            and process.uid in owners
+            and process.tag in tags
+            and not sessions.is_transport(process)
+        ]
+        if any(job.marks for job in self.jobs) and self.book.learn(self._untied):
+            verdicts = self._attribute(processes)
+        self._untied = [process for process in self._untied if process.pid not in verdicts]
         for verdict in verdicts.values():
             former = self.found.get(verdict.process.id)
             if not former or former.objection:
                 self.found[verdict.process.id] = verdict
         return list(reversed(verdicts.values()))
 
-    def _marked(self, processes: list[Process]) -> list[Process]:
-        if not self._marks:
-            return processes
-        return [process._replace(marks=self._marks.get(process.id, ())) for process in processes]
+    def untied(self) -> list[Process]:
+        """The owners' processes that the last look could give to no job, ours or another."""
+        start = min((job.start for job in self.jobs), default=0)
+        return [
+            process
+            for process in self.book.annotated(self._untied)
+            if process.start >= start
+            and not marks.strong(process.marks)
+            and not any(claim.marks for claim in self.book.claims_on(process.uid, process.login))
+        ]
 
-    def _read_marks(self, untied: list[Process]) -> bool:
-        owners = {job.uid for job in self.jobs}
-        new = [p for p in untied if p.id not in self._marks and p.uid in owners]
-        if not new or not self._variables:
-            return False
-        marks = memory.marks(new, self._variables)
-        self._marks.update({process.id: marks.get(process.id, ()) for process in new})
-        self.unread.update(p.id for p in new if p.id not in marks and proc.current(p.id))
-        return any(marks.values())
+    def _attribute(self, processes: list[Process]) -> dict[int, Verdict]:
+        annotated = self.book.annotated(processes)
+        jobs = [_without_dead_anchor(job) for job in self.jobs]
+        if self._revise:
+            jobs = self._revise(jobs, annotated)
+        return attribute(annotated, jobs, self.found, self.book.ties(jobs))
 
 
 def _without_dead_anchor(job: Job) -> Job:

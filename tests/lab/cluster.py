@@ -21,7 +21,7 @@ stages:
   - {signal: TERM, wait: 2.5}
   - {signal: KILL, wait: 5}
 """
-_LIBRARIES = ("psutil", "yaml", "structlog", "typing_extensions")
+_LIBRARIES = ("ClusterShell", "psutil", "yaml", "structlog", "typing_extensions")
 _numbers = itertools.count(1)
 
 
@@ -121,6 +121,12 @@ class Lab:
     def log(self, node):
         lines = self.call(node, "cat /var/log/jobreaper.log").stdout.splitlines()
         return [json.loads(line) for line in lines]
+
+    def install_ssh(self, nodes):
+        self.run("login", f"jobreaper install ssh -w {','.join(nodes)}")
+        for node in nodes:  # sshd takes a moment to start again
+            probe = f"PBS_JOBCOOKIE=x ssh {node} printenv PBS_JOBCOOKIE"
+            until(lambda node=node, probe=probe: self.call(node, probe).returncode == 0)
 
     def state_of(self, node, pid):
         return self.call(node, f"ps -o state= -p {pid}").stdout.strip()
@@ -237,7 +243,7 @@ def bystander(lab, where, prefix=""):
     listener = space.listener("log")
     yield listener
     assert (listener.alive, listener.heard) == (True, [])
-    lab.run(where, f"kill -KILL {listener.pid}")
+    lab.run(where, f"{prefix} kill -KILL {listener.pid}")
 
 
 def events(record, kind):

@@ -131,6 +131,62 @@ def test_a_sister_returns_before_its_stages_end_and_they_spare_the_rerun(lab, mo
     assert space.listener("new").heard == ["TERM", "saved"]
 
 
+def held_up(lab, space):
+    """The library waits at its import until `space.proceed()`, as on a slow file system."""
+    gate = f"import os; os.system({space.pause()!r})"
+    return lab.sabotaged("node2", "schedulers/torque/hook.py", gate)
+
+
+def test_a_late_epilogue_spares_the_rerun(lab, moms, space):
+    sister = moms[1]
+    sister.order(hook=captured("two-node", "prologue.parallel"))
+    sister.run("1.node1", f"listener {space}/old --detach --save 0")
+    with held_up(lab, space):
+        assert sister.order(hook=captured("two-node", "epilogue.parallel")) == 0
+        space.reach("go")
+    sister.run("1.node1", f"listener {space}/early --detach")  # it gets the old attempt's tag
+    sister.order(hook=captured("two-node", "prologue.parallel"))
+    sister.run("1.node1", f"listener {space}/new --detach")
+    space.proceed()
+    until(lambda: [each["state"] for each in lab.records("node2", "1")] == ["ended", "running"])
+    assert space.listener("old").heard == ["TERM", "saved"]
+    for listener in map(space.listener, ("early", "new")):
+        assert (listener.alive, listener.heard) == (True, [])
+        lab.run("node2", f"kill -KILL {listener.pid}")
+
+
+def test_a_late_prologue_is_recorded_and_its_tasks_are_still_found(lab, moms, space):
+    sister = moms[1]
+    with held_up(lab, space):
+        assert sister.order(hook=captured("two-node", "prologue.parallel")) == 0
+        space.reach("go")
+    sister.run("1.node1", f"listener {space}/daemon --detach --save 0")
+    space.proceed()
+    until(lambda: [record for record in lab.records("node2", "1") if events(record, "fault")])
+    sister.order(hook=captured("two-node", "epilogue.parallel"))
+    lab.closed_record("node2", "1")
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+
+
+def test_a_sites_hook_has_no_child_of_ours_to_wait_for(lab, moms, space):
+    site_hook = f"{MOM_PRIV}/jobreaper-site/epilogue.parallel"
+    script = f"#!/bin/sh\nread -r them </proc/$$/task/$$/children; echo $them >{space}/children\n"
+    lab.write("node2", site_hook, script, "700")
+    assert moms[1].order(hook=captured("two-node", "epilogue.parallel")) == 0
+    lab.run("node2", f"rm {site_hook}")
+    assert space.outside("children").read_text() == "\n"
+
+
+def test_openpbs_learns_only_at_the_end_that_a_queue_is_observed(lab, moms, space):
+    observe = "jobreaper install torque --queue batch --observe"
+    with lab.changed("node1", observe, "jobreaper install torque"):
+        moms[0].job(captured("two-node", "prologue", count=3), f"listener {space}/daemon --detach")
+        moms[0].order(hook=captured("two-node", "epilogue", count=10), forked=True)
+    assert (space.listener("daemon").alive, space.listener("daemon").heard) == (True, [])
+    assert lab.closed_record("node1", "1")["fates"]["observed"] == 1
+    lab.run("node1", f"kill -KILL {space.listener('daemon').pid}")
+
+
 def test_a_first_nodes_prologue_under_the_main_mom_moves_nothing(lab, moms):
     assert moms[0].order(hook=captured("two-node", "prologue")) == 0
     (record,) = until(lambda: lab.records("node1", "1"))

@@ -6,12 +6,13 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from jobreaper import config
-from jobreaper.errors import UsageError
+from jobreaper.policy import Policy
+from jobreaper.report import nodes as folding
 from jobreaper.report import text
-from jobreaper.spool import layout
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
@@ -28,18 +29,41 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--spool", metavar="DIR", help="read this spool alone")
+    add_nodes(parser, "read these nodes, over ssh, in place of this one")
     add_policy(parser)
     add_json(parser)
 
 
-def spools(options: argparse.Namespace) -> list[str]:
-    """The node's spool, and for a user the one in her home too."""
-    policy = config.load(options.policy)
-    if options.spool is None:
-        return [policy.spool] if os.geteuid() == 0 else [policy.spool, layout.home_spool()]
-    if not os.path.isdir(options.spool):
-        raise UsageError(f"{options.spool}: no such folder")
-    return [options.spool]
+def add_nodes(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("-w", dest="nodes", metavar="NODES", action="append", help=meaning)
+
+
+def nodes(options: argparse.Namespace) -> list[str]:
+    if not options.nodes:
+        return []
+    from jobreaper.cluster import fanout  # ClusterShell is slow to import
+
+    return fanout.expand(options.nodes)
+
+
+def gather(
+    options: argparse.Namespace, request: dict[str, Any], policy: Policy
+) -> tuple[list[Any], int]:
+    """The records that the nodes of `-w` have, and 1 if any node did not answer."""
+    from jobreaper.cluster.nodes import ask_all
+
+    names = nodes(options)
+    replies, unreached = ask_all(names, {"verb": "records", **request}, policy.ssh_timeout)
+    complain_of(unreached)
+    found = {}
+    for node in filter(replies.__contains__, names):
+        for complaint in replies[node]["complaints"]:
+            complain(f"{node}: {complaint}")
+        # A shared home shows every node the same records.
+        for record in replies[node]["records"]:
+            home = record["job"]["node"] if "path" in record else record["node"]
+            found[home, record.get("path") or record["record"]] = record
+    return list(found.values()), int(bool(unreached))
 
 
 def count(word: str) -> int:
@@ -50,6 +74,16 @@ def count(word: str) -> int:
 
 def complain(message: str) -> None:
     print(f"jobreaper: {text.escaped(message)}", file=sys.stderr)
+
+
+def complain_of(failed: Mapping[str, str]) -> None:
+    reasons = {node: folding.nameless(reason, node) for node, reason in sorted(failed.items())}
+    for node_set, reason in folding.agreeing(reasons):
+        complain(f"{node_set}: {failed.get(node_set, reason)}")
+
+
+def say(line: str) -> None:
+    print(text.escaped(line), flush=True)
 
 
 def print_json(value: object) -> None:

@@ -3,9 +3,9 @@ from __future__ import annotations
 import argparse
 import os
 
-from jobreaper.cli import common, install
+from jobreaper.cli import common
 from jobreaper.errors import UsageError
-from jobreaper.schedulers import hook_files, wiring
+from jobreaper.schedulers import hook_files, rollout, wiring
 
 EXAMPLE = "jobreaper hooks /opt/jobreaper/hooks"
 
@@ -23,5 +23,5 @@ def run(options: argparse.Namespace) -> int:
         if not hook_files.is_ours(wiring.read_file(path) or hook_files.render(name)):
             raise UsageError(f"{path} is a site's own hook; `install` keeps those running")
         changes += wiring.write_file(path, hook_files.render(name), 0o755)
-    install.apply(wiring.Plan(changes, warnings), dry_run=options.dry_run)
+    rollout.carry_out(wiring.Plan(changes, warnings), common.say, dry_run=options.dry_run)
     return 0

@@ -1,22 +1,14 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import os
-from collections.abc import Callable
-from types import ModuleType
 
-from jobreaper import config
+from jobreaper import config, schedulers
 from jobreaper.cli import common
-from jobreaper.errors import Failure
-from jobreaper.report import text
-from jobreaper.schedulers.wiring import Plan
-from jobreaper.spool import live
+from jobreaper.report import nodes
+from jobreaper.schedulers import rollout
+from jobreaper.schedulers.wiring import Wish
 
-EXAMPLE = "jobreaper install sge --queue test.q --observe"
-
-_TARGETS = ("sge", "torque")
-_PATIENCE = 120.0
+EXAMPLE = "jobreaper install sge --queue test.q --observe -w 'node[01-32]'"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,45 +19,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", choices=_TARGETS)
+    parser.add_argument("target", choices=schedulers.TARGETS)
     parser.add_argument(
         "--queue",
         dest="queues",
         metavar="Q",
         action="extend",
-        type=lambda names: names.split(","),
+        type=lambda names: names.replace(",", " ").split() or [names],
         default=[],
-        help="only this queue (may be repeated; default: all on this node)",
+        help="only this queue (may be repeated; default: all)",
     )
+    common.add_nodes(parser, "these nodes, over ssh, in place of this one")
     common.add_dry_run(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    config.load()  # with a broken policy the hooks would only observe
     return carry_out(
-        options, lambda wiring: wiring.install(options.queues, observe=options.observe)
+        options, Wish(options.target, options.queues, options.dry_run, options.observe)
     )
 
 
-def carry_out(options: argparse.Namespace, plan_with: Callable[[ModuleType], Plan]) -> int:
-    wiring = importlib.import_module(f"jobreaper.schedulers.{options.target}.wiring")
-    if options.dry_run:
-        apply(plan_with(wiring), dry_run=True)
+def carry_out(options: argparse.Namespace, wish: Wish) -> int:
+    if not (names := common.nodes(options)):
+        rollout.here(wish, common.say)
         return 0
-    if os.geteuid() != 0:
-        raise Failure("this needs root; --dry-run does not")
-    with live.claim(["wiring"], _PATIENCE) as claimed:
-        if not claimed:
-            raise Failure("another install or uninstall is at work on this node")
-        apply(plan_with(wiring), dry_run=False)
-    return 0
-
-
-def apply(plan: Plan, *, dry_run: bool) -> None:
-    for change in plan.changes:
-        print(("would " if dry_run else "") + text.escaped(change.description), flush=True)
-        if not dry_run:
-            change.make()
-    if not plan.changes:
-        print("Nothing to change.")
-    common.print_lines(map(text.escaped, plan.advice))
+    done, failed = rollout.on_nodes(wish, names, config.load_for_hook()[0].ssh_timeout)
+    alike = {
+        node: tuple(nodes.nameless(line, node) for line in lines) for node, lines in done.items()
+    }
+    for node_set, lines in nodes.agreeing(alike):
+        for line in (f"{node_set}:", *(f"  {line}" for line in lines)):
+            common.say(line)
+    common.complain_of(failed)
+    return int(bool(failed))

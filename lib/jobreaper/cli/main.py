@@ -20,7 +20,8 @@ _COMMANDS = {
     "demo": "run a small messy job beside an innocent process, and show its record",
     "list": "list the newest jobs",
     "show": "show a job's tree, signals and leftovers",
-    "install": "wire a scheduler on this node",
+    "reap": "clean up after a job, on all its nodes",
+    "install": "wire a scheduler, or ssh, on this node or many",
     "uninstall": "restore what was there before install",
     "hooks": "copy the hook scripts to a folder, for wiring by hand",
 }

@@ -1,13 +1,16 @@
 from __future__ import annotations
 
 import argparse
+from collections import defaultdict
 
+from jobreaper import config
 from jobreaper.cli import common
 from jobreaper.errors import Failure
-from jobreaper.report import story, text
-from jobreaper.spool import find
+from jobreaper.report import nodes, story, text
+from jobreaper.spool import find, query
+from jobreaper.spool.record import Record
 
-EXAMPLE = "jobreaper show 123.4"
+EXAMPLE = "jobreaper show 123.4 -w 'node[01-04]'"
 
 _USUAL_RECORDS = 3
 
@@ -17,28 +20,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all",
         action="store_true",
-        help="every attempt, task and process, and the forwarding plan",
+        help="every attempt, node and process, and the forwarding plan",
     )
     common.add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    spools = common.spools(options)
-    records = find.of_job(spools, options.job, common.complain)
+    find.split_label(options.job)
+    policy = config.load(options.policy)
+    request = {"job": options.job, "spool": options.spool}
+    if options.nodes:
+        found, status = common.gather(options, request, policy)
+        where = nodes.fold(common.nodes(options))
+        records = sorted(map(Record.from_json, found), key=lambda each: not each.is_of_first_node)
+    else:
+        records, status = query.run(request, policy, common.complain), 0
+        where = " or ".join(query.spools(options.spool, policy))
     if not records:
-        raise Failure(f"no record of job {options.job} in {' or '.join(spools)}")
+        raise Failure(f"no record of job {options.job} in {where}")
     if options.json:
         common.print_json(
             [
-                {**record.summary(), "leftovers": record.leftovers(), "events": record.events}
-                for record in records
+                {**each.summary(), "leftovers": each.leftovers(), "events": each.events}
+                for each in records
             ]
         )
-        return 0
-    shown = records if options.all else records[-_USUAL_RECORDS:]
-    if hidden := len(records) - len(shown):
+    else:
+        _print(records, everything=options.all)
+    return status
+
+
+def _print(records: list[Record], *, everything: bool) -> None:
+    by_node = defaultdict(list)
+    for record in records:
+        by_node[record.job["node"]].append(record)
+    latest = [
+        r for each in by_node.values() for r in (each if everything else each[-_USUAL_RECORDS:])
+    ]
+    if hidden := len(records) - len(latest):
         print(f"{text.counted(hidden, 'earlier record')} not shown: name a task, or use --all.\n")
-    for record in shown:
-        lines = story.tell(record, everything=options.all)
-        common.print_lines(lines if record is shown[0] else ["", *lines], fit=not options.all)
-    return 0
+    alike: dict[object, list[Record]] = defaultdict(list)
+    for record in latest:
+        attempt = by_node[record.job["node"]].index(record)
+        alike[id(record) if everything else (attempt, story.gist(record))].append(record)
+    for position, (record, *others) in enumerate(alike.values()):
+        lines = story.tell(record, everything=everything, also_on=[r.job["node"] for r in others])
+        common.print_lines([*[""] * bool(position), *lines], fit=not everything)

@@ -3,6 +3,7 @@ from __future__ import annotations
 import argparse
 
 from jobreaper.cli import install
+from jobreaper.schedulers.wiring import Wish
 
 EXAMPLE = "jobreaper uninstall sge"
 
@@ -12,4 +13,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    return install.carry_out(options, lambda wiring: wiring.uninstall(options.queues))
+    return install.carry_out(
+        options, Wish(options.target, options.queues, options.dry_run, remove=True)
+    )

@@ -64,11 +64,18 @@ def kill(path: str) -> None:
         _write(path, "cgroup.kill", "1")
 
 
-def remove(path: str) -> None:
+def remove(path: str) -> bool:
     """One that still holds a process stays."""
-    for folder in reversed(_folders(path)):
-        with suppress(OSError):
+    try:
+        for folder in reversed(_folders(path)):
             os.rmdir(folder)
+    except OSError:
+        return False
+    return True
+
+
+def children(path: str) -> list[str]:
+    return next(os.walk(f"{_mount()}{path}"), ("", [], []))[1] if available() else []
 
 
 def _folders(path: str) -> list[str]:

@@ -10,7 +10,7 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from jobreaper.kernel import proc, signals
 
@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 
 _LIFETIME = 60  # seconds that a child gets once nobody waits for it
 _LENGTH_BYTES = 4
+_LAST_WORD = 0.1  # a result that came just in time is not lost for want of its "done"
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -62,38 +63,50 @@ def stream(
     seconds_each: float, work: Callable[[], Iterable[Result]], *, finish: bool = False
 ) -> Iterator[Result]:
     """As `within`, for work that gives one result after another."""
-    reader, writer = os.pipe()
+    return Errand(work, seconds_each).results(seconds_each, finish=finish)
 
-    def produce() -> None:
-        isolate([writer], int(seconds_each) + _LIFETIME)
-        try:
-            for result in work():
-                _send(writer, ("result", result))
-            _send(writer, ("done", None))
-        except Exception as error:
-            _send(writer, ("failed", f"{type(error).__name__}: {error}"))
 
-    try:
+class Errand(Generic[Result]):
+    """Work that begins now, and whose results are fetched later."""
+
+    def __init__(self, work: Callable[[], Iterable[Result]], seconds: float) -> None:
+        self._reader, writer = os.pipe()
+
+        def produce() -> None:
+            isolate([writer], int(seconds) + _LIFETIME)
+            try:
+                for result in work():
+                    _send(writer, ("result", result))
+                _send(writer, ("done", None))
+            except Exception as error:
+                _send(writer, ("failed", f"{type(error).__name__}: {error}"))
+
         try:
-            pid = fork(produce)
+            self._pid = fork(produce)
+        except OSError:
+            os.close(self._reader)
+            raise
         finally:
             os.close(writer)
+
+    def results(self, seconds_each: float, *, finish: bool = False) -> Iterator[Result]:
         kind = "late"
         try:
             while True:
-                kind, value = _receive(reader, time.monotonic() + seconds_each)
+                kind, value = _receive(self._reader, time.monotonic() + seconds_each)
                 if kind != "result":
                     break
                 yield value
+                seconds_each = max(seconds_each, _LAST_WORD)
         finally:
-            if kind not in ("done", "failed") and not finish:
-                signals.send_to_child(pid, signal.SIGKILL)
+            os.close(self._reader)
+            has_ended = kind in ("done", "failed")
+            if not has_ended and not finish:
+                signals.send_to_child(self._pid, signal.SIGKILL)
             with suppress(ChildProcessError):
-                os.waitpid(pid, 0 if kind in ("done", "failed") else os.WNOHANG)
+                os.waitpid(self._pid, 0 if has_ended else os.WNOHANG)
         if kind == "failed":
             raise OSError(value)
-    finally:
-        os.close(reader)
 
 
 def wait(pid: int, seconds: float) -> int | None:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from jobreaper.kernel import children, proc
-from jobreaper.model import Process, ProcessId, mark
+from jobreaper.model import Process, ProcessId
 
 Value = TypeVar("Value")
 
@@ -32,15 +32,25 @@ def commands(processes: Iterable[Process]) -> dict[ProcessId, str]:
     return _read_each(processes, read)
 
 
-def marks(
+def environments(
     processes: Iterable[Process], variables: Collection[str]
-) -> dict[ProcessId, tuple[str, ...]]:
-    def read(pid: int) -> tuple[str, ...]:
+) -> dict[ProcessId, dict[str, str]]:
+    """Only these variables of each."""
+
+    def read(pid: int) -> dict[str, str]:
         entries = os.fsdecode(proc.read_file(f"/proc/{pid}/environ")).split("\0")
         pairs = (entry.partition("=") for entry in entries)
-        return tuple(mark(name, value) for name, _, value in pairs if name in variables)
+        return {name: value for name, _, value in pairs if name in variables}
 
     return _read_each(processes, read)
+
+
+def retitle(title: str) -> None:
+    """For a hook that stays with a job, which the common `pkill -f python` would end."""
+    with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:
+        start, end = map(int, proc.read_file("/proc/self/stat").rpartition(b") ")[2].split()[45:47])
+        memory.seek(start)
+        memory.write(title.encode()[: end - start - 1].ljust(end - start, b"\0"))
 
 
 def _read_each(

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import signal
 import time
+from functools import cache
 
 from jobreaper.model import TAG_BASE, TAG_BITS, Process, ProcessId
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _CHUNK = 16384
+_MOST_ANCESTORS = 100
 
 
 def read_file(path: str) -> bytes:
@@ -136,6 +138,15 @@ def lineage(pid: int, generations: int) -> list[Process]:
         line.insert(0, process)
         pid = process.ppid
     return line
+
+
+@cache
+def own_ancestors() -> set[int]:
+    return {process.pid for process in lineage(os.getpid(), _MOST_ANCESTORS)}
+
+
+def age(process: Process) -> float:
+    return round(uptime() - process.start / TICKS_PER_SECOND, 2)
 
 
 def sender(info: signal.struct_siginfo) -> dict[str, object]:

@@ -36,7 +36,7 @@ def processes(
                 found.extend(filter(None, [proc.with_evidence(process)]))
 
     cursor = _last_pid()
-    pids: Iterable[int] = _all_pids()
+    pids: Iterable[int] = all_pids()
     members: set[int] = set()
     for _ in range(_CHASE_ROUNDS):
         joined = {pid for path in cgroups for pid in cgroup.members(path)} - members
@@ -50,12 +50,12 @@ def processes(
         if 0 <= newest - cursor <= _LONGEST_CHASE:
             pids = range(max(1, cursor - _FORKS_IN_FLIGHT), newest + 1)
         else:
-            pids = _all_pids()
+            pids = all_pids()
         cursor = newest
     return found
 
 
-def _all_pids() -> list[int]:
+def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 

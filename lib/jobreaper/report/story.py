@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from jobreaper.model import Event
-from jobreaper.report import text, tree
+from jobreaper.report import nodes, text, tree
 from jobreaper.spool.record import ENDED, RUNNING, Record
 
+PROCESS_COLUMNS = ("PID", "CPU", "MEM", "EVIDENCE", "FATE", "COMMAND")
 _USUAL_PROCESSES = 30
 _USUAL_EVENTS = 20
 _NAMED_PIDS = 5
@@ -19,12 +20,14 @@ _HOW = {
 }
 
 
-def tell(record: Record, *, everything: bool = False) -> list[str]:
+def tell(record: Record, *, everything: bool = False, also_on: Sequence[str] = ()) -> list[str]:
+    """`also_on` are the nodes whose records have the same gist."""
     summary = record.summary()
     sections = [
-        _heading(record, summary),
+        _heading(record, summary, also_on),
         _timeline(record, everything),
         _processes(record, everything),
+        _other_nodes(record),
         _forwarding(record) if everything or summary["state"] == RUNNING else [],
         _gaps(record),
     ]
@@ -38,12 +41,45 @@ def outcome(fates: dict[str, int]) -> str:
     return ", ".join(f"{fates[fate]} {word}" for fate, word in words.items() if fates[fate])
 
 
-def _heading(record: Record, summary: dict[str, Any]) -> list[str]:
+def gist(record: Record) -> Hashable:
+    """What must be alike for two nodes to agree."""
+    summary = record.summary()
+    fates = sorted(
+        (each["name"], each["fate"], each["signal"], each["reason"]) for each in record.leftovers()
+    )
+    facts = (summary[key] for key in ("job", "mode", "state", "how", "exit_status"))
+    return (
+        *facts,
+        record.is_of_first_node,
+        len(record.of_kind("fault")),
+        *summary["fates"].values(),
+        *fates,
+    )
+
+
+def _other_nodes(record: Record) -> list[str]:
+    results = {}
+    for event in record.of_kind("nodes"):
+        results.update(
+            {each["node"]: outcome(each["fates"]) or "clean" for each in event["reached"]}
+        )
+        for each in event["unreached"]:
+            results[each["node"]] = f"NOT REACHED: {nodes.nameless(each['reason'], each['node'])}"
+    return (
+        text.table([("OTHER NODES", "AS THEY REPLIED"), *nodes.agreeing(results)])
+        if results
+        else []
+    )
+
+
+def _heading(record: Record, summary: dict[str, Any], also_on: Sequence[str]) -> list[str]:
     name = f' "{summary["name"]}"' if summary["name"] else ""
     queue = f", queue {summary['queue']}" if summary["queue"] else ""
+    node_set = nodes.fold([summary["node"], *also_on])
     life = f"Started {text.moment(summary['started'])}"
     if summary["state"] == ENDED:
-        seconds = record.of_kind("end")[-1]["uptime"] - record.events[0]["uptime"]
+        end = next(e for e in reversed(record.of_kind("end")) if e["time"] == summary["ended"])
+        seconds = end["uptime"] - record.events[0]["uptime"]
         life += f", {_HOW.get(summary['how'], summary['how'])} after {text.duration(seconds)}"
         if summary["exit_status"] is not None:
             life += f", exit status {summary['exit_status']}"
@@ -55,10 +91,11 @@ def _heading(record: Record, summary: dict[str, Any]) -> list[str]:
     remarks = [
         f"Processes: {found}." if found else "",
         _tracking(record),
+        f"Each node has as many; {summary['node']} is shown." if also_on else "",
         "Observe mode: jobreaper added no signal." if summary["mode"] == "observe" else "",
     ]
     return [
-        f"Job {summary['job']}{name} of {summary['user']} on {summary['node']}"
+        f"Job {summary['job']}{name} of {summary['user']} on {node_set}"
         f" ({summary['scheduler']}{queue})",
         f"{life}.",
         " ".join(filter(None, remarks)),
@@ -70,7 +107,7 @@ def _tracking(record: Record) -> str:
         tracking = start["tracking"]
         means = [kind for kind in ("cgroup", "group", "tag", "ancestry") if tracking[kind]]
         means = [f"group {tracking[kind]}" if kind == "group" else kind for kind in means]
-        return f"Tracked by {', '.join(means) or 'environment'}."
+        return f"Tracked by {', '.join(means) or 'environment and ssh login'}."
     return ""
 
 
@@ -82,8 +119,7 @@ def _timeline(record: Record, everything: bool) -> list[str]:
         (
             text.moment(event["time"])[-8:],
             f"+{event['uptime'] - record.events[0]['uptime']:.2f}s",
-            (f"task {event['part']}: " if "part" in event else "")
-            + _TELLERS[event["event"]](event),
+            _speaker(event.get("part", "")) + _TELLERS[event["event"]](event),
         )
         for event in events
     ]
@@ -91,6 +127,10 @@ def _timeline(record: Record, everything: bool) -> list[str]:
     if not everything and len(rows) > _USUAL_EVENTS:
         lines[1:-_USUAL_EVENTS] = [f"... {len(rows) - _USUAL_EVENTS} earlier; --all shows them"]
     return lines
+
+
+def _speaker(part: str) -> str:
+    return f"{'task ' * part[0].isdigit()}{part}: " if part else ""
 
 
 def _tell_received(event: Event) -> str:
@@ -138,24 +178,24 @@ def _processes(record: Record, everything: bool) -> list[str]:
     rows = [
         (
             str(entry["pid"]),
-            *(_measures(entry) if was_met else ("", "", "", "")),
-            indent + _command(entry, record.job["uid"]),
+            *(measures(entry) if was_met else ("", "", "", "")),
+            indent + command(entry, record.job["uid"]),
         )
         for indent, entry, was_met in shown
     ]
-    rows.insert(0, ("PID", "CPU", "MEM", "EVIDENCE", "FATE", "COMMAND"))
+    rows.insert(0, PROCESS_COLUMNS)
     lines = text.table(rows if leftovers else [(row[0], row[-1]) for row in rows], right={0})
     if len(shown) < len(walked):
         lines.append(f"... {len(walked) - len(shown)} more; --all shows them")
     return lines
 
 
-def _command(entry: Event, owner: int) -> str:
+def command(entry: Event, owner: int) -> str:
     account = "" if entry["uid"] == owner else f" [uid {entry['uid']}]"
     return f"{entry['command'] or entry['name']}{account if 'fate' in entry else ''}"
 
 
-def _measures(leftover: Event) -> tuple[str, str, str, str]:
+def measures(leftover: Event) -> tuple[str, str, str, str]:
     return (
         text.duration(leftover["cpu_seconds"]),
         text.size(leftover["rss_bytes"]),

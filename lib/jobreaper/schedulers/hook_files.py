@@ -26,14 +26,16 @@ def names() -> list[str]:
 def render(name: str, **constants: str) -> bytes:
     """The script, with its first line set and each `NAME = ""` in `constants` filled in."""
     with open(f"{shipped_folder()}/{name}", encoding="utf-8") as file:
-        script = file.read().partition("\n")[2]
+        first_line, _, script = file.read().partition("\n")
+    if "python" in first_line:
+        first_line = f"#!{sys.executable} -I"
     for constant, value in constants.items():
         script = script.replace(f'\n{constant} = ""\n', f"\n{constant} = {value!a}\n")
-    return os.fsencode(f"#!{sys.executable} -I\n{script}")
+    return os.fsencode(f"{first_line}\n{script}")
 
 
 def is_ours(script: bytes) -> bool:
-    return script.partition(b"\n")[2].startswith(b'"""jobreaper\'s ')
+    return script.partition(b"\n")[2].lstrip(b'"# ').startswith(b"jobreaper's ")
 
 
 def is_our_command(command: str) -> bool:

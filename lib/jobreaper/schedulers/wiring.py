@@ -7,7 +7,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jobreaper
 from jobreaper import files
@@ -26,6 +26,31 @@ class Change(NamedTuple):
 class Plan(NamedTuple):
     changes: list[Change]
     advice: Sequence[str] = ()
+
+
+class Wish(NamedTuple):
+    target: str
+    queues: Sequence[str]
+    dry_run: bool
+    observe: bool = False
+    remove: bool = False
+
+
+class Central(NamedTuple):
+    """Changes to the scheduler's own configuration, around those that the node makes."""
+
+    before: Sequence[Change] = ()
+    order: Any = None  # what the node is told, as JSON can hold it
+    after: Sequence[Change] = ()
+    advice: Sequence[str] = ()
+
+
+def rewrite_file(path: str, content: bytes) -> list[Change]:
+    """A site's own file, which keeps its mode and stays behind any link to it."""
+    path = os.path.realpath(path)
+    return write_file(
+        path, content, os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
+    )
 
 
 def write_file(path: str, content: bytes, mode: int = 0o644) -> list[Change]:
@@ -62,7 +87,7 @@ def check_interpreter() -> list[str]:
     as_nobody = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     try:
         trial = subprocess.run(  # type: ignore[call-overload]
-            [python, "-I", "-c", "import jobreaper.lifecycle, structlog, yaml"],
+            [python, "-I", "-c", "import jobreaper.lifecycle, ClusterShell, structlog, yaml"],
             env={},
             cwd="/",
             capture_output=True,

@@ -27,6 +27,10 @@ def process(found: Process, commands: Commands) -> dict[str, Any]:
     }
 
 
+def use(found: Process) -> dict[str, Any]:
+    return {"cpu_seconds": found.cpu_seconds, "rss_bytes": found.rss_bytes}
+
+
 def tree(processes: Sequence[Process], commands: Commands) -> dict[str, Any]:
     eldest = sorted(processes, key=lambda found: (found.start, found.pid))[:MAX_TREE]
     return {
@@ -45,6 +49,7 @@ def tracking(job: Job) -> dict[str, Any]:
         "group": job.group,
         "tag": str(job.tag or ""),  # as a number it is too long for many JSON readers
         "ancestry": job.anchor is not None,
+        "marks": job.marks,
     }
 
 
@@ -54,8 +59,7 @@ def leftover(fate: Fate, commands: Commands, *, detached: bool) -> dict[str, Any
     return {
         **process(found, commands),
         "state": (stuck or found).state,
-        "cpu_seconds": found.cpu_seconds,
-        "rss_bytes": found.rss_bytes,
+        **use(found),
         "evidence": list(fate.verdict.evidence),
         "detached": detached,
         "fate": fate.outcome,

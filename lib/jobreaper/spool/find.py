@@ -5,11 +5,13 @@ from __future__ import annotations
 import heapq
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 
 from jobreaper import files
 from jobreaper.errors import Failure, UsageError
-from jobreaper.model import file_name
+from jobreaper.kernel import proc
+from jobreaper.model import Job, file_name
 from jobreaper.spool import layout, record
 from jobreaper.spool.record import Record
 
@@ -39,6 +41,16 @@ def of_job(spools: Iterable[str], label: str, complain: Complain) -> list[Record
         tasks = [""] if task is None else [f"{file_name(task)}_", *["0_sge_"] * (task == "1")]
         paths += [f"{folder}/{name}" for name in names if name.startswith(tuple(tasks))]
     return sorted(_read_all(paths, complain), key=_started)
+
+
+def attempt_since(spool: str, job: Job, since: float) -> str | None:
+    """The latest attempt of the job whose record was written to at or after that time."""
+    folder, name = os.path.split(f"{spool}/{layout.record_name(job._replace(attempt=''))}")
+    prefix = name.removesuffix(layout.SUFFIX)
+    since = max(since, time.time() - proc.uptime())  # events of two boots could not be ordered
+    records = list(os.scandir(folder)) if os.path.isdir(folder) else []
+    names = [e.name for e in records if e.name.startswith(prefix) and e.stat().st_mtime >= since]
+    return max(names)[len(prefix) : -len(layout.SUFFIX)] if names else None
 
 
 def newest(spools: Iterable[str], complain: Complain) -> Iterator[Record]:

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from jobreaper import files
-from jobreaper.model import Job, ProcessId, Stage
+from jobreaper.model import Job, ProcessId, Stage, file_name
 
 FOLDER = "/run/jobreaper"
 _WATCHES = f"{FOLDER}/jobs"
@@ -35,6 +35,7 @@ class Watch(NamedTuple):
     launchers: tuple[str, ...]
     spool: str
     notes: dict[str, Any]  # the scheduler adapter's own
+    ssh_timeout: float = 0.0  # 0 leaves the job's other nodes alone
     state: str = RUNNING
     stuck: tuple[ProcessId, ...] = ()
     left_behind: bool = False  # seen at termination; the owner is told at the end
@@ -65,6 +66,7 @@ def load(key: str) -> Watch | None:
         tuple(stored["launchers"]),
         stored["spool"],
         stored["notes"],
+        stored["ssh_timeout"],
         stored["state"],
         tuple(ProcessId(*each) for each in stored["stuck"]),
         stored["left_behind"],
@@ -78,15 +80,23 @@ def load_all(prefix: str = "") -> list[Watch]:
     return sorted(filter(None, watches), key=lambda watch: watch.job.start)
 
 
+def of_job(scheduler: str, job_id: str, task: str) -> list[Watch]:
+    """Every attempt and part of it."""
+    prefix = "_".join(map(file_name, filter(None, (scheduler, job_id, task))))
+    return [w for w in load_all(f"{prefix}_") if w.job.identity[:3] == (scheduler, job_id, task)]
+
+
 def parts_of(job: Job) -> list[Watch]:
     """The watches on every part of this attempt."""
-    watches = load_all(job._replace(part="").key)
-    return [watch for watch in watches if watch.job.identity == job.identity]
+    return [watch for watch in of_job(*job.identity[:3]) if watch.job.attempt == job.attempt]
 
 
 @contextmanager
 def claim(names: Iterable[str], patience: float = 0.0) -> Iterator[set[str]]:
     """Gives those of the names that no other process has claimed. Claims do not nest."""
+    if os.geteuid() != 0:  # she changes no watch
+        yield set(names)
+        return
     files.make_folders(FOLDER)
     locks = os.open(_LOCKS, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + patience

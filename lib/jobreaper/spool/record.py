@@ -21,6 +21,25 @@ class Record(NamedTuple):
     job: dict[str, Any]
     events: list[Event]
     damaged_lines: int = 0
+    known_state: str = ""  # as the record's own node has told it
+
+    def to_json(self) -> dict[str, Any]:
+        return self._replace(known_state=self.state())._asdict()
+
+    @classmethod
+    def from_json(cls, sent: dict[str, Any]) -> Record:
+        return cls(*(sent[field] for field in cls._fields))
+
+    @property
+    def is_of_first_node(self) -> bool:
+        return any(
+            "part" not in start and start.get("first_node", True) for start in self.of_kind("start")
+        )
+
+    @property
+    def is_of_hooks(self) -> bool:
+        """Not only of `reap`, which knows no more of the job than it was told."""
+        return any(not start.get("part", "").startswith("reap") for start in self.of_kind("start"))
 
     def of_kind(self, *kinds: str) -> list[Event]:
         return [event for event in self.events if event["event"] in kinds]
@@ -49,8 +68,11 @@ class Record(NamedTuple):
             "how": end.get("how"),
             "exit_status": end.get("exit_status"),
             "started": self.events[0]["time"],
-            "ended": ends[-1]["time"] if end else None,
+            "ended": end.get("time"),
             "fates": self._fates(passes),
+            "unreached": [
+                each["node"] for event in self.of_kind("nodes")[-1:] for each in event["unreached"]
+            ],
             "record": self.path,
         }
 
@@ -60,6 +82,8 @@ class Record(NamedTuple):
         return list(latest.values())
 
     def state(self) -> str:
+        if self.known_state:
+            return self.known_state
         ends = {event.get("part", ""): event for event in self.of_kind("end")}
         unfinished = [s for s in self.of_kind("start") if s.get("part", "") not in ends]
         if ends and not unfinished:

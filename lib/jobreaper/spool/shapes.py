@@ -22,6 +22,7 @@ JOB = {
     "boot_id": str,
 }
 _PROCESS = {"pid": int, "start": int, "ppid": int, "uid": int, "name": str, "command": str}
+_FATES = {"ended": int, "stuck": int, "spared": int, "observed": int}
 _EVENTS: dict[str, dict[str, Any]] = {
     "record": {"format": int, "job": JOB},
     "start": {
@@ -49,9 +50,13 @@ _EVENTS: dict[str, dict[str, Any]] = {
         "seconds": _NUMBER,
     },
     "reaped": {
-        "fates": {"ended": int, "stuck": int, "spared": int, "observed": int},
+        "fates": _FATES,
         "omitted": int,
         "unread": [int],
+    },
+    "nodes": {
+        "reached": [{"node": str, "fates": _FATES}],
+        "unreached": [{"node": str, "reason": str}],
     },
     "fault": {"error": str},
     "end": {"how": str, "exit_status": (int, type(None))},

@@ -78,3 +78,15 @@ class Grid:
         finally:
             self.set_global("execd_params", "none")
             await_setting(1)
+
+    def submit_parallel(self, space, script, pe="loose", nodes=2, options=""):
+        """One slot on each node; node1 is the first."""
+        queues = ",".join(f"all.q@node{number}" for number in range(1, nodes + 1))
+        options = f"-pe {pe} {nodes} -masterq all.q@node1 {options}"
+        return self.submit(space, script, options, queue=queues)
+
+    def end(self, space, job, ending):
+        """Ends a job that is at its `space.pause()`."""
+        space.reach("go")
+        self.delete(job) if ending == "qdel" else space.proceed()
+        self.finish(job, attempts=None)

@@ -39,20 +39,17 @@ class Batch:
     def mom(self, node):
         return self.lab.run(node, f"tr -d '\\0' <{MOM_PRIV}/mom.lock")
 
+    def restart_mom(self, node):
+        """Not by HUP, after which a MOM is no longer as stock."""
+        mom = self.mom(node)
+        self.lab.run(node, f"kill {mom}")
+        until(lambda: self.lab.state_of(node, mom) == "")
+        self.lab.run(node, "pbs_mom </dev/null >/dev/null 2>&1")
+        until(lambda: "Host:" in self.lab.call(node, "momctl -d 0").stdout)
+
     def configure(self, node, line):
-        self.lab.run(node, f"echo '{line}' >>{MOM_PRIV}/config; kill -HUP {self.mom(node)}")
-
-    def await_starter(self, node, wired=True):
-        """The MOM reads its config some time after the HUP."""
-        space = self.lab.workspace()
-
-        def top_process():
-            self.finish(
-                self.submit(space, f"ps -o comm= -p $(ps -o sid= -p $$) >{space}/top", nodes=node)
-            )
-            return space.outside("top").read_text().strip()
-
-        until(lambda: (top_process() == "job_starter") == wired)
+        self.lab.run(node, f"echo '{line}' >>{MOM_PRIV}/config")
+        self.restart_mom(node)
 
 
 def on_sister(space, script):

@@ -25,7 +25,6 @@ def stock_batch(lab):
 def batch(lab, stock_batch):
     for node in NODES:
         lab.run(node, "jobreaper install torque")
-        stock_batch.await_starter(node)
     return stock_batch
 
 

@@ -65,6 +65,12 @@ def test_the_main_program_gets_its_kill_delay_on_qdel(lab, batch, space):
     assert lab.closed_record("node1", job)["how"] == "terminated"
 
 
+def test_the_starter_does_not_pass_for_a_python_of_hers(lab, batch, space):
+    job = batch.submit(space, f"ps -o args= -s $(ps -o sid= -p $$) >{space}/session")
+    batch.finish(job)
+    assert space.outside("session").read_text().split()[0] == "job_starter"
+
+
 def test_a_main_program_that_ignores_term_is_still_killed(lab, batch, space):
     job = batch.submit(space, f"listener {space}/main")
     space.listener("main").ready()
@@ -146,10 +152,7 @@ def test_a_job_outlasts_a_restart_of_the_mom(lab, batch, space):
     job = batch.submit(space, f"listener {space}/daemon --detach --save 0; {space.pause()}")
     space.reach("go")
     until(lambda: batch.status(job)["job_state"] == "R")
-    mom = batch.mom("node1")
-    lab.run("node1", f"kill {mom}")
-    until(lambda: lab.state_of("node1", mom) == "")
-    lab.run("node1", "pbs_mom </dev/null >/dev/null 2>&1")
+    batch.restart_mom("node1")
     until(lambda: job in lab.call("node1", "momctl -d 1").stdout)
     assert space.listener("daemon").heard == []
     space.proceed()

@@ -19,14 +19,11 @@ def batch(lab, stock_batch):
         lab.run(node, f"jobreaper uninstall torque; cd {MOM_PRIV}; rm -f prologue* epilogue*")
         lab.write(node, f"{MOM_PRIV}/config", f"{config}\n")
         stock_batch.configure(node, "")
-        stock_batch.await_starter(node, wired=False)
 
 
-def install(lab, batch, options=""):
+def install(lab, options=""):
     for node in NODES:
         lab.run(node, f"jobreaper install torque {options}")
-    for node in NODES if not options else ():
-        batch.await_starter(node)
 
 
 def listing(lab):
@@ -59,7 +56,7 @@ def test_a_sites_hooks_run_on_and_come_back(lab, batch, space):
     )
     assert listing(lab) == before
 
-    install(lab, batch)
+    install(lab)
     assert lab.run("node1", "jobreaper install torque") == "Nothing to change."
     wired = batch.submit(space, "true", "-N 'a;b'", BOTH)
     batch.finish(wired)
@@ -69,9 +66,30 @@ def test_a_sites_hooks_run_on_and_come_back(lab, batch, space):
     assert listing(lab) == before
 
 
+def test_a_sites_link_to_a_hook_runs_it_under_the_links_name(lab, batch, space):
+    site_hooks(lab, space, ["epilogue"])
+    lab.write("node1", f"{space}/calls", "", "666")
+    lab.run("node1", f"cd {MOM_PRIV}; chmod 755 epilogue; ln -s epilogue epilogue.user")
+    before = listing(lab)
+    assert "in place of our hooks: epilogue.user" in lab.run("node1", "jobreaper install torque")
+    job = batch.submit(space, "true")
+    batch.finish(job)
+    assert [line.split()[1] for line in calls(space, job)] == ["epilogue.user", "epilogue"]
+    lab.run("node1", "jobreaper uninstall torque")
+    assert listing(lab) == before
+
+
+def test_the_mom_still_delivers_output_after_reading_its_config_again(lab, batch, space):
+    for command in ("install", "uninstall"):
+        lab.run("node2", f"jobreaper {command} torque")
+        job = batch.submit(space, "echo $HOSTNAME", f"-o login:/tmp/{command}", "node2")
+        batch.finish(job)
+        assert lab.run("login", f"cat /tmp/{command}") == "node2"
+
+
 def test_a_sites_prologue_can_still_refuse_a_job(lab, batch, space):
     site_hooks(lab, space, ["prologue"], '[ "$4" != refused ]')
-    install(lab, batch)
+    install(lab)
     job = batch.submit(space, f"touch {space}/ran", "-N refused")
     assert (batch.finish(job), space.outside("ran").exists()) == (-2, False)
     assert lab.closed_record("node1", job)["exit_status"] == -2
@@ -80,7 +98,7 @@ def test_a_sites_prologue_can_still_refuse_a_job(lab, batch, space):
 @pytest.mark.parametrize("kind", ["parallel", "site", "jobreaper", "orig", "../jobreaper-site"])
 def test_qsub_t_runs_nothing_that_it_should_not(lab, batch, space, kind):
     site_hooks(lab, space, HOOKS)
-    install(lab, batch)
+    install(lab)
     job = batch.submit(space, f"listener {space}/daemon --detach --save 0", f"-T {kind}", BOTH)
     batch.finish(job)
     assert sorted(line.rsplit(None, 3)[0] for line in calls(space, job)) == [
@@ -108,9 +126,8 @@ def test_a_job_keeps_its_login_shell_profile_environment_and_status(lab, batch, 
         text = "".join(space.outside(name).read_text() for name in ("shell", "task"))
         return re.sub(r"(COOKIE=|^_=).*", r"\1", text.replace(job, "JOB"), flags=re.MULTILINE)
 
-    batch.await_starter("node1", wired=False)
     stock = observe()
-    install(lab, batch)
+    install(lab)
     assert observe().splitlines() == stock.splitlines()
     assert ("FROM_PROFILE=-bash" in stock) == (login == "true")
 
@@ -119,8 +136,7 @@ def test_a_sites_own_starter_runs_on(lab, batch, space):
     starter = space.script("starter", f'echo "$(hostname) $1" >>{space}/started; exec "$@"')
     for node in NODES:
         batch.configure(node, f"$job_starter {starter}  # by the site")
-    install(lab, batch)
-    space.outside("started").write_text("")
+    install(lab)
     assert batch.finish(batch.submit(space, "pbsdsh -h node2 /bin/true", nodes=BOTH)) == 0
     assert space.outside("started").read_text() == "node1 /bin/bash\nnode2 /bin/true\n"
 
@@ -135,7 +151,7 @@ def test_our_starter_is_never_run_privileged(lab, batch):
 
 @pytest.mark.parametrize("options", ["--queue other", "--observe"])
 def test_a_job_that_is_observed_or_of_another_queue_gets_no_signal(lab, batch, space, options):
-    install(lab, batch, options)
+    install(lab, options)
     job = batch.submit(space, f"listener {space}/daemon --detach")
     batch.finish(job)
     assert (space.listener("daemon").alive, space.listener("daemon").heard) == (True, [])
@@ -165,7 +181,7 @@ def test_a_job_that_started_before_the_install(lab, batch, space):
     """Case 18: an epilogue alone."""
     job = batch.submit(space, f"listener {space}/daemon --detach --save 0; {space.pause()}")
     space.reach("go")
-    install(lab, batch)
+    install(lab)
     space.proceed()
     assert batch.finish(job) == 0
     assert lab.closed_record("node1", job)["fates"]["ended"] == 1

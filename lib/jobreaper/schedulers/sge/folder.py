@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from jobreaper import files
+from jobreaper import files, marks
 from jobreaper.kernel import proc
 from jobreaper.model import Job, Process, mark
 from jobreaper.schedulers.sge import NAME
@@ -49,8 +49,9 @@ class JobFolder:
             first_node=not self.part,
             cgroup=self._scope(),
             group=int(self.config.get("add_grp_id") or 0),
-            marks=(mark("SGE_JOB_SPOOL_DIR", self.path),),
-            hints=(mark("JOB_ID", self.id),),
+            # They name the whole job, which outlasts a task.
+            marks=() if self.part else marks.of({"SGE_JOB_SPOOL_DIR": self.path}),
+            hints=() if self.part else (mark("JOB_ID", self.id),),
             shared_with_site_hooks=self._shared_with_site_hooks(),
         )
 

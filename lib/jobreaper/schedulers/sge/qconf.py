@@ -1,41 +1,15 @@
-"""Grid Engine's own commands, each under a deadline."""
+"""Read and change Grid Engine's configuration."""
 
 from __future__ import annotations
 
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Mapping
 
-from jobreaper.errors import Failure
+from jobreaper.schedulers.commands import run
 
 GLOBAL = "global"
-_PATIENCE = 30
-
-
-def run(*command: str, empty_if: str | None = None) -> str:
-    """The output. A failure whose whole message matches `empty_if` only means "none"."""
-    try:
-        done = subprocess.run(
-            command,
-            env={**os.environ, "SGE_SINGLE_LINE": "1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            timeout=_PATIENCE,
-        )
-    except FileNotFoundError:
-        raise Failure(f"{command[0]} is not on PATH: source Grid Engine's settings.sh") from None
-    except subprocess.TimeoutExpired:
-        raise Failure(f"{command[0]} got no answer in {_PATIENCE} s: is the qmaster up?") from None
-    if done.returncode == 0:
-        return done.stdout
-    message = " ".join((done.stderr + done.stdout).split())
-    if empty_if is not None and re.fullmatch(empty_if, message):
-        return ""
-    raise Failure(f"{' '.join(command[:3])}: {message}")
 
 
 def show(*arguments: str, empty_if: str | None = None) -> dict[str, str]:

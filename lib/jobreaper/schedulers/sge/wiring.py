@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from jobreaper.errors import UsageError
-from jobreaper.kernel import proc
 from jobreaper.schedulers import hook_files, wiring
 from jobreaper.schedulers.sge import qconf, site
-from jobreaper.schedulers.wiring import Change, Plan
+from jobreaper.schedulers.wiring import Central, Change, Plan, Wish
 
 WRAPPER = f"{hook_files.FOLDER}/shepherd_cmd"
 METHOD_FILE = f"{hook_files.FOLDER}/terminate_method"
@@ -18,12 +18,34 @@ METHOD = f"{METHOD_FILE} $job_pid || /bin/kill -s KILL -- -$job_pid"
 _DELAY = "The execd takes up a change of shepherd_cmd with its next load report."
 
 
-def install(queues: Sequence[str], *, observe: bool) -> Plan:
+def survey() -> dict[str, Any]:
+    return {"notes": notes.to_json() if (notes := site.read()) else None}
+
+
+def centrally(wish: Wish, state: dict[str, Any]) -> Central:
+    host = qconf.exec_host(state["node"])
+    notes = site.Notes.from_json(state["notes"]) if state["notes"] else site.Notes({})
+    if wish.remove:
+        return _uninstall(host, notes, wish.queues)
+    return _install(host, notes, wish.queues, observe=wish.observe)
+
+
+def on_node(wish: Wish, order: dict[str, Any]) -> Plan:
+    """The hook files stay at uninstall: running jobs, and the execd until it hears, call them."""
+    if order["notes"] is None:
+        return Plan(wiring.remove_file(site.NOTES))
+    notes = wiring.write_file(site.NOTES, order["notes"].encode())
+    if wish.remove:
+        return Plan(notes)
+    wrapper = hook_files.render("shepherd_cmd", SITE_SHEPHERD_CMD=order["site_shepherd"])
+    changes = wiring.write_file(WRAPPER, wrapper, 0o755)
+    changes += wiring.write_file(METHOD_FILE, hook_files.render("terminate_method"), 0o755)
+    return Plan(changes + notes, wiring.check_interpreter())
+
+
+def _install(host: str, notes: site.Notes, queues: Sequence[str], *, observe: bool) -> Central:
     """With no queues named: all on this host. Queues that were wired before stay so."""
-    warnings = wiring.check_interpreter()
-    host = qconf.exec_host(proc.node_name())
     own = qconf.configuration(host)
-    notes = site.read() or site.Notes({})
     if (own or {}).get("shepherd_cmd") != WRAPPER:
         notes = notes._replace(
             shepherd_override=(own or {}).get("shepherd_cmd"),
@@ -45,25 +67,16 @@ def install(queues: Sequence[str], *, observe: bool) -> Plan:
                 Change(description, partial(qconf.set_terminate_method, name, host, METHOD))
             )
 
-    # The files first: a shepherd_cmd that is missing puts every queue of the host in error.
-    wrapper = hook_files.render("shepherd_cmd", SITE_SHEPHERD_CMD=_site_shepherd(notes))
-    changes = [
-        *wiring.write_file(WRAPPER, wrapper, 0o755),
-        *wiring.write_file(METHOD_FILE, hook_files.render("terminate_method"), 0o755),
-        *wiring.write_file(site.NOTES, notes.to_json().encode()),
-    ]
-    if (own or {}).get("shepherd_cmd") != WRAPPER:
-        settings = {**(own or {}), "shepherd_cmd": WRAPPER}
-        save = partial(qconf.save_configuration, host, settings)
-        changes.append(Change(f"set shepherd_cmd of {host} to {WRAPPER}", save))
-        warnings.append(_DELAY)
-    return Plan(changes + methods, warnings)
+    order = {"notes": notes.to_json(), "site_shepherd": _site_shepherd(notes)}
+    # After the node's files: a shepherd_cmd that is missing puts the host's queues in error.
+    if (own or {}).get("shepherd_cmd") == WRAPPER:
+        return Central(order=order, after=methods)
+    save = partial(qconf.save_configuration, host, {**(own or {}), "shepherd_cmd": WRAPPER})
+    wrap = Change(f"set shepherd_cmd of {host} to {WRAPPER}", save)
+    return Central(order=order, after=[wrap, *methods], advice=[_DELAY])
 
 
-def uninstall(queues: Sequence[str]) -> Plan:
-    """The hook files stay: running jobs, and the execd until it hears, still call them."""
-    host = qconf.exec_host(proc.node_name())
-    notes = site.read() or site.Notes({})
+def _uninstall(host: str, notes: site.Notes, queues: Sequence[str]) -> Central:
     present = qconf.queues_on(host)
     changes = []
     for name in _chosen(queues, list(dict.fromkeys([*present, *notes.queues])), host):
@@ -71,10 +84,10 @@ def uninstall(queues: Sequence[str]) -> Plan:
         if name in present and qconf.terminate_method(name, host) == METHOD:
             changes.append(_restore_method(name, host, queue))
     if notes.queues:
-        return Plan(changes + wiring.write_file(site.NOTES, notes.to_json().encode()))
+        return Central(changes, {"notes": notes.to_json()})
     own = qconf.configuration(host) or {}
     if own.get("shepherd_cmd") != WRAPPER:
-        return Plan(changes + wiring.remove_file(site.NOTES))
+        return Central(changes, {"notes": None})
     if notes.shepherd_override is None:
         del own["shepherd_cmd"]
     else:
@@ -86,7 +99,7 @@ def uninstall(queues: Sequence[str]) -> Plan:
             partial(qconf.save_configuration, host, former),
         )
     )
-    return Plan(changes + wiring.remove_file(site.NOTES), [_DELAY])
+    return Central(changes, {"notes": None}, advice=[_DELAY])
 
 
 def _chosen(wanted: Sequence[str], present: list[str], host: str) -> list[str]:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from jobreaper import files, units
-from jobreaper.kernel import children, proc, signals
+from jobreaper.kernel import children, memory, proc, signals
 from jobreaper.schedulers.sge import forwarding, handover
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import append
@@ -79,6 +79,7 @@ class _Wrapper:
 
     def run(self) -> NoReturn:
         """Raises nothing: the caller would start the job a second time."""
+        _guarded(memory.retitle, f"shepherd_cmd-{self._folder.id}")
         while (status := self._shepherd_status()) is None:
             _guarded(self._take_turn)
         _guarded(files.remove, self._address)

@@ -8,29 +8,37 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from jobreaper import config, lifecycle
+from jobreaper import config, lifecycle, marks
 from jobreaper.kernel import accounts, children, proc, tag
 from jobreaper.model import Job, Process, mark
-from jobreaper.policy import OBSERVE, Policy
+from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.torque import NAME, arguments, mom, site, watches
 from jobreaper.schedulers.torque.arguments import Call
-from jobreaper.spool import layout, live
+from jobreaper.spool import find, live
 from jobreaper.spool.live import Watch
 
 _LIFETIME = 30
 _BY_SIGNAL = 256  # Torque adds this to the signal that ended a job; its own reasons are negative
 
 
-def main(kind: str, words: Sequence[str], mom_priv: str, parent: int, release: int) -> None:
+class Context(NamedTuple):
+    mom_priv: str
+    parent: int  # of the hook's script
+    called: float  # on the boot clock
+    patience: float  # after which the script lets Torque go on without us
+
+
+def main(kind: str, words: Sequence[str], context: Context, release: int) -> None:
     children.isolate(keep=[release], lifetime=_LIFETIME)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a sister's epilogue starts with some blocked
     os.chdir("/")
     policy, fault = config.load_for_hook()
     try:
-        hook = _Hook(arguments.parse(kind, words), mom_priv, parent, policy, fault)
+        hook = _Hook(arguments.parse(kind, words), context, policy, fault)
         if kind == "prologue":
             hook.start()
         else:
@@ -40,7 +48,10 @@ def main(kind: str, words: Sequence[str], mom_priv: str, parent: int, release: i
 
 
 class _Hook:
-    def __init__(self, call: Call, mom_priv: str, parent: int, policy: Policy, fault: str) -> None:
+    def __init__(self, call: Call, context: Context, policy: Policy, fault: str) -> None:
+        mom_priv, parent = context.mom_priv, context.parent
+        self._called = int(context.called * proc.TICKS_PER_SECOND)
+        self._released_at = context.called + context.patience
         self._call = call
         self._mom_priv = mom_priv
         self._policy = policy
@@ -56,10 +67,10 @@ class _Hook:
 
     def start(self) -> None:
         leader = self._leader()
-        earlier = watches.running(self._call.label)
+        earlier = self._watches()
         if leader and any(watch.notes["leader"] == list(leader.id) for watch in earlier):
             return  # called twice
-        if not (watch := self._new_watch(leader.start if leader else proc.now_ticks(), leader)):
+        if not (watch := self._new_watch(leader.start if leader else self._called, leader)):
             return
         if leader:
             job = lifecycle.enclose(watch.job, leader.pid)
@@ -67,26 +78,27 @@ class _Hook:
             job = watch.job._replace(tag=tag.for_key(watch.job.key))
         watch = watch._replace(job=job)
         tree = proc.lineage(self._parent.pid, 2 if leader else 1) if self._parent else []
-        lifecycle.start(watch, self._policy, _forwarding(job, watch.mode == OBSERVE), tree)
+        starter = mom.setting(mom.read_config(self._mom_priv), "job_starter")
+        plan = _forwarding(job, watch.mode == OBSERVE, hook_files.is_our_command(starter))
+        lifecycle.start(watch, self._policy, plan, tree)
+        if self._is_late():
+            late = "the prologue was late; what started before it is known by its cookie alone"
+            lifecycle.note_fault(watch, self._policy, "hook_failed", late)
         if self._fault:
             lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
         lifecycle.close_if_empty(earlier, self._policy)
 
     def end(self, release: Callable[[], object]) -> None:
-        ending = [
-            # The same id may start again at once; what is younger than now is that attempt's.
-            watch._replace(job=self._with_file(watch.job, proc.now_ticks()), state=live.ENDING)
-            for watch in watches.running(self._call.label) or self._watch_after_the_fact()
-        ]
+        ending = [self._ending(watch) for watch in self._watches() or self._watch_after_the_fact()]
         if not ending:
             return
-        if site.mode_of(ending[0].job.queue) == OBSERVE:  # by an `install` since the job started
-            ending = [watch._replace(mode=OBSERVE) for watch in ending]
         with live.claim(watch.job.key for watch in ending) as claimed:
             ending = [watch for watch in ending if watch.job.key in claimed]
             for watch in ending:
                 live.save(watch)
                 signal.alarm(int(lifecycle.deadline(watch)))
+            # Were we late, the starter may have given a rerun's tasks this attempt's tag.
+            youngest = self._called if self._is_late() else None
             if not self._first_node:
                 release()  # the MOM serves nobody while a sister's hook runs
             for watch in ending:
@@ -95,7 +107,24 @@ class _Hook:
             status = self._call.exit_status if self._first_node else None
             exited = status is None or 0 <= status < _BY_SIGNAL
             how = lifecycle.EXITED if exited else lifecycle.TERMINATED
-            lifecycle.end(ending, self._policy, how=how, exit_status=status, skip=_is_mom)
+            skip = partial(_is_not_the_jobs, youngest)
+            lifecycle.end(ending, self._policy, how=how, exit_status=status, skip=skip)
+
+    def _watches(self) -> list[Watch]:
+        """The same id may start again at once; what is younger than this call is that attempt's."""
+        return [
+            each for each in watches.running(self._call.label) if each.job.start <= self._called
+        ]
+
+    def _is_late(self) -> bool:
+        return proc.uptime() > self._released_at
+
+    def _ending(self, watch: Watch) -> Watch:
+        job = self._with_file(watch.job, self._called)
+        job = job._replace(queue=job.queue or self._call.queue)
+        # An `install` or `uninstall` since the job started holds for it too.
+        mode = watch.mode if site.mode_of(job.queue) == ENFORCE else OBSERVE
+        return watch._replace(job=job, mode=mode, state=live.ENDING)
 
     def _leader(self) -> Process | None:
         """The process that the job will descend from. It is never the main MOM."""
@@ -104,10 +133,10 @@ class _Hook:
 
     def _new_watch(self, start: int, leader: Process | None = None) -> Watch | None:
         call = self._call
-        if (mode := site.mode_of(call.queue)) is None:
+        # OpenPBS names the queue only to the epilogue, which then decides.
+        if (mode := site.mode_of(call.queue) if call.queue else ENFORCE) is None:
             return None
         me = proc.read(os.getpid())
-        starter = mom.setting(mom.read_config(self._mom_priv), "job_starter")
         job = Job(
             NAME,
             call.id,
@@ -124,8 +153,9 @@ class _Hook:
             nodes=(proc.node_name(),) if self._first_node else (),
             first_node=self._first_node,
             outer_tag=me.tag if me else 0,
+            marks=(marks.of_torque_job(call.label),),
             hints=(mark("PBS_JOBID", call.label),),
-            trust_marks=not hook_files.is_our_command(starter),  # then no task carries a tag
+            trust_marks=True,  # a MOM may not run our starter, and then its tasks carry no tag
         )
         notes = {"mom_priv": self._mom_priv, "leader": leader and leader.id}
         watch = lifecycle.watch_for(self._with_file(job), self._policy, **notes)
@@ -135,39 +165,35 @@ class _Hook:
         """The job's file may not be there until after its prologue."""
         cookie = (mark("PBS_JOBCOOKIE", self._file.cookie),) if self._file.cookie else ()
         return job._replace(
-            marks=job.marks or cookie, nodes=self._file.nodes or job.nodes, until=until
+            marks=tuple(dict.fromkeys((*job.marks, *cookie))),
+            nodes=self._file.nodes or job.nodes,
+            until=until,
         )
 
     def _watch_after_the_fact(self) -> list[Watch]:
         """For an epilogue that had no prologue. One that comes twice finds a record, and stops."""
         started = self._file.start_time
-        watch = self._new_watch(proc.ticks_at(started - 1) if started else proc.now_ticks())
-        if not watch or _has_record(watch, since=started):
+        watch = self._new_watch(proc.ticks_at(started - 1) if started else self._called)
+        if not watch or find.attempt_since(watch.spool, watch.job, started):
             return []
-        watch = watch._replace(job=watch.job._replace(trust_marks=True))
         lifecycle.start(watch, self._policy, [])
         return [watch]
 
 
-def _has_record(watch: Watch, since: int) -> bool:
-    folder, name = os.path.split(f"{watch.spool}/{layout.record_name(watch.job)}")
-    prefix = name.rpartition("_")[0] + "_"
-    records = list(os.scandir(folder)) if os.path.isdir(folder) else []
-    return any(each.name.startswith(prefix) and each.stat().st_mtime >= since for each in records)
+def _is_not_the_jobs(youngest: int | None, process: Process) -> bool:
+    is_mom = process.uid == 0 and process.name == "pbs_mom"  # an interactive job has two
+    return is_mom or (youngest is not None and process.start > youngest)
 
 
-def _is_mom(process: Process) -> bool:
-    """An interactive job's session is led by one, and holds another."""
-    return process.uid == 0 and process.name == "pbs_mom"
-
-
-def _forwarding(job: Job, observe: bool) -> list[dict[str, Any]]:
+def _forwarding(job: Job, observe: bool, has_starter: bool) -> list[dict[str, Any]]:
     stages = [] if observe else [f"epilogue{'' if job.first_node else '.parallel'}", "the stages"]
-    has_grace = job.first_node and len(job.nodes) < 2 and not (observe or job.trust_marks)
+    has_grace = job.first_node and len(job.nodes) < 2 and has_starter and not observe
     kill = "KILL after kill_delay" if has_grace else "KILL at once"
+    late_kill = "KILL at the next poll" if has_grace else kill
     whom = "the job's session" if job.first_node else "each task's session"
     return [
-        {"on": "qdel, walltime", "signal": "TERM", "path": ["pbs_mom", whom, kill, *stages]},
+        {"on": "qdel", "signal": "TERM", "path": ["pbs_mom", whom, kill, *stages]},
+        {"on": "walltime", "signal": "TERM", "path": ["pbs_mom", whom, late_kill, *stages]},
         {"on": "the job's end", "signal": "TERM, KILL", "path": ["pbs_mom", whom, *stages]},
         {"on": "qsig", "signal": "any", "path": ["pbs_mom", whom]},
     ]

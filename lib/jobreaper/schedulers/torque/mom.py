@@ -10,7 +10,9 @@ from typing import NamedTuple
 from jobreaper import files
 from jobreaper.kernel import folders, proc
 from jobreaper.model import Process
+from jobreaper.schedulers.torque import site
 
+USUAL_HOMES = ("/var/spool/torque", "/var/lib/torque", "/var/spool/pbs")
 _MAX_FILE_BYTES = 16 << 20
 
 
@@ -50,6 +52,18 @@ def job_file(mom_priv: str, label: str) -> JobFile:
     return JobFile()
 
 
+def hosts(exec_host: str) -> tuple[str, ...]:
+    names = (slots.partition("/")[0] for slots in exec_host.split("+"))
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def homes() -> list[str]:
+    """Where Torque may keep its files on this host, likeliest first."""
+    notes = site.read()
+    noted = notes and os.path.dirname(notes.mom_priv)
+    return list(filter(None, (os.environ.get("PBS_HOME"), noted, *USUAL_HOMES)))
+
+
 def setting(config: str, name: str) -> str:
     """The value of a `$name` in the text of the MOM's config; the last one counts."""
     values = re.findall(rf"(?im)^[ \t]*\${name}[ \t]+([^#\n]*)", config)
@@ -65,10 +79,9 @@ def read_config(mom_priv: str) -> str:
 
 def _parse(text: str) -> JobFile:
     uid = _element(text, 1, "execution_uid")
-    hosts = (slots.partition("/")[0] for slots in _element(text, 2, "exec_host").split("+"))
     return JobFile(
         int(uid) if uid.isdigit() else None,
-        tuple(dict.fromkeys(filter(None, hosts))),
+        hosts(_element(text, 2, "exec_host")),
         _element(text, 2, "cookie"),
         int(_element(text, 1, "start_time") or 0),
     )

@@ -7,7 +7,7 @@ import signal
 import time
 from typing import NoReturn
 
-from jobreaper.kernel import children, scan, signals, tag
+from jobreaper.kernel import children, memory, scan, signals, tag
 from jobreaper.policy import OBSERVE
 from jobreaper.schedulers.torque import watches
 
@@ -36,6 +36,7 @@ def _outlast(shell: int) -> NoReturn:
     children.isolate(keep=(), lifetime=0)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
     os.chdir("/")
+    memory.retitle("job_starter")
     while (ended := os.wait())[0] != shell:  # pbs_demux is a child too
         pass
     # The MOM signals the session in order of pid, so its TERM may be just about to reach us.

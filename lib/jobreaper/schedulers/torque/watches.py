@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from jobreaper.model import file_name
 from jobreaper.schedulers.torque import NAME, arguments
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
@@ -10,6 +9,5 @@ from jobreaper.spool.live import Watch
 
 def running(label: str) -> list[Watch]:
     """Oldest first. There are several where an attempt got no epilogue."""
-    prefix = "_".join(map(file_name, filter(None, (NAME, *arguments.split_label(label)))))
-    watches = live.load_all(f"{prefix}_")
+    watches = live.of_job(NAME, *arguments.split_label(label))
     return [each for each in watches if each.job.label == label and each.state == live.RUNNING]

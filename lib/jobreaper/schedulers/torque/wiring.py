@@ -4,30 +4,32 @@ from __future__ import annotations
 
 import os
 import re
-import signal
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from jobreaper import files
 from jobreaper.errors import Failure, UsageError
-from jobreaper.kernel import signals
 from jobreaper.policy import ENFORCE, OBSERVE
 from jobreaper.schedulers import hook_files, wiring
-from jobreaper.schedulers.torque import mom, site
-from jobreaper.schedulers.wiring import Change, Plan
+from jobreaper.schedulers.torque import mom, reload, site
+from jobreaper.schedulers.wiring import Change, Plan, Wish
 
 HOOKS = ("epilogue", "epilogue.parallel", "prologue", "prologue.parallel")
 STARTER = f"{hook_files.FOLDER}/job_starter"
 # `qsub -T x` runs `prologue.x` as root, so the site's hooks cannot stay beside ours.
 SITE_FOLDER = "jobreaper-site"
 
-_HOMES = ("/var/spool/torque", "/var/lib/torque", "/var/spool/pbs")
 _OUR_LINE = f"$job_starter {STARTER}"
 _OUR_LINES = re.compile(rf"(?m)^{re.escape(_OUR_LINE)}[ \t]*$\n?")
 
 
-def install(queues: Sequence[str], *, observe: bool) -> Plan:
+def on_node(wish: Wish, order: Any) -> Plan:
+    return _uninstall(wish.queues) if wish.remove else _install(wish.queues, observe=wish.observe)
+
+
+def _install(queues: Sequence[str], *, observe: bool) -> Plan:
     """With no queues named: all, also those made later. Queues wired before stay so."""
     advice = wiring.check_interpreter()
     mom_priv = _mom_priv()
@@ -42,13 +44,16 @@ def install(queues: Sequence[str], *, observe: bool) -> Plan:
 
     changes = wiring.write_file(site.NOTES, notes.to_json().encode())
     changes += [_keep_site_hook(mom_priv, name) for name in site_hooks]
+    changes += _keep_links(mom_priv)
+    if others := _other_hooks(mom_priv):
+        advice.append(f"Warning: `qsub -T` can run these in place of our hooks: {' '.join(others)}")
     for name in HOOKS:
         changes += wiring.write_file(f"{mom_priv}/{name}", hook_files.render(name), 0o755)
 
     config = mom.read_config(mom_priv)
     if obstacle := _why_no_starter(config):
         advice.append(f"No $job_starter is set, as {obstacle}: tasks are known by their cookie.")
-        return Plan(changes + _save_config(mom_priv, _OUR_LINES.sub("", config)), advice)
+        return _with_config(Plan(changes, advice), mom_priv, _OUR_LINES.sub("", config))
     sites_config = _OUR_LINES.sub("", config)
     sites_starter = mom.setting(sites_config, "job_starter")
     starter = hook_files.render(
@@ -60,11 +65,11 @@ def install(queues: Sequence[str], *, observe: bool) -> Plan:
     if mom.setting(config, "job_starter") != STARTER:
         # The last line counts, so the site's own can stay as it is.
         ended = sites_config + "\n" * (sites_config[-1:] not in ("", "\n"))
-        changes += _save_config(mom_priv, f"{ended}{_OUR_LINE}\n")
-    return Plan(changes, advice)
+        config = f"{ended}{_OUR_LINE}\n"
+    return _with_config(Plan(changes, advice), mom_priv, config)
 
 
-def uninstall(queues: Sequence[str]) -> Plan:
+def _uninstall(queues: Sequence[str]) -> Plan:
     """The starter's file stays: the MOM calls it until it has read its config again."""
     mom_priv = _mom_priv()
     notes = site.read() or site.Notes(mom_priv, {site.EVERY_QUEUE: ENFORCE}, {})
@@ -75,7 +80,10 @@ def uninstall(queues: Sequence[str]) -> Plan:
         ]:
             raise UsageError(f"queue {unknown[0]!r} is not wired")
         return Plan(wiring.write_file(site.NOTES, notes._replace(modes=modes).to_json().encode()))
-    changes = _save_config(mom_priv, _OUR_LINES.sub("", mom.read_config(mom_priv)))
+    changes = []
+    for name in _other_hooks(mom_priv):
+        if _hook_behind(f"{mom_priv}/{name}"):
+            changes += wiring.remove_file(f"{mom_priv}/{SITE_FOLDER}/{name}")
     for name in HOOKS:
         path, kept = f"{mom_priv}/{name}", f"{mom_priv}/{SITE_FOLDER}/{name}"
         if _is_sites(path):
@@ -85,16 +93,17 @@ def uninstall(queues: Sequence[str]) -> Plan:
             changes.append(Change(f"move the site's {name} back to {path}", restore))
         else:
             changes += wiring.remove_file(path)
-    return Plan(changes + wiring.remove_file(site.NOTES))
+    plan = Plan(changes + wiring.remove_file(site.NOTES))
+    return _with_config(plan, mom_priv, _OUR_LINES.sub("", mom.read_config(mom_priv)))
 
 
 def _mom_priv() -> str:
-    notes = site.read()
-    homes = [os.environ.get("PBS_HOME"), notes and os.path.dirname(notes.mom_priv), *_HOMES]
-    for home in filter(None, homes):
+    for home in mom.homes():
         if os.path.isdir(f"{home}/mom_priv"):
             return os.path.abspath(f"{home}/mom_priv")
-    raise Failure(f"no mom_priv in {', '.join(_HOMES)}: set PBS_HOME to the folder that has it")
+    raise Failure(
+        f"no mom_priv in {', '.join(mom.USUAL_HOMES)}: set PBS_HOME to the folder that has it"
+    )
 
 
 def _is_sites(path: str) -> bool:
@@ -115,8 +124,7 @@ def _keep_site_hook(mom_priv: str, name: str) -> Change:
             os.link(path, kept)
             return
         target = os.path.normpath(os.path.join(mom_priv, os.readlink(path)))
-        follows_a_hook = os.path.dirname(target) == mom_priv and os.path.basename(target) in HOOKS
-        os.symlink(os.path.basename(target) if follows_a_hook else target, kept)
+        os.symlink(_hook_behind(path) or target, kept)
 
     return Change(f"keep the site's {name} as {kept}", keep)
 
@@ -136,13 +144,38 @@ def _why_no_starter(config: str) -> str:
     return "OpenPBS has none" if os.path.exists("/etc/pbs.conf") else ""
 
 
-def _save_config(mom_priv: str, text: str) -> list[Change]:
+def _with_config(plan: Plan, mom_priv: str, text: str) -> Plan:
     if text == mom.read_config(mom_priv):
-        return []
-    path = os.path.realpath(f"{mom_priv}/config")
-    mode = os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
-    changes = wiring.write_file(path, os.fsencode(text), mode)
-    if main := mom.main_process(mom_priv):
-        reread = partial(signals.send, main.id, signal.SIGHUP)
-        changes.append(Change(f"have pbs_mom (pid {main.pid}) read its config again", reread))
+        return plan
+    reread = reload.plan(mom_priv)
+    rewrite = wiring.rewrite_file(f"{mom_priv}/config", os.fsencode(text))
+    return Plan([*plan.changes, *rewrite, *reread.changes], [*plan.advice, *reread.advice])
+
+
+def _other_hooks(mom_priv: str) -> list[str]:
+    names = (name for name in os.listdir(mom_priv) if name.startswith(("prologue.", "epilogue.")))
+    return sorted(name for name in names if name not in HOOKS)
+
+
+def _keep_links(mom_priv: str) -> list[Change]:
+    """A link such as `epilogue.user` now leads to our hook, which passes it on under that name."""
+    changes = []
+    for name in _other_hooks(mom_priv):
+        path, kept = f"{mom_priv}/{name}", f"{mom_priv}/{SITE_FOLDER}/{name}"
+        if (target := _hook_behind(path)) and not os.path.lexists(kept):
+
+            def link(target: str = target, kept: str = kept) -> None:
+                files.make_folders(os.path.dirname(kept))
+                os.symlink(target, kept)
+
+            changes.append(Change(f"keep the site's {name} as {kept}", link))
     return changes
+
+
+def _hook_behind(path: str) -> str | None:
+    """The one of our four that a link in `mom_priv` points at."""
+    if not os.path.islink(path):
+        return None
+    folder = os.path.dirname(path)
+    target_folder, target = os.path.split(os.path.normpath(os.path.join(folder, os.readlink(path))))
+    return target if target_folder == folder and target in HOOKS else None

@@ -1,0 +1,79 @@
+"""The first node's part in ending a job on its other nodes, while its own stages run."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from jobreaper.kernel import children, network, proc
+from jobreaper.model import Job
+from jobreaper.spool.live import Watch
+
+# The system's own ssh, with nothing of whatever environment the hook was given.
+_ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/local/bin"}
+_SLACK = 4.0
+_PORTABLE = ("scheduler", "id", "task", "attempt", "label", "uid", "owner", "name", "queue")
+
+
+def portable(job: Job) -> dict[str, Any]:
+    """What of a job means the same on another node."""
+    fields = {name: getattr(job, name) for name in _PORTABLE}
+    return {**fields, "nodes": job.nodes, "marks": job.marks, "hints": job.hints}
+
+
+class OtherNodes:
+    def __init__(self, watch: Watch, *, observe: bool) -> None:
+        job = watch.job
+        wanted = job.first_node and watch.ssh_timeout and os.geteuid() == 0
+        self._nodes = (
+            [n for n in job.nodes if not network.is_among(job.node, [n])] if wanted else []
+        )
+        self._watch = watch
+        self._observe = observe
+        self._work = sum(stage.wait for stage in watch.stages if stage.to == "all") + _SLACK
+        self._errand: children.Errand[dict[str, Any]] | None = None
+        self._deadline = 0.0
+
+    def begin(self) -> None:
+        if self._nodes and not self._errand:
+            self._deadline = proc.uptime() + self._watch.ssh_timeout + self._work + _SLACK
+            with suppress(OSError):  # a failed fork must not stop this node's own stages
+                self._errand = children.Errand(lambda: [self._ask()], self._work + _SLACK)
+
+    def finish(self) -> dict[str, Any] | None:
+        """The fields of the record's `nodes` event, if the job has other nodes."""
+        try:
+            self.begin()
+            if not self._nodes:
+                return None
+            if not self._errand:
+                raise OSError("no process could be started for ssh")
+            (fields,) = self._errand.results(self._deadline - proc.uptime())
+        except OSError as error:
+            return _fields({}, dict.fromkeys(self._nodes, str(error)))
+        return fields
+
+    def _ask(self) -> dict[str, Any]:
+        os.environ.clear()
+        os.environ.update(_ENVIRONMENT)
+        from jobreaper.cluster import fanout  # ClusterShell is slow to import
+
+        watch = self._watch
+        request = {
+            "verb": "end",
+            "job": {**portable(watch.job), "addresses": network.own_addresses()},
+            "age": proc.uptime() - watch.job.start / proc.TICKS_PER_SECOND,
+            "stages": [stage for stage in watch.stages if stage.to == "all"],
+            "observe": self._observe,
+        }
+        return _fields(
+            *fanout.ask(dict.fromkeys(self._nodes, request), watch.ssh_timeout, self._work)
+        )
+
+
+def _fields(replies: dict[str, Any], unreached: dict[str, str]) -> dict[str, Any]:
+    return {
+        "reached": [{"node": node, "fates": reply["fates"]} for node, reply in replies.items()],
+        "unreached": [{"node": node, "reason": reason} for node, reason in unreached.items()],
+    }

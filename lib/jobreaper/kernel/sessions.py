@@ -1,0 +1,63 @@
+"""Which login a process came from. hooks/sshrc names logins in just the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from jobreaper.kernel import proc, scan
+from jobreaper.model import CGROUP_PREFIX, Process
+
+CGROUP_NAME = f"{CGROUP_PREFIX}login-"
+BY_CONNECTION = "from-"
+_BY_CGROUP = "cgroup-"
+_BY_AUDIT = "audit-"
+_SSHD_PID_FILE = "/run/sshd.pid"
+
+
+def login_of(process: Process) -> str:
+    """By the cgroup that our PAM hook made, or else by the audit session; "" for neither."""
+    _, found, rest = process.cgroup.rpartition(f"/{CGROUP_NAME}")
+    if found:
+        return _BY_CGROUP + rest.partition("/")[0]
+    if _number(f"/proc/{process.pid}/loginuid") != process.uid:
+        return ""
+    session = _number(f"/proc/{process.pid}/sessionid")
+    return "" if session is None else f"{_BY_AUDIT}{session}"
+
+
+def by_connection(environment: Mapping[str, str]) -> str:
+    """The last resort, which holds only for processes that keep their environment."""
+    client = environment.get("SSH_CONNECTION", "").split()[:2]
+    return BY_CONNECTION + "-".join(client) if client else ""
+
+
+def is_one_login(login: str, uid: int) -> bool:
+    """A daemon that she once started through sudo passes her audit session on to all it starts."""
+    if not login.startswith(_BY_AUDIT):
+        return True
+    session = int(login.removeprefix(_BY_AUDIT))
+    for pid in scan.all_pids():
+        if _number(f"/proc/{pid}/sessionid") == session and (process := proc.read(pid)):
+            is_stranger = process.uid != uid and not process.name.startswith("sshd")
+            if is_stranger or pid == sshd_pid():
+                return False
+    return True
+
+
+def is_transport(process: Process) -> bool:
+    """The sshd that carries a login. It leaves when the login does, and passes its status on."""
+    if not process.name.startswith("sshd"):
+        return False
+    parent = proc.read(process.ppid)
+    return parent is None or (parent.uid == 0 and parent.name.startswith("sshd"))
+
+
+def sshd_pid() -> int | None:
+    return _number(_SSHD_PID_FILE)
+
+
+def _number(path: str) -> int | None:
+    with suppress(OSError, ValueError):
+        return int(proc.read_file(path))
+    return None

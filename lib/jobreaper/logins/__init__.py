@@ -1,0 +1,1 @@
+"""ssh logins, and the jobs that they were made for."""

@@ -1,0 +1,132 @@
+"""What a search learns of users' logins and environments as it meets their processes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
+
+from jobreaper import marks
+from jobreaper.kernel import memory, network, proc, sessions
+from jobreaper.logins import claims, judge
+from jobreaper.logins.judge import Claim
+from jobreaper.model import Job, Process, ProcessId
+
+_VARIABLES = (*marks.VARIABLES, "SSH_CONNECTION", "SSH_TTY")
+_LOGIN_TICKS = 60 * proc.TICKS_PER_SECOND  # a session starts a moment before it is noted
+
+Ties = dict[str, tuple[Job, str]]
+
+
+class Book:
+    def __init__(self, uids: Iterable[int]) -> None:
+        self.unread: set[ProcessId] = set()
+        self._facts: dict[ProcessId, tuple[str, tuple[str, ...]]] = {}
+        self._noted: dict[int, dict[str, list[Claim]]] = {uid: _by_login(uid) for uid in uids}
+        self._carried: dict[int, dict[str, list[Claim]]] = defaultdict(lambda: defaultdict(list))
+        self._met: set[str] = set()
+        self._is_one_login = cache(sessions.is_one_login)
+        self._addresses_of = cache(network.addresses_of)
+
+    def since(self, job: Job) -> int:
+        """A login that the job shares may be older than the job."""
+        shared = (
+            sessions_of_login[0].ticks - _LOGIN_TICKS
+            for sessions_of_login in self._noted[job.uid].values()
+            if any(judge.is_for(claim, job) for claim in sessions_of_login)
+        )
+        return min(job.start, min(shared, default=job.start))
+
+    def annotated(self, processes: list[Process]) -> list[Process]:
+        if not self._facts:
+            return processes
+        facts = (self._facts.get(process.id, ("", ())) for process in processes)
+        return [p._replace(login=login, marks=found) for p, (login, found) in zip(processes, facts)]
+
+    def learn(self, processes: Iterable[Process]) -> bool:
+        """True if any of them was new."""
+        new = [process for process in processes if process.id not in self._facts]
+        logins = {process.id: sessions.login_of(process) for process in new}
+        # What sshrc has noted counts, so there is no need to read, which takes time and may block.
+        unnoted = [p for p in new if logins[p.id] not in self._noted.get(p.uid, ())]
+        environments = memory.environments(unnoted, _VARIABLES)
+        self.unread.update(p.id for p in unnoted if p.id not in environments and proc.current(p.id))
+        for process in new:
+            environment = environments.get(process.id, {})
+            login = logins[process.id] or sessions.by_connection(environment)
+            self._facts[process.id] = (login, marks.of(environment))
+            self._met.add(login)
+        self._learn_carried_claims(self.annotated(unnoted), environments)
+        return bool(new)
+
+    def claims_on(self, uid: int, login: str) -> list[Claim]:
+        return self._noted.get(uid, {}).get(login) or self._carried[uid].get(login, [])
+
+    def ties(self, jobs: Sequence[Job]) -> Ties:
+        """For each login met that concerns one of the jobs: the job, and any objection."""
+        by_mark = {(job.uid, mark): job for job in jobs for mark in job.marks}
+        only_job = {job.uid: job for job in by_mark.values()}
+        ties: Ties = {}
+        for uid in only_job:
+            for login in self._met.intersection([*self._noted[uid], *self._carried[uid]]):
+                made = self.claims_on(uid, login)
+                named = [by_mark.get((uid, mark)) for claim in made for mark in claim.marks]
+                job = next(filter(None, reversed(named)), only_job[uid])
+                if (objection := self._objection(job, login, made)) is not None:
+                    ties[login] = (job, objection)
+        return ties
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        """Before the logins are judged: of two jobs that end at once, one then sees both."""
+        for job in jobs:
+            for made in self._noted[job.uid].values():
+                own = [claim for claim in made if judge.is_for(claim, job)]
+                for claim in own if len(own) < len(made) else ():
+                    claims.release(job.uid, claim)
+
+    def _objection(self, job: Job, login: str, made: list[Claim]) -> str | None:
+        is_released = partial(claims.is_released, job.uid)
+        objection = judge.objection(job, made, partial(self._is_jobs_host, job), is_released)
+        if objection and login.startswith(sessions.BY_CONNECTION):
+            # `qsub -V` gives a job the SSH_CONNECTION of the shell that submitted it.
+            return None if objection == judge.FROM_ELSEWHERE else objection
+        return (
+            judge.IMPURE
+            if objection == "" and not self._is_one_login(login, job.uid)
+            else objection
+        )
+
+    def _is_jobs_host(self, job: Job, address: str) -> bool:
+        address = address.removeprefix("::ffff:").partition("%")[0]
+        if address in job.addresses:
+            return True
+        if network.is_among(job.node, job.nodes) and network.is_local(address):
+            return True
+        return bool(address) and address in self._addresses_of(job.nodes)
+
+    def _learn_carried_claims(
+        self, processes: list[Process], environments: Mapping[ProcessId, Mapping[str, str]]
+    ) -> None:
+        """Where sshrc did not run, the processes' own variables are all there is."""
+        parents = {process.pid: process.ppid for process in processes}
+        above_a_mark: set[int] = set()
+        for pid in (process.pid for process in processes if marks.strong(process.marks)):
+            while (pid := parents.get(pid, 0)) and pid not in above_a_mark:
+                above_a_mark.add(pid)
+        for process in sorted(processes, key=lambda process: process.start):
+            environment = environments.get(process.id, {})
+            source = environment.get("SSH_CONNECTION", "").partition(" ")[0]
+            # MPICH's proxy has no mark, but gives one to its ranks.
+            is_proxy = process.pid in above_a_mark and "SSH_TTY" not in environment
+            found = marks.strong(process.marks)
+            if source and process.login and (found or not is_proxy):
+                made = self._carried[process.uid][process.login]
+                if all(claim.marks != found for claim in made):  # the eldest speaks for the rest
+                    made.append(Claim(process.login, process.start, source, found))
+
+
+def _by_login(uid: int) -> dict[str, list[Claim]]:
+    grouped = defaultdict(list)
+    for claim in claims.read(uid):
+        grouped[claim.login].append(claim)
+    return dict(grouped)

@@ -1,0 +1,109 @@
+"""The claims that `sshrc` notes, one file for each session, and their release when a job ends.
+
+A claim is its user's word. At worst it gives her own login to her own job.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from jobreaper import files, marks
+from jobreaper.kernel import proc
+from jobreaper.logins.judge import Claim
+from jobreaper.model import file_name
+
+FOLDER = "/var/lib/jobreaper/claims"
+MAX_CLAIMS = 20_000
+_RELEASES = "/run/jobreaper/released"
+_MAX_BYTES = 4096
+_NAME = re.compile(r"(?P<boot>[^_]+)_(?P<login>[\w.:%-]+)_(?P<seconds>\d{1,10})\.\d+_\d+", re.ASCII)
+_YOUNG_TICKS = 60 * proc.TICKS_PER_SECOND
+
+
+def read(uid: int) -> list[Claim]:
+    """Hers of this boot, oldest first. Past the limit none counts, as one missed could matter."""
+    boot_id = proc.boot_id()
+    found = []
+    with suppress(OSError), _her_folder(uid) as folder:
+        names = _names(folder)
+        for name in map(_NAME.fullmatch, names if len(names) <= MAX_CLAIMS else ()):
+            if name and name["boot"] == boot_id:
+                environment = _environment(folder, name[0])
+                ticks = round(float(name[0].rsplit("_", 2)[1]) * proc.TICKS_PER_SECOND)
+                source = environment.get("SSH_CONNECTION", "").partition(" ")[0]
+                found.append(
+                    Claim(name["login"], ticks, source, marks.strong(marks.of(environment)))
+                )
+    return sorted(found, key=lambda claim: claim.ticks)
+
+
+def claimants() -> list[int]:
+    names = os.listdir(FOLDER) if os.access(FOLDER, os.R_OK) else []
+    return [int(name) for name in names if name.isascii() and name.isdigit()]
+
+
+def prune(uid: int, living: Collection[str]) -> None:
+    """Forgets the claims on her logins of which nothing is left."""
+    boot_id, young = proc.boot_id(), proc.now_ticks() - _YOUNG_TICKS
+    with suppress(OSError), _her_folder(uid) as folder:
+        for entry in _names(folder):
+            name = _NAME.fullmatch(entry)
+            if name and name["boot"] == boot_id:
+                ticks = int(name["seconds"]) * proc.TICKS_PER_SECOND
+                if name["login"] in living or ticks > young:
+                    continue
+                _forget_releases(uid, name["login"])
+            with suppress(OSError):
+                os.unlink(entry, dir_fd=folder)
+
+
+def release(uid: int, claim: Claim) -> None:
+    """Notes that the job has ended, so that the last to share the login can end it."""
+    if os.geteuid() == 0:
+        files.make_folders(os.path.dirname(path := _release_path(uid, claim)))
+        files.replace(path, b"")
+
+
+def is_released(uid: int, claim: Claim) -> bool:
+    return os.path.exists(_release_path(uid, claim))
+
+
+def _release_path(uid: int, claim: Claim) -> str:
+    return f"{_RELEASES}/{uid}_{file_name(claim.login)}/{claim.ticks}_{file_name(claim.marks[0])}"
+
+
+def _forget_releases(uid: int, login: str) -> None:
+    folder = f"{_RELEASES}/{uid}_{file_name(login)}"
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            files.remove(f"{folder}/{name}")
+        os.rmdir(folder)
+
+
+@contextmanager
+def _her_folder(uid: int) -> Iterator[int]:
+    folder = os.open(f"{FOLDER}/{uid}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(folder)
+        if status.st_uid != uid or status.st_mode & 0o022:
+            raise PermissionError("another user could make claims in her name")
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _names(folder: int) -> list[str]:
+    with os.scandir(folder) as entries:
+        return [entry.name for entry, _ in zip(entries, range(MAX_CLAIMS + 1))]
+
+
+def _environment(folder: int, name: str) -> dict[str, str]:
+    """A file that cannot be read, or that a full disk left empty, is a session of no job."""
+    try:
+        text = os.fsdecode(files.read_plain(name, _MAX_BYTES, folder=folder))
+    except OSError:
+        return {}
+    return {key: value for key, _, value in (line.partition("=") for line in text.split("\n"))}

@@ -1,0 +1,149 @@
+"""What the qmaster and its accounting know of a job."""
+
+from __future__ import annotations
+
+import re
+import time
+from contextlib import suppress
+from typing import Any
+
+from jobreaper import marks
+from jobreaper.errors import Failure, UsageError
+from jobreaper.kernel import accounts, proc
+from jobreaper.model import Job, Process, mark
+from jobreaper.schedulers import commands
+from jobreaper.schedulers.past import Past
+from jobreaper.schedulers.sge import NAME, qconf
+from jobreaper.search import Revise
+
+_TIME_FORMATS = (
+    "%a %b %d %H:%M:%S %Y",
+    "%m/%d/%Y %H:%M:%S",
+    "%Y-%m-%d %H:%M:%S",
+    "%Y-%m-%dT%H:%M:%S",
+)
+
+
+def look_up(label: str, job_id: str, task: str) -> Past | None:
+    if not job_id.isdigit() or not re.fullmatch(r"[\d.]+", label):
+        return None
+    qacct = commands.beside("qconf", "qacct")
+    try:
+        entries, doubt = _running(job_id, task), ""
+    except Failure as failure:
+        entries, doubt = [], str(failure)
+    running = None if doubt else bool(entries)
+    if not (entries := entries or _accounted(qacct, job_id, task)):
+        if doubt:
+            raise Failure(doubt)
+        return None
+    last = entries[-1]
+    if last["taskid"].isdigit() and not task:
+        raise UsageError(f"job {job_id} is an array: name one task")
+    task = task if last["taskid"].isdigit() else ""
+    hosts = tuple(dict.fromkeys(entry["hostname"] for entry in entries))
+    job = Job(
+        NAME,
+        job_id,
+        accounts.uid_of(last["owner"]),
+        "",
+        0,
+        task=task,
+        label=f"{job_id}.{task}" if task else job_id,
+        owner=last["owner"],
+        name=last["jobname"],
+        queue=last["qname"],
+        nodes=hosts,
+        marks=marks.of({"SGE_JOB_SPOOL_DIR": f"/active_jobs/{job_id}.{task or 1}"}),
+        hints=(mark("JOB_ID", job_id),),
+    )
+    places, gid_range = hosts, ""
+    with suppress(Failure):
+        gid_range = qconf.show("-sconf").get("gid_range", "")
+        # The accounting names only the nodes on which Grid Engine itself started something.
+        if last.get("granted_pe", "NONE") != "NONE":
+            places = tuple(dict.fromkeys((*hosts, *commands.run("qconf", "-sel").split())))
+    started = min(_epoch(entry["start_time"]) for entry in entries)
+    return Past(job, started, places, running, doubt=doubt, facts=gid_range)
+
+
+def reviser(job: Job, gid_range: Any) -> Revise:
+    """Nothing keeps a job's extra group id, but the processes that carry its mark still hold it."""
+    ranges = [
+        (int(low), int(high or low))
+        for low, high in re.findall(r"(\d+)(?:-(\d+))?", gid_range or "")
+    ]
+    learnt: set[int] = set()
+    lapsed: set[int] = set()
+
+    def revise(jobs: list[Job], processes: list[Process]) -> list[Job]:
+        for process in processes:
+            groups = {g for g in process.groups if any(low <= g <= high for low, high in ranges)}
+            found = marks.strong(process.marks)
+            if set(found) & set(job.marks):
+                learnt.update(groups)
+            elif groups and (found or _is_under_a_shepherd(process)):
+                lapsed.update(groups)  # another job has had it since
+        usable = sorted(learnt - lapsed) if jobs[0].trust_marks else []
+        return jobs + [
+            jobs[0]._replace(group=group, until=0, marks=(), hints=()) for group in usable
+        ]
+
+    return revise
+
+
+def _is_under_a_shepherd(process: Process) -> bool:
+    parent = proc.basics(process.ppid)
+    return (
+        parent.name == "sge_shepherd"
+        if parent
+        else process.ppid > 1 and proc.is_hidden(process.ppid)
+    )
+
+
+def _running(job_id: str, task: str) -> list[dict[str, str]]:
+    """In the accounting's terms. `qstat -j` will not do: it exits 0 when the qmaster is down."""
+    from xml.etree import ElementTree
+
+    text = commands.run(commands.beside("qconf", "qstat"), "-u", "*", "-s", "rs", "-g", "t", "-xml")
+    try:
+        root = ElementTree.fromstring(text.encode(errors="replace"))
+    except ElementTree.ParseError as error:
+        raise Failure(f"qstat's answer cannot be read: {error}") from None
+    if root.tag != "job_info":
+        raise Failure(f"qstat answered with {root.tag}")
+    return [
+        {
+            "owner": entry.findtext("JB_owner", ""),
+            "jobname": entry.findtext("JB_name", ""),
+            "qname": entry.findtext("queue_name", "").partition("@")[0],
+            "hostname": entry.findtext("queue_name", "").partition("@")[2],
+            "taskid": entry.findtext("tasks", ""),
+            "start_time": entry.findtext("JAT_start_time", ""),
+        }
+        for entry in root.iter("job_list")
+        if entry.findtext("JB_job_number") == job_id
+        and (not task or entry.findtext("tasks", task) == task)
+    ]
+
+
+def _accounted(qacct: str, job_id: str, task: str) -> list[dict[str, str]]:
+    text = commands.run(
+        qacct, "-j", job_id, empty_if=r".*(not found|no jobs running since startup).*"
+    )
+    blocks = re.split(r"(?m)^=+$", text)[1:]
+    entries = [dict(re.findall(r"(?m)^(\w+) +(.*?) *$", block)) for block in blocks]
+    entries = [e for e in entries if not task or e["taskid"] == task or not e["taskid"].isdigit()]
+    # Ids are reused. A job's tasks are accounted before the job itself, which gives its time.
+    since = _epoch(entries[-1]["qsub_time"]) if entries else 0
+    earliest = min(
+        (_epoch(e["qsub_time"]) for e in entries if _epoch(e["end_time"]) >= since), default=0
+    )
+    return [entry for entry in entries if _epoch(entry["qsub_time"]) >= earliest]
+
+
+def _epoch(text: str) -> float:
+    for form in _TIME_FORMATS:
+        with suppress(ValueError):
+            return time.mktime(time.strptime(text.partition(".")[0], form))
+    return 0.0

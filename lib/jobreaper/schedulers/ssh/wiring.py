@@ -1,0 +1,136 @@
+"""Wire this node's sshd and ssh, and unwire them. Our lines in each file lie between two marks."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import signal
+from functools import partial
+from typing import Any
+
+from jobreaper import files, marks
+from jobreaper.errors import Failure, UsageError
+from jobreaper.kernel import proc, sessions, signals
+from jobreaper.logins import claims
+from jobreaper.schedulers import commands, hook_files, wiring
+from jobreaper.schedulers.wiring import Change, Plan, Wish
+
+_PAM = "/etc/pam.d/sshd"
+_SSHRC = "/etc/ssh/sshrc"
+_SERVER = "/etc/ssh/sshd_config"
+_CLIENT = "/etc/ssh/ssh_config"
+_PAM_HOOK = f"{hook_files.FOLDER}/pam_session"
+_SSHRC_HOOK = f"{hook_files.FOLDER}/sshrc"
+
+_BEGIN, _END = "# begin jobreaper\n", "# end jobreaper\n"
+_OUR_BLOCK = re.compile(f"(?ms)^{_BEGIN}.*?^{_END}")
+_NOTE_CLAIM = f"/bin/sh {_SSHRC_HOOK} </dev/null >/dev/null 2>&1\n"
+# sshd leaves this to an sshrc where there is one; see SSHRC in sshd(8).
+_XAUTH = """\
+if read -r protocol cookie && [ -n "$DISPLAY" ]; then
+    case $DISPLAY in localhost:*) display=unix:${DISPLAY#localhost:} ;; *) display=$DISPLAY ;; esac
+    printf 'remove %s\\nadd %s %s %s\\n' "$display" "$display" "$protocol" "$cookie" | XAUTH -q -
+fi
+"""
+
+
+def on_node(wish: Wish, order: Any) -> Plan:
+    if wish.queues or wish.observe:
+        raise UsageError("ssh has no queues and no mode: a login is treated as its job is")
+    if not os.path.exists(_SERVER):
+        raise Failure(f"there is no {_SERVER}")
+    return _uninstall() if wish.remove else _install()
+
+
+def _install() -> Plan:
+    advice = wiring.check_interpreter()
+    changes = [
+        *wiring.write_file(_PAM_HOOK, hook_files.render("pam_session"), 0o755),
+        *wiring.write_file(_SSHRC_HOOK, hook_files.render("sshrc"), 0o755),
+        *_claims_folder(),
+    ]
+    if os.path.exists(_PAM):
+        # Last, so that it comes after pam_systemd, which moves the login too.
+        line = f"session optional pam_exec.so quiet type=open_session {_PAM_HOOK}\n"
+        changes += _edit(_PAM, line, at_end=True)
+    else:
+        advice.append(f"There is no {_PAM}, so logins are told apart by their audit session.")
+    sites_own = _OUR_BLOCK.sub("", _text(_SSHRC)).strip()
+    xauth = _XAUTH.replace(
+        "XAUTH", shutil.which("xauth", path="/usr/bin:/usr/X11R6/bin") or "xauth"
+    )
+    changes += _edit(_SSHRC, _NOTE_CLAIM + ("" if sites_own else xauth))
+    variables = " ".join(marks.FORWARDED)
+    changes += _edit(_settings_file(_CLIENT), f"SendEnv {variables}\n")
+    return Plan(changes + _edit_server(_settings_file(_SERVER), f"AcceptEnv {variables}\n"), advice)
+
+
+def _uninstall() -> Plan:
+    changes = [
+        change for path in (_PAM, _SSHRC, _CLIENT, _drop_in(_CLIENT)) for change in _edit(path, "")
+    ]
+    changes += _edit_server(_SERVER, "") + _edit_server(_drop_in(_SERVER), "")
+    changes += wiring.remove_file(_PAM_HOOK) + wiring.remove_file(_SSHRC_HOOK)
+    if os.path.isdir(claims.FOLDER):
+        # Kept, they would pass for all of a login's sessions, though later ones go unnoted.
+        changes.append(Change(f"remove {claims.FOLDER}", partial(shutil.rmtree, claims.FOLDER)))
+    return Plan(changes)
+
+
+def _claims_folder() -> list[Change]:
+    def make() -> None:
+        files.make_folders(claims.FOLDER)
+        os.chmod(claims.FOLDER, 0o1733)
+
+    is_made = os.path.isdir(claims.FOLDER) and os.stat(claims.FOLDER).st_mode & 0o7777 == 0o1733
+    return [] if is_made else [Change(f"make {claims.FOLDER}", make)]
+
+
+def _drop_in(main: str) -> str:
+    return f"{main}.d/10-jobreaper.conf"
+
+
+def _settings_file(main: str) -> str:
+    """A drop-in, if the main file reads those ahead of any `Host` or `Match`."""
+    common_part = re.split(r"(?im)^[ \t]*(?:host|match)[ \t=]", _text(main))[0]
+    includes = re.search(
+        rf"(?im)^[ \t]*include[ \t]+{re.escape(main)}\.d/\*\.conf\s*$", common_part
+    )
+    return _drop_in(main) if includes else main
+
+
+def _text(path: str) -> str:
+    return os.fsdecode(wiring.read_file(path) or b"")
+
+
+def _edit(path: str, lines: str, *, at_end: bool = False) -> list[Change]:
+    """Puts our lines first, below any `#!`, or last. With none, takes them out."""
+    old = _text(path)
+    rest = _OUR_BLOCK.sub("", old)
+    block = f"{_BEGIN}{lines}{_END}" if lines else ""
+    if block and at_end:
+        new = rest + "\n" * (rest[-1:] not in ("", "\n")) + block
+    else:
+        head = rest[: rest.find("\n") + 1] if rest.startswith("#!") else ""
+        new = head + block + rest[len(head) :]
+    if new == old:
+        return []
+    return wiring.rewrite_file(path, os.fsencode(new)) if new else wiring.remove_file(path)
+
+
+def _edit_server(path: str, lines: str) -> list[Change]:
+    """An sshd that is told to read a config that it refuses exits, and locks everybody out."""
+    if not (changes := _edit(path, lines)):
+        return []
+    listener = proc.read(sessions.sshd_pid() or 0)
+    if not listener or listener.uid != 0 or listener.name != "sshd" or os.geteuid() != 0:
+        return changes
+    check = partial(commands.run, proc.program(listener.pid), "-t")
+    check()  # a fault of the site's own stops us before anything is changed
+
+    def reread() -> None:
+        check()
+        signals.send(listener.id, signal.SIGHUP)
+
+    return [*changes, Change("have sshd read its config again", reread)]

@@ -1,0 +1,37 @@
+"""What `show` and `list` ask of a node's spools, in a form that can be sent to another node."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from jobreaper.errors import UsageError
+from jobreaper.policy import Policy
+from jobreaper.spool import find, layout
+from jobreaper.spool.record import Record
+
+
+def run(request: Mapping[str, Any], policy: Policy, complain: find.Complain) -> list[Record]:
+    """The records of `job`, oldest first; with no job, the newest `count` that pass the filters."""
+    places = spools(request.get("spool"), policy)
+    if request.get("job") is not None:
+        return find.of_job(places, request["job"], complain)
+    wanted = (record for record in find.newest(places, complain) if _passes(record, request))
+    return list(islice(wanted, request.get("count")))
+
+
+def spools(chosen: str | None, policy: Policy) -> list[str]:
+    """The node's spool, and for a user the one in her home too."""
+    if chosen is None:
+        return [policy.spool] if os.geteuid() == 0 else [policy.spool, layout.home_spool()]
+    if not os.path.isdir(chosen):
+        raise UsageError(f"{chosen}: no such folder")
+    return [chosen]
+
+
+def _passes(record: Record, request: Mapping[str, Any]) -> bool:
+    if request.get("user") not in (None, record.job["owner"], str(record.job["uid"])):
+        return False
+    return not request.get("leftovers") or any(record.summary()["fates"].values())
