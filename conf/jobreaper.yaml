@@ -49,6 +49,41 @@ spool: /var/spool/jobreaper
 # A file, or syslog. Hooks that do not run as root always use syslog.
 log: /var/log/jobreaper.log
 
+# `sweep` removes records that were last written so long ago, and then the oldest until the spool
+# is within its limit. A running job's record stays.
+expire_after: 90d
+spool_limit: 1G
+
+# The devices that `ps` names when a process holds them open.
+devices:
+  - /dev/mx*
+  - /dev/open-mx
+  - /dev/infiniband/*
+  - /dev/hfi1*
+  - /dev/ipath*
+  - /dev/cxi*
+  - /dev/nvidia[0-9]*
+  - /dev/kfd
+  - /dev/dri/*
+  - /dev/accel/*
+
+# Where `sweep` writes a Prometheus textfile, if anywhere.
+metrics_file:
+
+# Limits on users' helper processes, which `sweep` keeps. A rule is your own word: it needs no job.
+#   program    the name that `ps -o comm` shows, in full
+#   command    a regular expression, looked for in the first 400 bytes of the command line
+#   max_age    what is older breaks the rule
+#   max_count  for each user; over it, the oldest break the rule
+#   action     report (the default), or reap
+#   in_jobs    true to count the processes of running jobs too
+rules:
+#  old-agents:
+#    program: ssh-agent
+#    max_age: 7d
+#    max_count: 3
+#    action: report
+
 # Queues that differ in any of the keys from mode to ssh_timeout.
 queues:
 #  test.q:

@@ -5,7 +5,7 @@ import pytest
 from jobreaper import config
 from jobreaper.errors import PolicyError
 from jobreaper.model import Stage
-from jobreaper.policy import Policy
+from jobreaper.policy import Policy, Rule
 from tests.support import REPOSITORY
 
 SHIPPED = (REPOSITORY / "conf/jobreaper.yaml").read_text()
@@ -87,6 +87,12 @@ def test_durations_as_admins_type_them(load, word, seconds):
         ("stages:\n- {signal: KILL, wait: 2h}", ":2: wait: '2h' is longer than the limit"),
         ("stages:\n- {signal: KILL}", ":2: this stage needs wait"),
         ("stages:\n- {signal: TERM, wait: 1}", ":2: stages: the last must be KILL to all"),
+        ("expire_after: 30", ":1: expire_after: '30' needs a unit"),
+        ("spool_limit: 500", ":1: spool_limit: '500' is less than one record"),
+        ("rules:\n  a: {max_age: 1h}", ":2: the rule 'a' needs program or command"),
+        ("rules:\n  a: {program: x}", ":2: the rule 'a' needs max_age or max_count"),
+        ("rules:\n  a: {command: '(', max_count: 1}", ":2: command: '(' is not a regular"),
+        ("rules:\n  a: {command: 'x|', max_count: 1}", ":2: command: 'x|' would match every"),
         ("mode: observe\n---\nmode: enforce", ":2: expected a single document"),
         (b"mode: observe\n# caf\xe9\n", ":2: not plain UTF-8 text"),
         pytest.param("[" * 1000, ":1: nested too deeply", id="deep"),
@@ -108,6 +114,22 @@ def test_drop_ins_come_later_in_name_order_and_queues_merge(load):
     policy = load("queues: {a.q: {mode: observe}}", **drop_ins)
     assert policy.for_queue("a.q")[:4] == ("observe", Policy().stages, ("x",), False)
     assert policy.for_queue("b.q").mode == "enforce"
+
+
+@pytest.mark.parametrize(
+    ("word", "size"), [("500M", 500 << 20), ("1.5 GiB", 3 << 29), ("2gb", 2 << 30)]
+)
+def test_sizes_as_admins_type_them(load, word, size):
+    assert load(f"spool_limit: {word}").spool_limit == size
+
+
+def test_a_later_file_adds_rules_and_takes_them_back(load):
+    rules = "rules: {a: {program: x, max_count: 1}, b: {program: y, max_age: 2h, action: REAP}}"
+    policy = load(rules, **{"x.yaml": "rules:\n  a:\n  c: {command: z, max_count: '0'}"})
+    assert policy.rules == (
+        Rule("b", "y", max_age=7200, action="reap"),
+        Rule("c", "", "z", None, 0),
+    )
 
 
 def test_a_misnamed_drop_in_is_not_passed_over(load):

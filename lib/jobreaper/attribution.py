@@ -62,14 +62,17 @@ class _Index:
     def claims(self, process: Process, verdicts: Mapping[int, Verdict]) -> Iterator[Claim]:
         """Strongest first."""
         if job := self._named.get(process.id):
-            yield job, model.NAMED
+            yield job, job.named_by
         path = process.cgroup
         while path and path not in self._cgroups:
             path = path.rpartition("/")[0]
         if path:
             yield self._cgroups[path], model.CGROUP
         for job, evidence in self._claims_outside_cgroup(process, verdicts):
-            lapsed = evidence in _REUSABLE and 0 < job.until < process.start
+            is_known_otherwise = self._cgroups.get(path) is job or 0 != job.tag == process.tag
+            lapsed = (
+                evidence in _REUSABLE and 0 < job.until < process.start and not is_known_otherwise
+            )
             # A login that several jobs share may be older than the last of them.
             if (process.start >= job.start or evidence == model.LOGIN) and not lapsed:
                 yield job, evidence
@@ -102,7 +105,7 @@ class _Index:
 
 def _passes_on(elder: Verdict, process: Process) -> bool:
     """A person's word covers the process named, and what that starts afterwards."""
-    is_named = elder.evidence[0] == model.NAMED
+    is_named = elder.evidence[0] == elder.job.named_by
     return not elder.objection and (not is_named or process.start > elder.job.until)
 
 
@@ -119,7 +122,7 @@ def _judge(process: Process, claims: list[Claim]) -> Verdict | None:
 
 
 def _objection(process: Process, job: Job, evidence: tuple[str, ...]) -> str:
-    if evidence[0] == model.NAMED and not _is_of_other_job(process, job):
+    if evidence[0] == job.named_by:
         return ""
     from_job_itself = model.GROUP in evidence or model.ANCESTRY in evidence
     if process.uid != job.uid and not (model.CGROUP in evidence and from_job_itself):

@@ -25,6 +25,8 @@ def load(main_file: str | None = None) -> Policy:
             queues = dict(policy.queues)
             for queue, settings in changes.pop("queues", {}).items():
                 queues[queue] = {**queues.get(queue, {}), **settings}
+            rules = {**{rule.name: rule for rule in policy.rules}, **changes.get("rules", {})}
+            changes["rules"] = tuple(filter(None, rules.values()))
             policy = policy._replace(**changes, queues=tuple(queues.items()))
     except OSError as error:
         raise PolicyError(f"{error.filename}: {error.strerror}") from None

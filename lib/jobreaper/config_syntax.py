@@ -12,11 +12,12 @@ import yaml
 from jobreaper import units
 from jobreaper.errors import PolicyError
 from jobreaper.model import Stage
-from jobreaper.policy import ENFORCE, OBSERVE
+from jobreaper.policy import ENFORCE, OBSERVE, REAP, REPORT, Rule
 
 MAX_STAGES = 10
 MAX_WAIT = 3600
 MAX_SSH_TIMEOUT = 60
+MIN_SPOOL_BYTES = 8192
 MAX_ITEMS = 1000
 
 Reader = Callable[[yaml.Node], Any]
@@ -135,10 +136,16 @@ def _timeout(node: yaml.Node) -> float:
     return seconds
 
 
-def _programs(node: yaml.Node) -> tuple[str, ...]:
+def _program(node: yaml.Node) -> str:
+    if re.search(r"[\s/,]", _text(node)):
+        raise _Mistake(node, f"{_text(node)!r} is not one program's name, without its folder")
+    return _text(node)
+
+
+def _devices(node: yaml.Node) -> tuple[str, ...]:
     for item in _items(node):
-        if re.search(r"[\s/,]", _text(item)):
-            raise _Mistake(item, f"{_text(item)!r} is not one program's name, without its folder")
+        if not _text(item).startswith("/"):
+            raise _Mistake(item, f"{_text(item)!r} is not a path such as /dev/nvidia*")
     return tuple(map(_text, _items(node)))
 
 
@@ -163,6 +170,57 @@ def _stages(node: yaml.Node) -> tuple[Stage, ...]:
     return stages
 
 
+def _with_unit(node: yaml.Node) -> float:
+    """A bare `30` here is likelier meant as days than as the seconds that it would be."""
+    if re.fullmatch(r"[\d.]+", _text(node)):
+        raise ValueError(f"{_text(node)!r} needs a unit, as in 30s, 30m, 12h or 30d")
+    return units.seconds(_text(node))
+
+
+def _size(node: yaml.Node) -> int:
+    if (size := units.byte_count(_text(node))) < MIN_SPOOL_BYTES:
+        raise ValueError(f"{_text(node)!r} is less than one record; give a unit, as in 500M")
+    return size
+
+
+def _count(node: yaml.Node) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", _text(node)):
+        raise ValueError(f"{_text(node)!r} is not a whole number")
+    return int(_text(node))
+
+
+def _pattern(node: yaml.Node) -> str:
+    try:
+        re.compile(_text(node))
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"{_text(node)!r} is not a regular expression: {error}") from None
+    if re.search(_text(node), ""):
+        raise ValueError(f"{_text(node)!r} would match every process")
+    return _text(node)
+
+
+def _rules(node: yaml.Node) -> dict[str, Rule | None]:
+    """A rule with nothing under its name takes back that of an earlier file."""
+    readers: dict[str, Reader] = {
+        "program": _program,
+        "command": _pattern,
+        "max_age": lambda value: units.seconds(_text(value)),
+        "max_count": _count,
+        "action": _one_of(REPORT, REAP),
+        "in_jobs": _switch,
+    }
+    rules: dict[str, Rule | None] = {}
+    for name, key, value in _pairs(node, str):
+        if not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII):
+            raise _Mistake(key, f"{name!r} is not a rule's name: up to 40 letters, digits, - and _")
+        fields = _settings(value, readers)
+        for either in (("program", "command"), ("max_age", "max_count")):
+            if fields and fields.keys().isdisjoint(either):
+                raise _Mistake(key, f"the rule {name!r} needs {' or '.join(either)}")
+        rules[name] = Rule(name, **fields) if fields else None
+    return rules
+
+
 def _queues(node: yaml.Node) -> dict[str, dict[str, Any]]:
     queues = {}
     for name, key, value in _pairs(node, str):
@@ -175,9 +233,19 @@ def _queues(node: yaml.Node) -> dict[str, dict[str, Any]]:
 _QUEUE_KEYS: dict[str, Reader] = {
     "mode": _one_of(ENFORCE, OBSERVE),
     "stages": _stages,
-    "launchers": _programs,
+    "launchers": lambda node: tuple(map(_program, _items(node))),
     "owner_report": _switch,
     "other_nodes": _switch,
     "ssh_timeout": _timeout,
 }
-_TOP_KEYS: dict[str, Reader] = {**_QUEUE_KEYS, "spool": _path, "log": _log, "queues": _queues}
+_TOP_KEYS: dict[str, Reader] = {
+    **_QUEUE_KEYS,
+    "spool": _path,
+    "log": _log,
+    "expire_after": _with_unit,
+    "spool_limit": _size,
+    "devices": _devices,
+    "metrics_file": lambda node: "" if _is_empty(node) else _path(node),
+    "rules": _rules,
+    "queues": _queues,
+}

@@ -33,6 +33,7 @@ class Harvest:
         self.watches = watches
         self.journals = {watch.job.key: Journal(watch.spool, watch.job) for watch in watches}
         self.fates: dict[str, list[Fate]] = {key: [] for key in self.journals}
+        self.unreached: dict[str, tuple[str, ...]] = {}
         self.search = Search([watch.job for watch in watches], skip, revise)
         if ending:
             self.search.book.release(self.search.jobs)
@@ -55,24 +56,33 @@ class Harvest:
         observe: bool,
         main: int = 0,
         launchers_elsewhere: bool = False,
-        spread: bool = False,
+        spread: Sequence[Watch] = (),
     ) -> None:
         """What descends from `main` was still in the job's tree, and so not left behind.
 
-        With `spread`, the other nodes of the last job follow as soon as this one has been warned.
+        The other nodes of the watches in `spread` follow as soon as this one has been warned.
         """
-        last = self.watches[-1]
-        others = OtherNodes(last if spread else last._replace(ssh_timeout=0), observe=observe)
+        others = {watch.job.key: OtherNodes(watch, observe=observe) for watch in spread}
         if self.verdicts:
-            self._reap_here(observe, main, launchers_elsewhere, others)
-        if fields := others.finish():
-            self.journals[last.job.key].add("nodes", **fields)
+            self._reap_here(observe, main, launchers_elsewhere, list(others.values()))
+        for each in others.values():
+            each.begin()
+        for key, each in others.items():
+            if fields := each.finish():
+                self.unreached[key] = tuple(node["node"] for node in fields["unreached"])
+                if fields["reached"] or not each.is_retry:
+                    self.journals[key].add("nodes", **fields)
 
     def _reap_here(
-        self, observe: bool, main: int, launchers_elsewhere: bool, others: OtherNodes
+        self, observe: bool, main: int, launchers_elsewhere: bool, others: list[OtherNodes]
     ) -> None:
         plan = self.watches[0]
         known_stuck = {identity for watch in self.watches for identity in watch.stuck}
+
+        def call_others() -> None:
+            for each in others:
+                each.begin()
+
         reaper = Reaper(
             self.search,
             plan.stages,
@@ -80,13 +90,16 @@ class Harvest:
             lambda stage, reached: self._note_signal(stage, reached, sent=not observe),
             observe=observe,
             known_stuck=known_stuck,
-            once_warned=others.begin,
+            once_warned=call_others,
         )
         for fate in reaper.run(launchers_elsewhere=launchers_elsewhere):
             self.fates[fate.verdict.job.key].append(fate)
         for key, fates in self.fates.items():
             if news := [fate for fate in fates if fate.verdict.process.id not in known_stuck]:
                 self._note_fates(self.journals[key], news, main)
+
+    def counts(self, job: Job) -> dict[str, int]:
+        return count(self.fates[job.key])
 
     def stuck(self, job: Job) -> tuple[ProcessId, ...]:
         return tuple(f.verdict.process.id for f in self.fates[job.key] if f.outcome == STUCK)
@@ -112,15 +125,19 @@ class Harvest:
         for fate in ranked[: entries.MAX_LEFTOVERS]:
             is_detached = fate.verdict.process.id in detached
             journal.add("leftover", **entries.leftover(fate, self.commands, detached=is_detached))
-        counts = Counter(fate.outcome for fate in fates)
         journal.add(
             "reaped",
-            fates={outcome: counts[outcome] for outcome in _MOST_TELLING_FIRST},
+            fates=count(fates),
             omitted=max(0, len(fates) - entries.MAX_LEFTOVERS),
             unread=sorted(each.pid for each in self._unread | self.search.book.unread)[
                 : entries.MAX_PIDS
             ],
         )
+
+
+def count(fates: Iterable[Fate]) -> dict[str, int]:
+    counts = Counter(fate.outcome for fate in fates)
+    return {outcome: counts[outcome] for outcome in _MOST_TELLING_FIRST}
 
 
 def supervising(job: Job) -> list[Process]:

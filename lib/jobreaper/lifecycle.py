@@ -27,6 +27,7 @@ STALE = "stale"
 
 # What a hook may take beyond its stages' waits: looking, reading, writing.
 _SLACK = 15.0
+_RETRY_TICKS = 86400 * proc.TICKS_PER_SECOND  # a node that is away longer has been rebooted
 
 Forwarding = Sequence[dict[str, Any]]
 
@@ -117,11 +118,14 @@ def terminate(
     harvest.add_tree("terminate", by=by, mode=OBSERVE if observe else watch.mode)
     # An observer must not delay the scheduler's kill; the other nodes can wait for the end.
     elsewhere = not watch.job.first_node
-    harvest.reap(observe=observe, main=main, launchers_elsewhere=elsewhere, spread=not observe)
+    harvest.reap(
+        observe=observe, main=main, launchers_elsewhere=elsewhere, spread=[] if observe else [watch]
+    )
     harvest.flush()
     watch = watch._replace(
         state=live.TERMINATED,
-        ssh_timeout=watch.ssh_timeout if observe else 0.0,
+        has_spread=not observe,
+        unreached=harvest.unreached.get(watch.job.key, ()),
         stuck=harvest.stuck(watch.job),
         left_behind=harvest.left_behind(watch.job),
     )
@@ -162,7 +166,8 @@ def end(
 ) -> Harvest:
     """Reaps what is left of jobs that are over, in one run of the stages; closes their records."""
     harvest = Harvest(watches, skip)
-    conclude(harvest, policy, how=how, exit_status=exit_status, spread=how != STALE)
+    spread = [watch for watch in watches[-1:] if not watch.has_spread and how != STALE]
+    conclude(harvest, policy, how=how, exit_status=exit_status, spread=spread)
     return harvest
 
 
@@ -172,32 +177,59 @@ def conclude(
     *,
     how: str = EXITED,
     exit_status: int | None = None,
-    spread: bool = False,
+    spread: Sequence[Watch] = (),
+    retry: bool = False,
+    keep_observed: bool = True,
     log_finds: bool = True,
 ) -> None:
+    """With `retry`, nodes that were not reached are called again."""
     watches = harvest.watches
-    harvest.reap(observe=any(observes(watch, policy) for watch in watches), spread=spread)
+    boot_id = proc.boot_id()
+    if retry:
+        spread = [watch for watch in watches if watch.unreached and watch.job.boot_id == boot_id]
+    observe = any(observes(watch, policy) for watch in watches)
+    harvest.reap(observe=observe, spread=spread)
     for watch in watches:
         job = watch.job
         journal = harvest.journals[job.key]
-        if job.boot_id != proc.boot_id():
-            journal.add("end", how=STALE, exit_status=None)
-        elif watch.state in (live.RUNNING, live.TERMINATED, live.ENDING):
+        if job.boot_id == boot_id and (freed := [e for e in watch.stuck if not proc.current(e)]):
+            journal.add("cleared", processes=freed)
+        if watch.state in (live.RUNNING, live.TERMINATED, live.ENDING):
             was_terminated = watch.state == live.TERMINATED and how == EXITED
-            journal.add("end", how=TERMINATED if was_terminated else how, exit_status=exit_status)
+            told = STALE if job.boot_id != boot_id else TERMINATED if was_terminated else how
+            journal.add("end", how=told, exit_status=None if told == STALE else exit_status)
         journal.flush()
-        outcomes = {fate.outcome for fate in harvest.fates[job.key]}
-        if job.boot_id == proc.boot_id() and job.cgroup.endswith(CGROUP_PREFIX + job.key):
-            cgroup.remove(job.cgroup)
-        if outcomes & {STUCK, OBSERVED}:
-            mode = OBSERVE if OBSERVED in outcomes else watch.mode
-            live.save(_over(watch)._replace(state=live.ENDED, stuck=harvest.stuck(job), mode=mode))
+        if job.boot_id == boot_id:
+            _keep_if_needed(watch, harvest, observe, keep_observed)
         else:
             live.forget(watch)
-        if log_finds or STUCK in outcomes or journal.fault:
+        if journal.events and (log_finds or harvest.stuck(job) or journal.fault):
             _log_harvest(harvest, job, policy, "leftovers_found")
         if watch.left_behind or harvest.left_behind(job):
             _tell_owner(watch, policy)
+
+
+def _keep_if_needed(watch: Watch, harvest: Harvest, observe: bool, keep_observed: bool) -> None:
+    """A watch outlasts its job for as long as `sweep` has something to look at again."""
+    job = watch.job
+    is_ours = job.cgroup.endswith(CGROUP_PREFIX + job.key)
+    cgroup_stays = is_ours and not cgroup.remove(job.cgroup)
+    unreached = harvest.unreached.get(job.key, watch.unreached)
+    if job.until and proc.now_ticks() - job.until > _RETRY_TICKS:
+        unreached = ()
+    observed = keep_observed and harvest.counts(job)[OBSERVED]
+    if not (harvest.stuck(job) or observed or unreached or cgroup_stays):
+        live.forget(watch)
+        return
+    live.save(
+        _over(watch)._replace(
+            state=live.ENDED,
+            mode=OBSERVE if observe else watch.mode,
+            stuck=harvest.stuck(job),
+            left_behind=False,
+            unreached=unreached,
+        )
+    )
 
 
 def end_part(watch: Watch, policy: Policy, *, how: str, exit_status: int | None) -> bool:

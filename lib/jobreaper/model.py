@@ -15,8 +15,11 @@ TAG_BITS = 61
 # The cgroups that we make are named with this, then the job's key.
 CGROUP_PREFIX = "jobreaper-"
 
+NAME_LENGTH = 15  # the kernel cuts a process's name here
+
 # Kinds of evidence, strongest first.
 NAMED = "named"  # by a person
+RULE = "rule"  # by the admin, in the policy
 CGROUP = "cgroup"
 GROUP = "group"
 TAG = "tag"
@@ -45,6 +48,7 @@ class Process(NamedTuple):
     threads: int = 1
     cpu_seconds: float = 0.0
     rss_bytes: int = 0
+    of_kernel: bool = False
     uid: int = -1  # the real one
     groups: tuple[int, ...] = ()
     tag: int = 0
@@ -99,6 +103,7 @@ class Job(NamedTuple):
     trust_marks: bool = False  # some of its processes may carry nothing stronger
     shared_with_site_hooks: bool = False  # they too get its cgroup and tag, but not its group id
     named: tuple[ProcessId, ...] = ()
+    named_by: str = NAMED
     supervisors: tuple[ProcessId, ...] = ()  # never signalled; the first lives as long as the job
 
     @property
@@ -109,6 +114,9 @@ class Job(NamedTuple):
     @property
     def identity(self) -> tuple[str, str, str, str]:
         return (self.scheduler, self.id, self.task, self.attempt)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self._asdict().items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Job:
@@ -131,6 +139,10 @@ class Verdict(NamedTuple):
     job: Job
     evidence: tuple[str, ...]
     objection: str = ""  # why it must get no signal; empty if it may
+
+
+def _plain(value: Any) -> Any:
+    return list(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 def digest(text: str) -> int:

@@ -8,6 +8,18 @@ from jobreaper.model import Stage
 
 ENFORCE = "enforce"
 OBSERVE = "observe"
+REPORT = "report"
+REAP = "reap"
+
+
+class Rule(NamedTuple):
+    name: str
+    program: str = ""
+    command: str = ""  # a regular expression
+    max_age: float | None = None
+    max_count: int | None = None
+    action: str = REPORT
+    in_jobs: bool = False
 
 
 class Policy(NamedTuple):
@@ -37,6 +49,22 @@ class Policy(NamedTuple):
     ssh_timeout: float = 5.0
     spool: str = "/var/spool/jobreaper"
     log: str = "/var/log/jobreaper.log"
+    expire_after: float = 90 * 86400.0
+    spool_limit: int = 1 << 30
+    devices: tuple[str, ...] = (
+        "/dev/mx*",
+        "/dev/open-mx",
+        "/dev/infiniband/*",
+        "/dev/hfi1*",
+        "/dev/ipath*",
+        "/dev/cxi*",
+        "/dev/nvidia[0-9]*",
+        "/dev/kfd",
+        "/dev/dri/*",
+        "/dev/accel/*",
+    )
+    metrics_file: str = ""
+    rules: tuple[Rule, ...] = ()
     queues: tuple[tuple[str, dict[str, Any]], ...] = ()
 
     def for_queue(self, queue: str) -> Policy:

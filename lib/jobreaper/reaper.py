@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from jobreaper import launchers, units
 from jobreaper.kernel import cgroup, proc, signals
-from jobreaper.model import CGROUP_PREFIX, Job, ProcessId, Stage, Verdict
+from jobreaper.model import CGROUP_PREFIX, NAME_LENGTH, Job, ProcessId, Stage, Verdict
 from jobreaper.search import Search
 
-_NAME_LENGTH = 15  # the kernel cuts a process's name here
 _LONGEST_PAUSE = 0.05
 # Even KILL takes a moment, whatever wait the policy gives it.
 _LEAST_KILL_WAIT = 0.5
@@ -53,7 +52,7 @@ class Reaper:
         self._once_warned = once_warned
         self._search = search
         self._stages = stages
-        self._launchers = {name[:_NAME_LENGTH] for name in launcher_names}
+        self._launchers = {name[:NAME_LENGTH] for name in launcher_names}
         self._on_signal = on_signal
         self._observe = observe
         self._known_stuck = set(known_stuck)

@@ -76,12 +76,12 @@ class Search:
 
     def _attribute(self, processes: list[Process]) -> dict[int, Verdict]:
         annotated = self.book.annotated(processes)
-        jobs = [_without_dead_anchor(job) for job in self.jobs]
+        jobs = [without_dead_anchor(job) for job in self.jobs]
         if self._revise:
             jobs = self._revise(jobs, annotated)
         return attribute(annotated, jobs, self.found, self.book.ties(jobs))
 
 
-def _without_dead_anchor(job: Job) -> Job:
+def without_dead_anchor(job: Job) -> Job:
     """Its pid may be another's by now."""
     return job._replace(anchor=None) if job.anchor and not proc.current(job.anchor) else job

@@ -24,6 +24,13 @@ def seconds(text: str) -> float:
     return float(amount[1]) * _SECONDS[amount[2]]
 
 
+def byte_count(text: str) -> int:
+    """`500M`, `1.5 GiB` or `2gb`, in powers of 1,024."""
+    if not (amount := re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", text.lower())):
+        raise ValueError(f"{text!r} is not a size such as 500M or 2G")
+    return int(float(amount[1]) * 1024 ** (" kmgt".index(amount[2] or " ")))
+
+
 def signal_name(text: str) -> str:
     """`TERM`, for any of `TERM`, `sigterm`, `-TERM` and `15`."""
     word = text.upper().removeprefix("-").removeprefix("SIG")

@@ -128,6 +128,25 @@ class Lab:
             probe = f"PBS_JOBCOOKIE=x ssh {node} printenv PBS_JOBCOOKIE"
             until(lambda node=node, probe=probe: self.call(node, probe).returncode == 0)
 
+    def processes(self, where, options=""):
+        return self.json(where, f"jobreaper ps {options}")
+
+    @contextmanager
+    def frozen(self, node, pid):
+        """In a v1 freezer, where not even KILL ends a process."""
+        folder = f"/tmp/freezer/{self.folder.parent.name}"
+        mount = "mkdir -p /tmp/freezer && mount -t cgroup -o freezer freezer /tmp/freezer"
+        self.run(node, f"{mount} && mkdir {folder} && echo {pid} >{folder}/cgroup.procs")
+        try:
+            self.run(node, f"echo FROZEN >{folder}/freezer.state")
+            until(lambda: self.run(node, f"cat {folder}/freezer.state") == "FROZEN")
+            yield
+        finally:
+            self.run(node, f"echo THAWED >{folder}/freezer.state")
+            self.call(node, f"echo {pid} >/tmp/freezer/cgroup.procs")
+            until(lambda: self.call(node, f"rmdir {folder}").returncode == 0)
+            self.run(node, "umount /tmp/freezer")
+
     def state_of(self, node, pid):
         return self.call(node, f"ps -o state= -p {pid}").stdout.strip()
 

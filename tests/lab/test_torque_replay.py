@@ -213,6 +213,25 @@ def test_hooks_that_come_twice(lab, moms):
     assert [event["event"] for event in record["events"]] == ["start", "end"]
 
 
+def test_a_prologue_alone_is_closed_by_sweep_once_the_mom_has_dropped_the_job(lab, moms, space):
+    """Case 18."""
+    put_job_file(lab, "node1", "superior.JB.xml")
+    moms[0].job(captured("two-node", "prologue"), f"listener {space}/daemon --detach --save 0")
+    lab.run("node1", "jobreaper sweep")
+    assert space.listener("daemon").heard == []
+    lab.run("node1", f"rm {MOM_PRIV}/jobs/*; jobreaper sweep")
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+    assert lab.closed_record("node1", "1")["how"] == "supervisor-lost"
+
+
+def test_sweep_leaves_a_sister_whose_job_file_has_yet_to_come(lab, moms):
+    lab.run("node2", f"mkdir {MOM_PRIV}/jobs")
+    moms[1].order(hook=captured("two-node", "prologue.parallel"))
+    until(lambda: lab.records("node2", "1"))
+    assert lab.run("node2", "jobreaper sweep") == ""
+    assert lab.records("node2", "1")[0]["state"] == "running"
+
+
 def test_a_prologue_alone_is_closed_by_the_next_attempt(lab, moms):
     """Case 18: a sister gets no epilogue when the first node's prologue fails."""
     for _ in range(3):

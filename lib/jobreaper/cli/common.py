@@ -66,6 +66,17 @@ def gather(
     return list(found.values()), int(bool(unreached))
 
 
+def this_node() -> str:
+    return os.uname().nodename
+
+
+def words(listed: str) -> list[str]:
+    """`a,b` or `a b`."""
+    if not (found := listed.replace(",", " ").split()):
+        raise argparse.ArgumentTypeError("it is empty")
+    return found
+
+
 def count(word: str) -> int:
     if not word.isdecimal():
         raise argparse.ArgumentTypeError(f"{word!r} is not a whole number")

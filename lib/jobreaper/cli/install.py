@@ -5,7 +5,7 @@ import argparse
 from jobreaper import config, schedulers
 from jobreaper.cli import common
 from jobreaper.report import nodes
-from jobreaper.schedulers import rollout
+from jobreaper.schedulers import commands, rollout
 from jobreaper.schedulers.wiring import Wish
 
 EXAMPLE = "jobreaper install sge --queue test.q --observe -w 'node[01-32]'"
@@ -25,7 +25,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
         dest="queues",
         metavar="Q",
         action="extend",
-        type=lambda names: names.replace(",", " ").split() or [names],
+        type=common.words,
         default=[],
         help="only this queue (may be repeated; default: all)",
     )
@@ -40,6 +40,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def carry_out(options: argparse.Namespace, wish: Wish) -> int:
+    wish = wish._replace(environment=commands.own_environment())
     if not (names := common.nodes(options)):
         rollout.here(wish, common.say)
         return 0

@@ -62,6 +62,12 @@ def _records(request: Message) -> Message:
     return {"records": found, "complaints": complaints}
 
 
+def _processes(request: Message) -> Message:
+    from jobreaper.upkeep import listing
+
+    return listing.run(request, config.load())
+
+
 def _survey(request: Message) -> Message:
     from jobreaper.schedulers import rollout
 
@@ -78,6 +84,7 @@ _VERBS: dict[str, Callable[[Message], Message]] = {
     "end": _end,
     "reap": _reap,
     "records": _records,
+    "processes": _processes,
     "survey": _survey,
     "wire": _wire,
 }

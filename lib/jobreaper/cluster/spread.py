@@ -29,6 +29,9 @@ class OtherNodes:
         self._nodes = (
             [n for n in job.nodes if not network.is_among(job.node, [n])] if wanted else []
         )
+        self.is_retry = bool(watch.unreached)
+        if self.is_retry:
+            self._nodes = list(watch.unreached)
         self._watch = watch
         self._observe = observe
         self._work = sum(stage.wait for stage in watch.stages if stage.to == "all") + _SLACK
@@ -63,9 +66,13 @@ class OtherNodes:
         request = {
             "verb": "end",
             "job": {**portable(watch.job), "addresses": network.own_addresses()},
-            "age": proc.uptime() - watch.job.start / proc.TICKS_PER_SECOND,
+            "age": _seconds_since(watch.job.start),
             "stages": [stage for stage in watch.stages if stage.to == "all"],
             "observe": self._observe,
+            # By now the id may be running again, and the time that ssh takes must not hide that.
+            "ended_ago": _seconds_since(watch.job.until) + watch.ssh_timeout
+            if self.is_retry
+            else 0,
         }
         return _fields(
             *fanout.ask(dict.fromkeys(self._nodes, request), watch.ssh_timeout, self._work)
@@ -77,3 +84,7 @@ def _fields(replies: dict[str, Any], unreached: dict[str, str]) -> dict[str, Any
         "reached": [{"node": node, "fates": reply["fates"]} for node, reply in replies.items()],
         "unreached": [{"node": node, "reason": reason} for node, reason in unreached.items()],
     }
+
+
+def _seconds_since(ticks: int) -> float:
+    return proc.uptime() - ticks / proc.TICKS_PER_SECOND

@@ -9,7 +9,7 @@ from typing import Any
 
 from jobreaper import lifecycle, schedulers
 from jobreaper.errors import Failure
-from jobreaper.harvest import Harvest
+from jobreaper.harvest import Harvest, count
 from jobreaper.kernel import memory, proc
 from jobreaper.model import Job, Process, Stage, Verdict
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
@@ -17,13 +17,12 @@ from jobreaper.reaper import OBSERVED, SPARED, Fate
 from jobreaper.search import Revise, Search
 from jobreaper.spool import entries, find, live
 from jobreaper.spool.live import Watch
-from jobreaper.spool.record import FATES
 
 # ssh takes its time to bring a job's age, and clocks differ.
 _AGE_SLACK = 30.0
 
 
-def end(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
+def end(request: dict[str, Any], policy: Policy, *, log_finds: bool = False) -> dict[str, Any]:
     """Reaps the job's logins, and what its tasks have left. A running task has its own hook."""
     visitor = _visitor(request, policy, "ssh", request["age"])
     stages = tuple(Stage(*stage) for stage in request["stages"])
@@ -35,8 +34,9 @@ def end(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
             w for w in _watches(visitor.job) if w.job.key in claimed and w.state == live.WAITING
         ]
         harvest = Harvest([visitor, *waiting], _is_ours)
-        _conclude(harvest, policy, request["age"])
-    return {"fates": _counts([fate for fates in harvest.fates.values() for fate in fates])}
+        if not request.get("only_if_tied") or any(not v.objection for v in harvest.verdicts):
+            _conclude(harvest, policy, request["age"], log_finds)
+    return {"fates": count([fate for fates in harvest.fates.values() for fate in fates])}
 
 
 def reap(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
@@ -72,12 +72,12 @@ def reap(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
                 Fate(v, SPARED if v.objection else OBSERVED) for v in reversed(harvest.verdicts)
             ]
         else:
-            _conclude(harvest, policy._replace(owner_report=False), age)
+            _conclude(harvest, policy._replace(owner_report=False), age, log_finds=True)
             fates = [fate for each in harvest.fates.values() for fate in each]
     untied = harvest.search.untied()[: entries.MAX_LEFTOVERS]
     commands = memory.commands(untied)
     return {
-        "fates": _counts(fates),
+        "fates": count(fates),
         "leftovers": [
             entries.leftover(fate, harvest.commands, detached=True)
             for fate in fates[: entries.MAX_LEFTOVERS]
@@ -95,7 +95,9 @@ def _visitor(request: dict[str, Any], policy: Policy, part: str, age: float) -> 
         "boot_id": proc.boot_id(),
         "node": proc.node_name(),
         "start": proc.ticks_at(time.time() - age - _AGE_SLACK),
-        "until": proc.now_ticks(),
+        "until": max(
+            1, proc.now_ticks() - int(request.get("ended_ago", 0) * proc.TICKS_PER_SECOND)
+        ),
         "first_node": False,
         "part": part,
         "outer_tag": me.tag if me else 0,
@@ -137,23 +139,19 @@ def _named(pids: Sequence[int], verdicts: list[Verdict], untied: list[Process]) 
     return tuple(listed[pid] for pid in pids)
 
 
-def _conclude(harvest: Harvest, policy: Policy, age: float) -> None:
+def _conclude(harvest: Harvest, policy: Policy, age: float, log_finds: bool) -> None:
     """A visit that finds nothing leaves no record."""
     visitor, *others = harvest.watches
     job = visitor.job
     if any(verdict.job.key == job.key for verdict in harvest.verdicts):
         is_first = not find.attempt_since(visitor.spool, job, time.time() - age - 1)
-        began = job.until - int(age * proc.TICKS_PER_SECOND) if is_first else job.until
+        began = proc.now_ticks() - int(age * proc.TICKS_PER_SECOND) * is_first
         lifecycle.add_start(harvest, visitor, [], at=max(0, began))
     else:
         harvest.watches = [visitor._replace(state=live.ENDED), *others]
-    lifecycle.conclude(harvest, policy, log_finds=job.part == "reap")
+    lifecycle.conclude(harvest, policy, log_finds=log_finds)
 
 
 def _is_ours(process: Process) -> bool:
     """The owner may be the one who asks: then we, and the shell that waits for us, are hers too."""
     return process.pgid == os.getpgrp() or process.pid in proc.own_ancestors()
-
-
-def _counts(fates: list[Fate]) -> dict[str, int]:
-    return {outcome: sum(fate.outcome == outcome for fate in fates) for outcome in FATES}

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import grp
 import os
 import pwd
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 
 from jobreaper.kernel import children
 
+NOBODY = 65534
+
 _PATIENCE = 3.0
+_USUAL_FIRST_USER = 1000
 
 
 def uid_of(name: str) -> int:
@@ -19,11 +26,49 @@ def uid_of(name: str) -> int:
 
 
 def name_of(uid: int) -> str:
+    return names_of([uid])[uid]
+
+
+def names_of(uids: Collection[int]) -> dict[int, str]:
     """For display only. The number stands in for a name that cannot be had."""
-    try:
-        return children.within(_PATIENCE / 6, lambda: pwd.getpwuid(uid).pw_name)
-    except OSError:
-        return str(uid)
+    names = {uid: str(uid) for uid in uids}
+    names.update(_look_up(sorted(uids), lambda uid: pwd.getpwuid(uid).pw_name))
+    return {uid: name or str(uid) for uid, name in names.items()}
+
+
+def nameless_groups(gids: Collection[int]) -> list[int]:
+    found = _look_up(sorted(gids), lambda gid: grp.getgrgid(gid).gr_name)
+    return [gid for gid, name in found.items() if not name]
+
+
+def first_user_uid() -> int:
+    """Below it are the system's accounts. It only sorts the processes that belong to no job."""
+    with suppress(OSError), open("/etc/login.defs", "rb") as settings:
+        for words in map(bytes.split, settings):
+            if words[:1] == [b"UID_MIN"] and words[-1].isdigit():
+                return int(words[-1])
+    return _USUAL_FIRST_USER
+
+
+def _look_up(numbers: Sequence[int], name: Callable[[int], str]) -> dict[int, str]:
+    """Empty for one that has no name; missing for those after the resolver stalled."""
+
+    def attempt(number: int) -> tuple[int, str]:
+        try:
+            return number, name(number)
+        except KeyError:
+            return number, ""
+
+    found = {}
+    deadline = time.monotonic() + _PATIENCE
+    with suppress(OSError):
+        for number, text in (
+            children.stream(_PATIENCE / 6, lambda: map(attempt, numbers)) if numbers else ()
+        ):
+            found[number] = text
+            if time.monotonic() > deadline:
+                break
+    return found
 
 
 def become(uid: int) -> str:

@@ -7,6 +7,7 @@ import os
 import signal
 import struct
 
+_FLOCK = "hhqqi"  # type, whence, start, length, pid
 _LOOK_AGAIN = 60.0  # the kernel hears nothing of what another NFS client does
 
 
@@ -26,11 +27,23 @@ def await_removal(path: str, handle: int) -> None:
 
 def lock_holder(path: str) -> int:
     """The pid that holds a POSIX lock on the file, or 0."""
-    layout = "hhqqi"  # struct flock: type, whence, start, length, pid
     try:
         with open(path, "rb") as file:
-            question = struct.pack(layout, fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0).ljust(32, b"\0")
-            kind, *_, pid = struct.unpack_from(layout, fcntl.fcntl(file, fcntl.F_GETLK, question))
+            question = _write_lock(0, 0)
+            kind, *_, pid = struct.unpack_from(_FLOCK, fcntl.fcntl(file, fcntl.F_GETLK, question))
     except OSError:
         return 0
     return 0 if kind == fcntl.F_UNLCK else int(pid)
+
+
+def lock_byte(descriptor: int, offset: int) -> bool:
+    """Until that descriptor is closed: unlike a POSIX lock, it outlasts the closing of another."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _write_lock(offset, 1))
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _write_lock(start: int, length: int) -> bytes:
+    return struct.pack(_FLOCK, fcntl.F_WRLCK, os.SEEK_SET, start, length, 0).ljust(32, b"\0")

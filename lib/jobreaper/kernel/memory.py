@@ -38,7 +38,10 @@ def environments(
     """Only these variables of each."""
 
     def read(pid: int) -> dict[str, str]:
-        entries = os.fsdecode(proc.read_file(f"/proc/{pid}/environ")).split("\0")
+        try:
+            entries = os.fsdecode(proc.read_file(f"/proc/{pid}/environ")).split("\0")
+        except (PermissionError, ProcessLookupError):  # not ours to see, or it has no memory
+            return {}
         pairs = (entry.partition("=") for entry in entries)
         return {name: value for name, _, value in pairs if name in variables}
 

@@ -11,6 +11,7 @@ from jobreaper.model import TAG_BASE, TAG_BITS, Process, ProcessId
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_PF_KTHREAD = 0x00200000
 _CHUNK = 16384
 _MOST_ANCESTORS = 100
 
@@ -77,6 +78,7 @@ def basics(pid: int) -> Process | None:
         int(fields[17]),
         (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
         int(fields[21]) * _PAGE_BYTES,
+        bool(int(fields[6]) & _PF_KTHREAD),
     )
 
 
@@ -160,6 +162,14 @@ def program(pid: int) -> str:
         return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
     except OSError:
         return ""
+
+
+def working_folder(pid: int) -> str:
+    return os.readlink(f"/proc/{pid}/cwd")
+
+
+def children_of(pid: int) -> list[int]:
+    return list(map(int, read_file(f"/proc/{pid}/task/{pid}/children").split()))
 
 
 def threads(pid: int) -> list[int]:

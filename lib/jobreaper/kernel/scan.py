@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable
+from functools import cache
 
 from jobreaper.kernel import cgroup, proc
 from jobreaper.model import Process
@@ -53,6 +54,12 @@ def processes(
             pids = all_pids()
         cursor = newest
     return found
+
+
+@cache
+def once() -> list[Process]:
+    """Every process. However many ask, a command makes this pass once."""
+    return processes()
 
 
 def all_pids() -> list[int]:

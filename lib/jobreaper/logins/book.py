@@ -15,18 +15,25 @@ from jobreaper.model import Job, Process, ProcessId
 _VARIABLES = (*marks.VARIABLES, "SSH_CONNECTION", "SSH_TTY")
 _LOGIN_TICKS = 60 * proc.TICKS_PER_SECOND  # a session starts a moment before it is noted
 
+ANY_ADDRESS = "*"  # for a job whose nodes are not known; good for a listing, not for a signal
+
 Ties = dict[str, tuple[Job, str]]
 
 
 class Book:
     def __init__(self, uids: Iterable[int]) -> None:
         self.unread: set[ProcessId] = set()
+        self.named: dict[tuple[int, str], marks.Name] = {}  # by uid and mark: the jobs met
         self._facts: dict[ProcessId, tuple[str, tuple[str, ...]]] = {}
         self._noted: dict[int, dict[str, list[Claim]]] = {uid: _by_login(uid) for uid in uids}
         self._carried: dict[int, dict[str, list[Claim]]] = defaultdict(lambda: defaultdict(list))
         self._met: set[str] = set()
         self._is_one_login = cache(sessions.is_one_login)
         self._addresses_of = cache(network.addresses_of)
+
+    def add_user(self, uid: int) -> None:
+        if uid not in self._noted:
+            self._noted[uid] = _by_login(uid)
 
     def since(self, job: Job) -> int:
         """A login that the job shares may be older than the job."""
@@ -55,6 +62,10 @@ class Book:
             environment = environments.get(process.id, {})
             login = logins[process.id] or sessions.by_connection(environment)
             self._facts[process.id] = (login, marks.of(environment))
+            names = [marks.job_named(environment)]
+            if login not in self._met:
+                names += (claim.job for claim in self._noted.get(process.uid, {}).get(login, ()))
+            self.named.update({(process.uid, name.mark): name for name in filter(None, names)})
             self._met.add(login)
         self._learn_carried_claims(self.annotated(unnoted), environments)
         return bool(new)
@@ -98,7 +109,7 @@ class Book:
 
     def _is_jobs_host(self, job: Job, address: str) -> bool:
         address = address.removeprefix("::ffff:").partition("%")[0]
-        if address in job.addresses:
+        if address in job.addresses or ANY_ADDRESS in job.addresses:
             return True
         if network.is_among(job.node, job.nodes) and network.is_local(address):
             return True

@@ -34,9 +34,8 @@ def read(uid: int) -> list[Claim]:
                 environment = _environment(folder, name[0])
                 ticks = round(float(name[0].rsplit("_", 2)[1]) * proc.TICKS_PER_SECOND)
                 source = environment.get("SSH_CONNECTION", "").partition(" ")[0]
-                found.append(
-                    Claim(name["login"], ticks, source, marks.strong(marks.of(environment)))
-                )
+                claimed = marks.strong(marks.of(environment)), marks.job_named(environment)
+                found.append(Claim(name["login"], ticks, source, *claimed))
     return sorted(found, key=lambda claim: claim.ticks)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from jobreaper.marks import Name
 from jobreaper.model import Job
 
 UNCLAIMED = "an ssh login that no job claims"
@@ -21,6 +22,7 @@ class Claim(NamedTuple):
     ticks: int
     source: str = ""  # the client's address
     marks: tuple[str, ...] = ()  # none if no job started it
+    job: Name | None = None
 
 
 def is_for(claim: Claim, job: Job) -> bool:

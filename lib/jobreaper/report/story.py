@@ -103,6 +103,8 @@ def _heading(record: Record, summary: dict[str, Any], also_on: Sequence[str]) ->
 
 
 def _tracking(record: Record) -> str:
+    if record.job["scheduler"] == "rule":
+        return f"By the policy's rule {record.job['name']}."
     for start in record.of_kind("start")[:1]:
         tracking = start["tracking"]
         means = [kind for kind in ("cgroup", "group", "tag", "ancestry") if tracking[kind]]
@@ -153,6 +155,7 @@ _TELLERS: dict[str, Callable[[Event], str]] = {
     "received": _tell_received,
     "signal": _tell_signal,
     "terminate": lambda event: f"termination begins, asked for by {event['by']}",
+    "cleared": lambda event: f"{len(event['processes'])} no longer stuck",
     "fault": lambda event: f"FAULT: {event['error']}",
     "end": lambda event: "over" if "part" in event else "the job is over",
 }
@@ -213,6 +216,8 @@ def _fate(leftover: Event) -> str:
         return f"spared: {leftover['reason']}"
     if leftover["fate"] == "observed":
         return "would be reaped"
+    if leftover.get("was_stuck"):
+        return f"stuck, gone within {seconds}"
     if leftover["signal"] == "KILL":
         return "killed"
     return f"left {seconds} after {leftover['signal']}" if leftover["signal"] else "left by itself"

@@ -2,19 +2,55 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
 import subprocess
 
 from jobreaper.errors import Failure
+from jobreaper.schedulers import hook_files
 
 PATIENCE = 30
+ENVIRONMENT_FILE = f"{hook_files.STATE_FOLDER}/environment.json"
+
+_SETTINGS = (
+    "SGE_ROOT",
+    "SGE_CELL",
+    "SGE_QMASTER_PORT",
+    "SGE_EXECD_PORT",
+    "PBS_HOME",
+    "PBS_DEFAULT",
+)
+_OWN_PROGRAMS = ("qconf", "pbsnodes")
+
+
+def own_environment() -> dict[str, str]:
+    """What of ours finds a scheduler's commands, and their server."""
+    found = filter(None, map(shutil.which, _OWN_PROGRAMS))
+    path = os.pathsep.join(dict.fromkeys(os.path.dirname(os.path.abspath(each)) for each in found))
+    settings = {"PATH": path, **{name: os.environ.get(name, "") for name in _SETTINGS}}
+    return {name: value for name, value in settings.items() if value}
+
+
+def noted_environment() -> dict[str, str]:
+    """The same, as `install` found it."""
+    try:
+        with open(ENVIRONMENT_FILE, "rb") as file:
+            return dict(json.load(file))
+    except FileNotFoundError:
+        return {}
+
+
+def _environment() -> dict[str, str]:
+    noted = noted_environment()
+    path = os.pathsep.join(filter(None, (os.environ.get("PATH", os.defpath), noted.get("PATH"))))
+    return {**noted, **os.environ, "PATH": path, "SGE_SINGLE_LINE": "1", "LC_ALL": "C"}
 
 
 def beside(own_program: str, program: str) -> str:
     """Grid Engine and Torque both have a `qstat`, so find it by a program that only one has."""
-    if not (found := shutil.which(own_program)):
+    if not (found := shutil.which(own_program, path=_environment()["PATH"])):
         raise Failure(f"{own_program} is not on PATH")
     return os.path.join(os.path.dirname(found), program)
 
@@ -25,7 +61,7 @@ def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) 
     try:
         done = subprocess.run(
             command,
-            env={**os.environ, "SGE_SINGLE_LINE": "1", "LC_ALL": "C"},
+            env=_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

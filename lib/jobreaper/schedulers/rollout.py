@@ -14,6 +14,7 @@ from typing import Any
 from jobreaper import config, schedulers
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
+from jobreaper.schedulers import timer
 from jobreaper.schedulers.wiring import Central, Change, Plan, Wish
 from jobreaper.spool import live
 
@@ -92,7 +93,11 @@ def _central(wish: Wish, state: dict[str, Any]) -> Central:
 
 def _node_plan(wish: Wish, order: Any) -> Plan:
     plan: Plan = schedulers.module(wish.target, "wiring").on_node(wish, order)
-    return plan
+    if not wish.remove:
+        sweeping = timer.install(wish.target, wish.environment or {})
+    else:
+        sweeping = Plan([]) if plan.stays_wired else timer.uninstall(wish.target)
+    return plan._replace(changes=[*plan.changes, *sweeping.changes])
 
 
 def _make(changes: Sequence[Change], say: Say, dry_run: bool) -> None:

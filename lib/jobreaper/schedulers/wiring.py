@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import jobreaper
 from jobreaper import files
 from jobreaper.errors import Failure
+from jobreaper.kernel.accounts import NOBODY
 
-_NOBODY = 65534
 _PATIENCE = 30
 _LONGEST_FIRST_LINE = 127  # kernels before 5.1 cut a script's `#!` line here
 
@@ -26,6 +26,7 @@ class Change(NamedTuple):
 class Plan(NamedTuple):
     changes: list[Change]
     advice: Sequence[str] = ()
+    stays_wired: bool = False  # after an uninstall of some queues only
 
 
 class Wish(NamedTuple):
@@ -34,6 +35,7 @@ class Wish(NamedTuple):
     dry_run: bool
     observe: bool = False
     remove: bool = False
+    environment: Any = None  # what finds the scheduler's commands where the wish was made
 
 
 class Central(NamedTuple):
@@ -84,7 +86,7 @@ def check_interpreter() -> list[str]:
     python = sys.executable
     if len(python.split()) > 1 or len(f"#!{python} -I") > _LONGEST_FIRST_LINE:
         raise Failure(f"a hook's first line cannot name {python!r}: install under a plainer path")
-    as_nobody = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+    as_nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     try:
         trial = subprocess.run(  # type: ignore[call-overload]
             [python, "-I", "-c", "import jobreaper.lifecycle, ClusterShell, structlog, yaml"],

@@ -6,7 +6,6 @@ They are kept in /run, so that a full spool cannot stop a reap, and are root's w
 from __future__ import annotations
 
 import binascii
-import fcntl
 import json
 import os
 import time
@@ -15,6 +14,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from jobreaper import files
+from jobreaper.kernel import folders
 from jobreaper.model import Job, ProcessId, Stage, file_name
 
 FOLDER = "/run/jobreaper"
@@ -39,12 +39,14 @@ class Watch(NamedTuple):
     state: str = RUNNING
     stuck: tuple[ProcessId, ...] = ()
     left_behind: bool = False  # seen at termination; the owner is told at the end
+    has_spread: bool = False  # its other nodes have been called
+    unreached: tuple[str, ...] = ()  # other nodes, which `sweep` tries again
 
 
 def save(watch: Watch) -> None:
     if os.geteuid() == 0:
         files.make_folders(_WATCHES)
-        content = json.dumps({**watch._asdict(), "job": watch.job._asdict()})
+        content = json.dumps({**watch._asdict(), "job": watch.job.to_json()})
         files.replace(f"{_WATCHES}/{watch.job.key}", content.encode())
 
 
@@ -70,6 +72,8 @@ def load(key: str) -> Watch | None:
         stored["state"],
         tuple(ProcessId(*each) for each in stored["stuck"]),
         stored["left_behind"],
+        stored["has_spread"],
+        tuple(stored["unreached"]),
     )
 
 
@@ -93,7 +97,7 @@ def parts_of(job: Job) -> list[Watch]:
 
 @contextmanager
 def claim(names: Iterable[str], patience: float = 0.0) -> Iterator[set[str]]:
-    """Gives those of the names that no other process has claimed. Claims do not nest."""
+    """Gives those of the names that no other holder has claimed."""
     if os.geteuid() != 0:  # she changes no watch
         yield set(names)
         return
@@ -101,19 +105,15 @@ def claim(names: Iterable[str], patience: float = 0.0) -> Iterator[set[str]]:
     locks = os.open(_LOCKS, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + patience
     try:
-        yield {name for name in sorted(names) if _lock(locks, name, deadline)}
+        yield {name for name in sorted(set(names)) if _lock(locks, name, deadline)}
     finally:
         os.close(locks)
 
 
 def _lock(locks: int, name: str, deadline: float) -> bool:
     # One byte of one file for each name: nothing to clean up, and a dead holder lets go.
-    while True:
-        try:
-            fcntl.lockf(locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, binascii.crc32(name.encode()))
-        except (BlockingIOError, PermissionError):
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(0.02)
-        else:
-            return True
+    while not folders.lock_byte(locks, binascii.crc32(name.encode())):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.02)
+    return True

@@ -78,8 +78,19 @@ class Record(NamedTuple):
 
     def leftovers(self) -> list[Event]:
         """Each process once, with the last word on it."""
-        latest = {(event["pid"], event["start"]): event for event in self.of_kind("leftover")}
+        latest: dict[tuple[int, ...], Event] = {
+            (event["pid"], event["start"]): event for event in self.of_kind("leftover")
+        }
+        for cleared in self.of_kind("cleared"):
+            for stuck in filter(None, (latest.get(tuple(each)) for each in cleared["processes"])):
+                seconds = round(stuck["seconds"] + cleared["uptime"] - stuck["uptime"], 3)
+                freed = {"fate": "ended", "was_stuck": True, "seconds": seconds}
+                latest[stuck["pid"], stuck["start"]] = {**stuck, **freed}
         return list(latest.values())
+
+    def open_parts(self) -> list[str]:
+        ended = {event.get("part", "") for event in self.of_kind("end")}
+        return sorted({event.get("part", "") for event in self.of_kind("start")} - ended)
 
     def state(self) -> str:
         if self.known_state:

@@ -58,6 +58,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
         "reached": [{"node": str, "fates": _FATES}],
         "unreached": [{"node": str, "reason": str}],
     },
+    "cleared": {"processes": [[int]]},
     "fault": {"error": str},
     "end": {"how": str, "exit_status": (int, type(None))},
 }

@@ -1,10 +1,11 @@
 """All of a job ends on its other nodes, however it got there."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
 
-from tests.lab.cluster import events, leftover
+from tests.lab.cluster import bystander, events, leftover
 from tests.support import until
 
 endings = pytest.mark.parametrize("ending", ["normal end", "qdel"])
@@ -143,6 +144,8 @@ def test_a_node_that_is_not_reached_is_named_and_holds_up_no_other(lab, grid, sp
         ),
     }
     with breakage[fault]():
+        # A later call leaves alone the logins of the job's last moments, which may be a rerun's.
+        until(lambda: fault != "down" or time.time() > space.outside("go").stat().st_mtime + 5)
         space.proceed()
         record = lab.closed_record("node1", job)
     grid.finish(job)
@@ -150,8 +153,11 @@ def test_a_node_that_is_not_reached_is_named_and_holds_up_no_other(lab, grid, sp
     assert "node3        NOT REACHED" in lab.run("node1", f"jobreaper show {job}")
     assert "nodes_not_reached" in [each["event"] for each in lab.log("node1") if each["job"] == job]
     assert space.listener("node3").heard == []
-    lab.run("node1", f"jobreaper reap {job}")
+    finisher = {"down": "node1", "sshd hangs": "node3"}.get(fault)
+    lab.run(finisher, "jobreaper sweep") if finisher else lab.run("node1", f"jobreaper reap {job}")
     assert space.listener("node3").heard == ["TERM", "saved"]
+    lab.run("node1", "jobreaper sweep")
+    assert lab.closed_record("node1", job)["unreached"] == []
 
 
 def test_with_no_ssh_between_nodes_each_still_reaps_its_tasks(lab, grid, space):
@@ -206,3 +212,24 @@ def test_one_show_and_one_list_for_all_nodes(lab, grid, space):
     partial = lab.call("login", f"jobreaper show {job} -w node2,node9")
     assert (partial.returncode, "on node2" in partial.stdout) == (1, True)
     assert partial.stderr.startswith("jobreaper: node9: ")
+
+
+def test_sweep_ends_its_logins_on_a_node_that_it_was_not_given(lab, grid, space):
+    job = grid.submit(space, f"ssh node3 strays leave {space}/strays; {space.pause()}")
+    space.reach("go")
+    assert {each["verdict"] for each in lab.processes("node3", f"--job {job}")} == {"live"}
+    lab.run("node3", "jobreaper sweep")
+    grid.end(space, job, "normal end")
+    assert space.strays() == "14 of 14"
+    rogues = lab.processes("login", "--rogue -w 'node[1-3]'")
+    assert {(each["node"], each["job"]) for each in rogues if each["node"] == "node3"} >= {
+        ("node3", job)
+    }
+
+    assert lab.call("node3", "SGE_QMASTER_PORT=1 jobreaper sweep").returncode == 1
+    with lab.policy("node3", "mode: observe"):
+        lab.run("node3", "jobreaper sweep")
+    assert space.strays() == "14 of 14"
+    with bystander(lab, "ana@login", "ssh -J node1 node3"):
+        assert f"job {job}: ssh logins: " in lab.run("node3", "jobreaper sweep")
+    assert space.strays() == "0 of 14"

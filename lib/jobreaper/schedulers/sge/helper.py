@@ -21,6 +21,7 @@ from jobreaper.spool import live
 from jobreaper.spool.live import Watch
 
 _METHOD_PATIENCE = 2.0
+_CLAIM_PATIENCE = 2.0
 _SHORT_LIFETIME = 30
 
 
@@ -36,7 +37,9 @@ def main() -> int:
             raise LookupError(f"{live.FOLDER} has lost the job {key}")
         if fault and watch.mode != OBSERVE and verb in ("terminate", "end"):
             lifecycle.note_fault(watch, policy, "policy_broken", fault)
-        return _VERBS[verb](site.as_now(watch), policy, *arguments) or 0
+        # The claim keeps `sweep` off a job that is being ended, and off its held shepherd.
+        with live.claim([key] if verb in ("terminate", "end") else [], _CLAIM_PATIENCE):
+            return _VERBS[verb](site.as_now(watch), policy, *arguments) or 0
     except Exception as error:
         lifecycle.note_fault(watch, policy, "hook_failed", f"{verb}: {error!r}")
         return 1

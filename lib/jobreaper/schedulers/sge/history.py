@@ -29,10 +29,15 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
         return None
     qacct = commands.beside("qconf", "qacct")
     try:
-        entries, doubt = _running(job_id, task), ""
+        entries = [
+            e
+            for e in running()
+            if e["jobnumber"] == job_id and e["taskid"] in ("", task or e["taskid"])
+        ]
+        doubt = ""
     except Failure as failure:
         entries, doubt = [], str(failure)
-    running = None if doubt else bool(entries)
+    is_running = None if doubt else bool(entries)
     if not (entries := entries or _accounted(qacct, job_id, task)):
         if doubt:
             raise Failure(doubt)
@@ -54,7 +59,7 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
         name=last["jobname"],
         queue=last["qname"],
         nodes=hosts,
-        marks=marks.of({"SGE_JOB_SPOOL_DIR": f"/active_jobs/{job_id}.{task or 1}"}),
+        marks=(marks.of_sge_job(job_id, task),),
         hints=(mark("JOB_ID", job_id),),
     )
     places, gid_range = hosts, ""
@@ -62,9 +67,13 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
         gid_range = qconf.show("-sconf").get("gid_range", "")
         # The accounting names only the nodes on which Grid Engine itself started something.
         if last.get("granted_pe", "NONE") != "NONE":
-            places = tuple(dict.fromkeys((*hosts, *commands.run("qconf", "-sel").split())))
+            places = tuple(
+                dict.fromkeys(
+                    (*hosts, *commands.run(commands.beside("qconf", "qconf"), "-sel").split())
+                )
+            )
     started = min(_epoch(entry["start_time"]) for entry in entries)
-    return Past(job, started, places, running, doubt=doubt, facts=gid_range)
+    return Past(job, started, places, is_running, doubt=doubt, facts=gid_range)
 
 
 def reviser(job: Job, gid_range: Any) -> Revise:
@@ -101,19 +110,30 @@ def _is_under_a_shepherd(process: Process) -> bool:
     )
 
 
-def _running(job_id: str, task: str) -> list[dict[str, str]]:
+def running(patience: float = commands.PATIENCE) -> list[dict[str, str]]:
     """In the accounting's terms. `qstat -j` will not do: it exits 0 when the qmaster is down."""
     from xml.etree import ElementTree
 
-    text = commands.run(commands.beside("qconf", "qstat"), "-u", "*", "-s", "rs", "-g", "t", "-xml")
+    text = commands.run(
+        commands.beside("qconf", "qstat"),
+        "-u",
+        "*",
+        "-s",
+        "rs",
+        "-g",
+        "t",
+        "-xml",
+        patience=patience,
+    )
     try:
         root = ElementTree.fromstring(text.encode(errors="replace"))
     except ElementTree.ParseError as error:
         raise Failure(f"qstat's answer cannot be read: {error}") from None
-    if root.tag != "job_info":
+    if root.tag != "job_info" or root.find("queue_info") is None:
         raise Failure(f"qstat answered with {root.tag}")
     return [
         {
+            "jobnumber": entry.findtext("JB_job_number", ""),
             "owner": entry.findtext("JB_owner", ""),
             "jobname": entry.findtext("JB_name", ""),
             "qname": entry.findtext("queue_name", "").partition("@")[0],
@@ -122,8 +142,6 @@ def _running(job_id: str, task: str) -> list[dict[str, str]]:
             "start_time": entry.findtext("JAT_start_time", ""),
         }
         for entry in root.iter("job_list")
-        if entry.findtext("JB_job_number") == job_id
-        and (not task or entry.findtext("tasks", task) == task)
     ]
 
 

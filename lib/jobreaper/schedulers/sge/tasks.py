@@ -11,6 +11,8 @@ from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
 
+_PATIENCE = 5  # for the helper that started us to let go of its claim
+
 
 def reap_when_job_ends(watch: Watch, folder: JobFolder) -> None:
     """Returns at once. One process waits for all of a job's tasks on this node."""
@@ -18,7 +20,7 @@ def reap_when_job_ends(watch: Watch, folder: JobFolder) -> None:
     try:
         handle = os.open(folder.whole_job, os.O_PATH)
     except FileNotFoundError:
-        _reap(watch)
+        children.detach(lambda: _reap(watch), lifetime=int(lifecycle.deadline(watch)) + _PATIENCE)
         return
     children.detach(lambda: _await_end(watch, folder.whole_job, handle), lifetime=0, keep=[handle])
 
@@ -32,8 +34,10 @@ def _await_end(watch: Watch, path: str, handle: int) -> None:
 
 
 def _reap(watch: Watch) -> None:
+    def waiting() -> list[Watch]:
+        return [part for part in live.parts_of(watch.job) if part.state == live.WAITING]
+
     policy, _ = config.load_for_hook()
-    with live.claim(part.job.key for part in live.parts_of(watch.job)) as claimed:
-        parts = [part for part in live.parts_of(watch.job) if part.job.key in claimed]
-        if waiting := [site.as_now(part) for part in parts if part.state == live.WAITING]:
-            lifecycle.end(waiting, policy)
+    with live.claim((part.job.key for part in waiting()), _PATIENCE) as claimed:
+        if parts := [site.as_now(part) for part in waiting() if part.job.key in claimed]:
+            lifecycle.end(parts, policy)

@@ -36,7 +36,7 @@ def on_node(wish: Wish, order: dict[str, Any]) -> Plan:
         return Plan(wiring.remove_file(site.NOTES))
     notes = wiring.write_file(site.NOTES, order["notes"].encode())
     if wish.remove:
-        return Plan(notes)
+        return Plan(notes, stays_wired=True)
     wrapper = hook_files.render("shepherd_cmd", SITE_SHEPHERD_CMD=order["site_shepherd"])
     changes = wiring.write_file(WRAPPER, wrapper, 0o755)
     changes += wiring.write_file(METHOD_FILE, hook_files.render("terminate_method"), 0o755)

@@ -52,6 +52,17 @@ def job_file(mom_priv: str, label: str) -> JobFile:
     return JobFile()
 
 
+def has_files(mom_priv: str, label: str) -> bool:
+    """Raises OSError if there is no telling."""
+    stem = re.sub(r"\[(\d+)\]", r"-\1", label)
+    try:
+        names = os.listdir(f"{mom_priv}/jobs")
+    except PermissionError:  # a user may look a name up, but not list them
+        os.stat(f"{mom_priv}/jobs/.")
+        return any(os.path.exists(f"{mom_priv}/jobs/{stem}.{kind}") for kind in ("JB", "SC"))
+    return any(name.partition(".")[0] == stem.partition(".")[0] for name in names)
+
+
 def hosts(exec_host: str) -> tuple[str, ...]:
     names = (slots.partition("/")[0] for slots in exec_host.split("+"))
     return tuple(dict.fromkeys(filter(None, names)))

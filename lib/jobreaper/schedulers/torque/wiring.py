@@ -79,7 +79,8 @@ def _uninstall(queues: Sequence[str]) -> Plan:
             name for name in queues if not site.mode_of(name) and name not in notes.modes
         ]:
             raise UsageError(f"queue {unknown[0]!r} is not wired")
-        return Plan(wiring.write_file(site.NOTES, notes._replace(modes=modes).to_json().encode()))
+        content = notes._replace(modes=modes).to_json().encode()
+        return Plan(wiring.write_file(site.NOTES, content), stays_wired=True)
     changes = []
     for name in _other_hooks(mom_priv):
         if _hook_behind(f"{mom_priv}/{name}"):

@@ -1,0 +1,142 @@
+from __future__ import annotations
+
+import argparse
+from collections import defaultdict
+from typing import Any
+
+from jobreaper import config
+from jobreaper.cli import common
+from jobreaper.policy import Policy
+from jobreaper.report import text, tree
+from jobreaper.spool import find
+from jobreaper.upkeep import listing, metrics, portraits
+from jobreaper.upkeep.census import ROGUE, VERDICTS
+from jobreaper.upkeep.portraits import Portrait
+
+EXAMPLE = "jobreaper ps --rogue --evidence -w 'node[01-32]'"
+
+_NAMED_PIDS = 10
+_NUMBERS = {"PID", "AGE", "CPU", "MEM"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    many: dict[str, Any] = {"action": "extend", "type": common.words, "default": []}
+    parser.add_argument("-u", "--user", dest="users", metavar="USER", help="only hers", **many)
+    parser.add_argument("-j", "--job", dest="jobs", metavar="JOB", help="only this job's", **many)
+    parser.add_argument(
+        "--verdict",
+        dest="verdicts",
+        metavar="VERDICT",
+        help=", ".join(VERDICTS),
+        **{**many, "type": _verdicts},
+    )
+    parser.add_argument(
+        "--rogue",
+        dest="verdicts",
+        action="append_const",
+        const=ROGUE,
+        help="only those of finished jobs",
+    )
+    parser.add_argument(
+        "-e", "--evidence", action="store_true", help="say what ties each to its job"
+    )
+    parser.add_argument("--tree", action="store_true", help="children below their parents")
+    parser.add_argument(
+        "--check", action="store_true", help="print one line, and exit 1 if any process is listed"
+    )
+    common.add_nodes(parser, "these nodes, over ssh, in place of this one")
+    common.add_policy(parser)
+    common.add_json(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    for job in options.jobs:
+        find.split_label(job)
+    if options.check and not (options.verdicts or options.jobs or options.users):
+        options.verdicts = [ROGUE]
+    replies, unreached = _ask(options, config.load(options.policy))
+    found = portraits.in_order([each for reply in replies.values() for each in reply["processes"]])
+    if options.check and not options.json:
+        noun = "rogue " if set(options.verdicts) == {ROGUE} else ""
+        unknown = sum(reply["unknown"] for reply in replies.values())
+        print(
+            metrics.check_line(
+                found, noun, unknown, list(unreached), with_nodes=bool(options.nodes)
+            )
+        )
+        return int(bool(found or unreached))
+    if options.json:
+        common.print_json(found)
+    else:
+        common.print_lines(_table(found, options) if found else ["No such process."], fit=True)
+    common.complain_of({node: "; ".join(r["doubts"]) for node, r in replies.items() if r["doubts"]})
+    common.complain_of(_unread(found))
+    common.complain_of(unreached)
+    return int(bool(unreached or (options.check and found)))
+
+
+def _ask(options: argparse.Namespace, policy: Policy) -> tuple[dict[str, Any], dict[str, str]]:
+    request = {key: getattr(options, key) for key in ("users", "jobs", "verdicts")}
+    if not (names := common.nodes(options)):
+        return {common.this_node(): listing.run(request, policy)}, {}
+    from jobreaper.cluster import nodes
+
+    return nodes.ask_all(names, {"verb": "processes", **request}, policy.ssh_timeout)
+
+
+def _table(found: list[Portrait], options: argparse.Namespace) -> list[str]:
+    rows = [_cells(each, indent, options) for indent, each in _ordered(found, options.tree)]
+    head = [title for title in rows[0] if title == "JOB" or any(row[title] for row in rows)]
+    cells = [[row[title] or "-" for title in head] for row in rows]
+    return text.table(
+        [head, *cells], right={n for n, title in enumerate(head) if title in _NUMBERS}
+    )
+
+
+def _ordered(found: list[Portrait], as_tree: bool) -> list[tuple[str, Portrait]]:
+    if not as_tree:
+        return [("", each) for each in found]
+    by_node = defaultdict(list)
+    for each in found:
+        by_node[each["node"]].append(each)
+    return [pair for processes in by_node.values() for pair in tree.walk(processes)]
+
+
+def _cells(each: Portrait, indent: str, options: argparse.Namespace) -> dict[str, str]:
+    evidence = "; ".join(filter(None, (",".join(each["evidence"]), each["remark"])))
+    stuck = f" STUCK in {each['waits_on']}" if each["waits_on"] else " STUCK"
+    return {
+        "NODE": each["node"] if options.nodes else "",
+        "PID": str(each["pid"]),
+        "USER": each["user"],
+        "VERDICT": each["verdict"],
+        "JOB": each["job"] or "",
+        "AGE": text.duration(each["age"]),
+        "CPU": text.duration(each["cpu_seconds"]),
+        "MEM": text.size(each["rss_bytes"]),
+        "STATE": each["state"] + stuck * each["stuck"],
+        "HOLDS": " ".join(
+            [*each["devices"], *(f":{port}" for port in each["ports"][:_NAMED_PIDS])]
+        ),
+        "RULE": each["rule"] or "",
+        "EVIDENCE": evidence if options.evidence else "",
+        "COMMAND": indent + (each["command"] or f"[{each['name']}]"),
+    }
+
+
+def _unread(found: list[Portrait]) -> dict[str, str]:
+    pids = defaultdict(list)
+    for each in found:
+        if each["unread"]:
+            pids[each["node"]].append(f"{each['pid']} ({', '.join(each['unread'])})")
+    return {
+        node: f"could not read: {', '.join(some[:_NAMED_PIDS])}{' ...' * (len(some) > _NAMED_PIDS)}"
+        for node, some in pids.items()
+    }
+
+
+def _verdicts(words: str) -> list[str]:
+    verdicts = common.words(words.lower())
+    if odd := [word for word in verdicts if word not in VERDICTS]:
+        raise argparse.ArgumentTypeError(f"{odd[0]!r} is not one of {', '.join(VERDICTS)}")
+    return verdicts

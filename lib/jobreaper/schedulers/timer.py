@@ -1,0 +1,93 @@
+"""What runs `sweep`: a systemd timer, or cron. It stays for as long as anything is wired."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from functools import partial
+
+from jobreaper.schedulers import commands, hook_files, wiring
+from jobreaper.schedulers.wiring import Change, Plan
+
+MINUTES = 2
+
+_WIRED = f"{hook_files.STATE_FOLDER}/wired"
+_CRON = "/etc/cron.d/jobreaper"
+_UNIT = "jobreaper-sweep"
+_SERVICE = f"/etc/systemd/system/{_UNIT}.service"
+_TIMER = f"/etc/systemd/system/{_UNIT}.timer"
+_COMMAND = f"{sys.executable} -I -m jobreaper sweep"
+
+_SERVICE_TEXT = f"""\
+[Unit]
+Description=Finish the batch jobs whose end hook never came
+
+[Service]
+Type=oneshot
+ExecStart={_COMMAND}
+SuccessExitStatus=1
+TimeoutStartSec=3h
+# A job's owner gets her report from a process that may outlast the sweep.
+KillMode=process
+"""
+_TIMER_TEXT = f"""\
+[Unit]
+Description=Run jobreaper sweep every {MINUTES} minutes
+
+[Timer]
+OnActiveSec=30s
+OnUnitInactiveSec={MINUTES}min
+RandomizedDelaySec=30s
+AccuracySec=1s
+
+[Install]
+WantedBy=timers.target
+"""
+_CRON_TEXT = f"""\
+# Written by `jobreaper install`. What a sweep does is in jobreaper's log.
+*/{MINUTES} * * * * root {_COMMAND} >/dev/null 2>&1
+"""
+
+
+def install(target: str, environment: Mapping[str, str]) -> Plan:
+    """`environment` finds the scheduler's commands, which a timer's own would not."""
+    settings = json.dumps({**commands.noted_environment(), **environment}, indent=2, sort_keys=True)
+    changes = wiring.write_file(f"{_WIRED}/{target}", b"")
+    changes += wiring.write_file(commands.ENVIRONMENT_FILE, f"{settings}\n".encode())
+    if not _has_systemd():
+        return Plan(changes + wiring.write_file(_CRON, _CRON_TEXT.encode()))
+    units = wiring.write_file(_SERVICE, _SERVICE_TEXT.encode()) + wiring.write_file(
+        _TIMER, _TIMER_TEXT.encode()
+    )
+    is_enabled = os.path.lexists(f"/etc/systemd/system/timers.target.wants/{_UNIT}.timer")
+    if units or not is_enabled:
+        units += [_systemctl("daemon-reload"), _systemctl("enable", "--now", f"{_UNIT}.timer")]
+    return Plan(changes + units + wiring.remove_file(_CRON))
+
+
+def uninstall(target: str) -> Plan:
+    changes = wiring.remove_file(f"{_WIRED}/{target}")
+    if set(os.listdir(_WIRED) if os.path.isdir(_WIRED) else ()) - {target}:
+        return Plan(changes)
+    units = wiring.remove_file(_TIMER) + wiring.remove_file(_SERVICE)
+    if units and _has_systemd():
+        units = [
+            _systemctl("disable", "--now", f"{_UNIT}.timer"),
+            *units,
+            _systemctl("daemon-reload"),
+        ]
+    return Plan(
+        units + wiring.remove_file(_CRON) + wiring.remove_file(commands.ENVIRONMENT_FILE) + changes
+    )
+
+
+def _has_systemd() -> bool:
+    return os.path.isdir("/run/systemd/system")  # as sd_booted(3) tells
+
+
+def _systemctl(*arguments: str) -> Change:
+    return Change(
+        f"run systemctl {' '.join(arguments)}", partial(commands.run, "systemctl", *arguments)
+    )

@@ -1,0 +1,78 @@
+"""Which of Torque's jobs are on this node, for `ps` and `sweep`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from jobreaper import marks
+from jobreaper.errors import Failure
+from jobreaper.kernel import proc, scan
+from jobreaper.model import Job, Process, ProcessId
+from jobreaper.schedulers import commands
+from jobreaper.schedulers.standing import LIVE, OVER, Listed
+from jobreaper.schedulers.torque import mom, site
+from jobreaper.spool.live import Watch
+
+# A job's files may be missing for as long as its prologues run, which `$prologalarm` bounds.
+_LONGEST_START = 600 * proc.TICKS_PER_SECOND
+
+
+def standing(watch: Watch) -> str:
+    """The MOM removes the files of a job that it has done with, or was told to drop."""
+    if mom.has_files(watch.notes["mom_priv"], watch.job.label):
+        return LIVE
+    is_young = proc.now_ticks() < watch.job.start + _LONGEST_START
+    return LIVE if is_young and not _has_begun(watch) else OVER
+
+
+def lost(watch: Watch) -> Watch:
+    """Its id may be running again by now; its cookie is its own."""
+    job = watch.job
+    own = tuple(mark for mark in job.marks if mark != mark_of(job))
+    return watch._replace(
+        job=job._replace(until=job.until or proc.now_ticks(), marks=own, hints=())
+    )
+
+
+def mend(watch: Watch) -> str:
+    return ""
+
+
+def unwatched(processes: Sequence[Process]) -> Iterator[Job]:
+    """Torque keeps no supervisor by which to know a job; its processes' marks must do."""
+    return iter(())
+
+
+def mark_of(job: Job) -> str:
+    return marks.of_torque_job(job.label)
+
+
+def listing(patience: float) -> dict[str, Listed]:
+    """By `mark_of`. One question; not by `qstat`, whose silence may mean no job or no answer."""
+    text = commands.run(commands.beside("pbsnodes", "pbsnodes"), "-x", patience=patience)
+    if "<Node>" not in text or not text.rstrip().endswith("</Data>"):
+        raise Failure("pbsnodes gave no list of nodes")
+    jobs: dict[str, Listed] = {}
+    for node in text.split("<Node>")[1:]:
+        name = re.search("<name>([^<]*)<", node)
+        slots = re.search("<jobs>([^<]*)<", node)
+        for label in set(re.findall(r"/([^,\s]+)", slots[1])) if name and slots else ():
+            key = marks.of_torque_job(label)
+            jobs[key] = Listed(
+                label, (*jobs.get(key, Listed("", ())).nodes, name[1] if name else "")
+            )
+    return jobs
+
+
+def mode_of(queue: str) -> str | None:
+    return site.mode_of(queue) if os.path.exists(site.NOTES) else None
+
+
+def _has_begun(watch: Watch) -> bool:
+    """Whether the prologues are over, so that the job's files must have been there."""
+    if watch.notes["leader"]:
+        leader = proc.current(ProcessId(*watch.notes["leader"]))
+        return not leader or leader.name != "pbs_mom"
+    return any(each.tag == watch.job.tag for each in scan.once() if watch.job.tag)

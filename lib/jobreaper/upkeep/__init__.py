@@ -1,0 +1,1 @@
+"""A node between hooks: whose each process is, and what `sweep` does about it."""

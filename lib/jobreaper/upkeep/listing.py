@@ -1,0 +1,38 @@
+"""What `ps` asks of a node, in a form that can be sent to another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from jobreaper.policy import Policy
+from jobreaper.spool import find
+from jobreaper.upkeep import portraits
+from jobreaper.upkeep.census import UNKNOWN, Census
+from jobreaper.upkeep.portraits import Portrait
+
+
+def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
+    census = Census()
+    everyone = portraits.draw(census, policy)
+    return {
+        "processes": [each for each in everyone if _passes(each, request)],
+        "unknown": sum(each["verdict"] == UNKNOWN for each in everyone),
+        "doubts": census.doubts,
+    }
+
+
+def _passes(portrait: Portrait, request: Mapping[str, Any]) -> bool:
+    users, jobs, verdicts = (request.get(key) or () for key in ("users", "jobs", "verdicts"))
+    return (
+        (not users or portrait["user"] in users or str(portrait["uid"]) in users)
+        and (not verdicts or portrait["verdict"] in verdicts)
+        and (not jobs or any(_is_job(portrait["job"], wanted) for wanted in jobs))
+    )
+
+
+def _is_job(label: str | None, wanted: str) -> bool:
+    if label is None:
+        return False
+    (job_id, task), (wanted_id, wanted_task) = find.split_label(label), find.split_label(wanted)
+    return job_id == wanted_id and wanted_task in (None, task or "1")

@@ -1,0 +1,83 @@
+"""The census as people and monitors want it: with names, commands, devices and what is stuck."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jobreaper.kernel import accounts, holdings, memory, proc
+from jobreaper.policy import Policy
+from jobreaper.upkeep import rules
+from jobreaper.upkeep.census import LIVE, ROGUE, SYSTEM, VERDICTS, Census, Entry
+
+Portrait = dict[str, Any]
+
+
+def draw(census: Census, policy: Policy) -> list[Portrait]:
+    """The fields of `ps --json`; stuck processes first, then by verdict, then eldest first."""
+    processes = [entry.process for entry in census.entries]
+    known_stuck = {each for watch in census.watches for each in watch.stuck}
+    stuck = holdings.stuck(processes) | known_stuck
+    # A kernel thread is of interest only when it hangs.
+    entries = [e for e in census.entries if not e.process.of_kernel or e.process.id in stuck]
+    commands = memory.commands(e.process for e in entries if not e.process.of_kernel)
+    names = accounts.names_of({entry.process.uid for entry in entries})
+    devices = holdings.devices([e.process for e in entries if e.verdict != SYSTEM], policy.devices)
+    ports = holdings.listening_ports() if any(e.verdict == ROGUE for e in entries) else {}
+    broken = {
+        process.id: breach.rule.name
+        for breach in rules.breaches(policy.rules, entries, commands)
+        for process in breach.processes
+    }
+    now = proc.uptime()
+
+    def portrait(entry: Entry) -> Portrait:
+        process = entry.process
+        is_unread = process.id not in commands and not process.of_kernel
+        return {
+            "pid": process.pid,
+            "ppid": process.ppid,
+            "start": process.start,
+            "user": names[process.uid],
+            "uid": process.uid,
+            "job": entry.job.label if entry.job else None,
+            "scheduler": entry.job.scheduler if entry.job else None,
+            "verdict": entry.verdict,
+            "evidence": list(entry.evidence),
+            "remark": entry.remark,
+            "rule": broken.get(process.id),
+            "state": process.state,
+            "stuck": process.id in stuck,
+            "waits_on": proc.waits_on(process.pid) if process.id in stuck else "",
+            "age": round(now - process.start / proc.TICKS_PER_SECOND, 2),
+            "cpu_seconds": process.cpu_seconds,
+            "rss_bytes": process.rss_bytes,
+            "devices": devices.get(process.pid, []),
+            "ports": ports.get(process.pid, []) if entry.verdict == ROGUE else [],
+            "name": process.name,
+            "command": commands.get(process.id, ""),
+            "unread": _unread(entry, is_unread, process.id in census.unread),
+            "node": proc.node_name(),
+        }
+
+    return in_order([portrait(entry) for entry in entries])
+
+
+def in_order(portraits: Sequence[Portrait]) -> list[Portrait]:
+    def rank(each: Portrait) -> tuple[Any, ...]:
+        by_job = each["job"] if each["verdict"] in (ROGUE, LIVE) else ""
+        return (
+            not each["stuck"],
+            VERDICTS.index(each["verdict"]),
+            each["node"],
+            by_job,
+            each["start"],
+            each["pid"],
+        )
+
+    return sorted(portraits, key=rank)
+
+
+def _unread(entry: Entry, command: bool, environment: bool) -> list[str]:
+    missing = ["cmdline"] * command + ["environ"] * environment
+    return missing if missing and proc.current(entry.process.id) else []

@@ -1,0 +1,62 @@
+"""The admin's rules for helper processes: which processes break them. Pure but for the clock."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from jobreaper.kernel import proc
+from jobreaper.model import NAME_LENGTH, Process, ProcessId
+from jobreaper.policy import Rule
+from jobreaper.upkeep.census import LIVE, SYSTEM, UNKNOWN, Entry
+
+
+class Breach(NamedTuple):
+    rule: Rule
+    uid: int
+    processes: list[Process]
+
+
+def breaches(
+    rules: Iterable[Rule], entries: Sequence[Entry], commands: Mapping[ProcessId, str]
+) -> Iterator[Breach]:
+    for rule in rules:
+        by_user = defaultdict(list)
+        for entry in entries:
+            if _is_subject(rule, entry) and _matches(rule, entry.process, commands):
+                by_user[entry.process.uid].append(entry.process)
+        for uid, processes in by_user.items():
+            processes.sort(key=lambda each: (each.start, each.pid))
+            surplus = 0 if rule.max_count is None else len(processes) - rule.max_count
+            over = [
+                process
+                for position, process in enumerate(processes)
+                if position < surplus
+                or (rule.max_age is not None and proc.age(process) > rule.max_age)
+            ]
+            if over:
+                yield Breach(rule, uid, over)
+
+
+def _is_subject(rule: Rule, entry: Entry) -> bool:
+    """Never root's or the system's, nor ourselves; a job's only if the rule says so."""
+    if (
+        entry.verdict == SYSTEM
+        or entry.process.uid == 0
+        or entry.process.pid in proc.own_ancestors()
+    ):
+        return False
+    return rule.in_jobs or entry.verdict not in (LIVE, UNKNOWN)
+
+
+def _matches(rule: Rule, process: Process, commands: Mapping[ProcessId, str]) -> bool:
+    command = commands.get(process.id)
+    if rule.command and (command is None or not re.search(rule.command, command)):
+        return False
+    if len(rule.program) <= NAME_LENGTH:
+        return rule.program in ("", process.name)
+    # The kernel has cut the name short; a script's is in its second word.
+    words = (word.rpartition("/")[2] for word in (command or "").split()[:3])
+    return process.name == rule.program[:NAME_LENGTH] and rule.program in words

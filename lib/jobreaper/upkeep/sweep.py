@@ -1,0 +1,240 @@
+"""`sweep`: do what no hook came to do. It may run beside a hook; each job is claimed first."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+
+from jobreaper import lifecycle, schedulers
+from jobreaper.cluster import spread, visit
+from jobreaper.errors import Failure
+from jobreaper.harvest import Harvest
+from jobreaper.kernel import cgroup, proc
+from jobreaper.logins import claims
+from jobreaper.model import Job
+from jobreaper.policy import ENFORCE, OBSERVE, Policy
+from jobreaper.reaper import OBSERVED, STUCK
+from jobreaper.report import story, text
+from jobreaper.schedulers import standing
+from jobreaper.spool import expiry, live
+from jobreaper.spool.live import Watch
+from jobreaper.upkeep import enforcement, metrics, portraits, snapshots
+from jobreaper.upkeep.census import LIVE, ROGUE, UNKNOWN, Census
+from jobreaper.upkeep.memo import Deed, Memo
+
+_PATIENCE = 60.0
+
+
+def run(policy: Policy, *, dry_run: bool) -> list[Deed]:
+    if os.geteuid() != 0:
+        raise Failure("this needs root; `jobreaper ps --rogue` does not")
+    with live.claim([] if dry_run else ["sweep"], _PATIENCE) as claimed:
+        if not claimed and not dry_run:
+            raise Failure("another sweep is still at work")
+        return _Sweep(policy, dry_run).run()
+
+
+class _Sweep:
+    def __init__(self, policy: Policy, dry_run: bool) -> None:
+        self._policy = policy
+        self._dry_run = dry_run
+        self._census = Census()
+        self._memo = Memo.load()
+        self._deeds = [Deed(None, doubt, undone=True) for doubt in self._census.doubts]
+
+    def run(self) -> list[Deed]:
+        # No step may keep the others from their work, least of all on a full disk.
+        for step in (
+            self._mend_supervisors,
+            self._finish_watched,
+            self._finish_logins,
+            self._keep_to_rules,
+            self._take_snapshots,
+            self._tidy_spool,
+            self._tidy_claims,
+            self._write_metrics,
+            self._save_memo,
+        ):
+            try:
+                step()
+            except (Failure, OSError) as error:
+                self._deeds.append(Deed(None, str(error), undone=True))
+        return self._deeds
+
+    def _with_standing(self, wanted: str) -> list[Watch]:
+        return [w for w in self._census.watches if self._census.standings[w.job.key] == wanted]
+
+    def _mend_supervisors(self) -> None:
+        watches = [
+            watch
+            for watch in self._census.watches
+            if watch.job.scheduler in schedulers.NAMES and watch.job.boot_id == proc.boot_id()
+        ]
+        stopped = {
+            entry.process.ppid for entry in self._census.entries if entry.process.state == "T"
+        }
+        stopped |= {
+            entry.process.pid for entry in self._census.entries if entry.process.state == "T"
+        }
+        for watch in watches:
+            if stopped.isdisjoint(each.pid for each in watch.job.supervisors[1:]):
+                continue
+            with live.claim([watch.job.key]) as claimed:  # a helper that stops it has the claim
+                presence = schedulers.module(watch.job.scheduler, "presence")
+                if claimed and self._dry_run:
+                    self._deeds.append(Deed(watch.job.label, "would continue a stopped supervisor"))
+                elif claimed and (done := presence.mend(watch)):
+                    lifecycle.note_fault(watch, self._policy, "supervisor_continued", done)
+                    self._deeds.append(Deed(watch.job.label, done))
+
+    def _finish_watched(self) -> None:
+        over = self._with_standing(standing.OVER)
+        with live.claim(watch.job.key for watch in over) as claimed:
+            # A hook may have come for one since the census.
+            unchanged = [w for w in over if w.job.key in claimed and live.load(w.job.key) == w]
+            alike: dict[object, list[Watch]] = defaultdict(list)
+            for watch in filter(self._needs_finishing, unchanged):
+                watch = self._as_now(watch)
+                alike[lifecycle.observes(watch, self._policy), watch.stages].append(watch)
+            for watches in alike.values():
+                self._finish(watches)
+        for watch in self._with_standing(standing.UNKNOWN):
+            doubt = "its supervisor is gone, but the scheduler has not let go of it"
+            self._deeds.append(Deed(watch.job.label, doubt, undone=True))
+
+    def _needs_finishing(self, watch: Watch) -> bool:
+        """One that is closed is looked at again only if there is news of it."""
+        if watch.state != live.ENDED or watch.job.boot_id != proc.boot_id() or watch.unreached:
+            return True
+        rogues = {
+            e.process.id
+            for e in self._census.entries
+            if e.job and e.job.key == watch.job.key and e.verdict == ROGUE
+        }
+        if not rogues:  # a site's daemon may keep its cgroup
+            return bool(watch.stuck) or not cgroup.members(watch.job.cgroup)
+        if lifecycle.observes(self._as_now(watch), self._policy):
+            return False
+        if rogues == set(watch.stuck):
+            self._deeds.append(Deed(watch.job.label, f"{len(rogues)} still STUCK", undone=True))
+            return False
+        return True
+
+    def _as_now(self, watch: Watch) -> Watch:
+        if watch.job.scheduler not in schedulers.NAMES:
+            return watch
+        presence = schedulers.module(watch.job.scheduler, "presence")
+        if presence.mode_of(watch.job.queue) == OBSERVE:
+            watch = watch._replace(mode=OBSERVE)
+        return watch if watch.job.until else presence.lost(watch)
+
+    def _finish(self, watches: Sequence[Watch]) -> None:
+        harvest = Harvest(watches, ending=not self._dry_run)
+        if self._dry_run:
+            for watch in watches:
+                count = sum(
+                    v.job.key == watch.job.key and not v.objection for v in harvest.verdicts
+                )
+                verb = "observe" if lifecycle.observes(watch, self._policy) else "reap"
+                self._deeds.append(
+                    Deed(watch.job.label, f"would {verb} {_processes(count)}", undone=True)
+                )
+            return
+        lifecycle.conclude(harvest, self._policy, how=lifecycle.SUPERVISOR_LOST, retry=True)
+        for watch in watches:
+            self._tell(watch, harvest)
+
+    def _tell(self, watch: Watch, harvest: Harvest) -> None:
+        fates = harvest.counts(watch.job)
+        kept = live.load(watch.job.key)
+        news = [
+            "its end hook never came" if watch.state != live.ENDED else "",
+            story.outcome(fates)
+            if watch.state != live.ENDED or fates["ended"] or fates[STUCK]
+            else "",
+            "no longer stuck" if watch.stuck and not fates[STUCK] else "",
+        ]
+        if watch.job.boot_id != proc.boot_id():
+            news = ["closed: the node has been rebooted"]
+        elif watch.unreached:
+            left = kept.unreached if kept else ()
+            news.append(
+                f"{' '.join(left)} still not reached" if left else "its other nodes reached"
+            )
+        if any(news):
+            undone = bool(fates[STUCK] or fates[OBSERVED] or (kept and kept.unreached))
+            self._deeds.append(Deed(watch.job.label, "; ".join(filter(None, news)), undone))
+
+    def _finish_logins(self) -> None:
+        """On a node that the job's first node did not reach, or that the job was not given."""
+        for named in self._census.logins_of_unwatched():
+            try:
+                self._finish_logins_of(named)
+            except (Failure, OSError) as error:
+                self._deeds.append(Deed(named.label, f"its logins are left: {error}", undone=True))
+
+    def _finish_logins_of(self, named: Job) -> None:
+        history = schedulers.module(named.scheduler, "history")
+        past = history.look_up(named.label, named.id, named.task)
+        if not past or past.running is not False or past.job.uid != named.uid:
+            raise Failure("the scheduler does not confirm that it was hers, and is over")
+        mode = schedulers.module(named.scheduler, "presence").mode_of(past.job.queue)
+        if mode != ENFORCE or self._policy.for_queue(past.job.queue).mode != ENFORCE:
+            return  # `ps` shows them, and `reap` ends them
+        if self._dry_run:
+            self._deeds.append(Deed(past.job.label, "would reap its ssh logins", undone=True))
+            return
+        # It may have been started again since it was looked up: that attempt's logins are younger.
+        request = {
+            "job": spread.portable(past.job),
+            "age": proc.uptime() - proc.ticks_at(past.started) / proc.TICKS_PER_SECOND,
+            "ended_ago": proc.uptime() - self._census.taken,
+            "stages": self._policy.for_queue(past.job.queue).stages,
+            "observe": False,
+            "only_if_tied": True,
+        }
+        fates = visit.end(request, self._policy, log_finds=True)["fates"]
+        if fates["ended"] or fates[STUCK]:
+            outcome = f"ssh logins: {story.outcome(fates)}"
+            self._deeds.append(Deed(past.job.label, outcome, undone=bool(fates[STUCK])))
+
+    def _keep_to_rules(self) -> None:
+        self._deeds += enforcement.run(
+            self._census, self._policy, self._memo, dry_run=self._dry_run
+        )
+
+    def _take_snapshots(self) -> None:
+        if not self._dry_run:
+            members = [e for e in self._census.entries if e.verdict in (LIVE, UNKNOWN)]
+            snapshots.take(self._with_standing(standing.LIVE), members, self._memo)
+
+    def _tidy_spool(self) -> None:
+        spool, watches = self._policy.spool, live.load_all()
+        would = "would have " if self._dry_run else ""
+        if self._memo.boot_id != proc.boot_id():
+            if count := expiry.close_from_before_boot(spool, dry_run=self._dry_run):
+                closed = text.counted(count, "record")
+                self._deeds.append(Deed(None, f"{would}closed {closed} from before the last boot"))
+            self._memo.boot_id = proc.boot_id()
+        if count := expiry.expire(self._policy, watches, dry_run=self._dry_run):
+            self._deeds.append(Deed(None, f"{would}expired {text.counted(count, 'record')}"))
+
+    def _tidy_claims(self) -> None:
+        for uid in claims.claimants() if not self._dry_run else ():
+            claims.prune(uid, self._census.logins_of(uid))
+
+    def _write_metrics(self) -> None:
+        if self._policy.metrics_file and not self._dry_run:
+            after = Census() if self._deeds and not self._census.doubts else self._census
+            metrics.write(
+                self._policy.metrics_file, portraits.draw(after, self._policy), after.doubts
+            )
+
+    def _save_memo(self) -> None:
+        if not self._dry_run:
+            self._memo.save()
+
+
+def _processes(count: int) -> str:
+    return text.counted(count, "process", "processes")
