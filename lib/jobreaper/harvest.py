@@ -65,10 +65,11 @@ class Harvest:
         others = {watch.job.key: OtherNodes(watch, observe=observe) for watch in spread}
         if self.verdicts:
             self._reap_here(observe, main, launchers_elsewhere, list(others.values()))
+        last_alive = proc.uptime() if self.verdicts and not observe else 0.0
         for each in others.values():
             each.begin()
         for key, each in others.items():
-            if fields := each.finish():
+            if fields := each.finish(last_alive):
                 self.unreached[key] = tuple(node["node"] for node in fields["unreached"])
                 if fields["reached"] or not each.is_retry:
                     self.journals[key].add("nodes", **fields)

@@ -39,7 +39,8 @@ def new_attempt() -> str:
 
 def deadline(watch: Watch) -> float:
     """Seconds after which a run of the stages has surely hung."""
-    return sum(stage.wait for stage in watch.stages) + watch.ssh_timeout + _SLACK
+    once = sum(stage.wait for stage in watch.stages) + watch.ssh_timeout + _SLACK
+    return once * (2 if len(watch.job.nodes) > 1 else 1)  # other nodes may be called twice
 
 
 def enclose(job: Job, pid: int) -> Job:

@@ -63,9 +63,8 @@ class Search:
                 self.found[verdict.process.id] = verdict
         return list(reversed(verdicts.values()))
 
-    def untied(self) -> list[Process]:
-        """The owners' processes that the last look could give to no job, ours or another."""
-        start = min((job.start for job in self.jobs), default=0)
+    def untied(self, start: int) -> list[Process]:
+        """The owners' processes since `start` that the last look could give to no job at all."""
         return [
             process
             for process in self.book.annotated(self._untied)

@@ -13,6 +13,7 @@ from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import network
 from jobreaper.model import Job
 from jobreaper.policy import Policy
+from jobreaper.schedulers.commands import NotInstalled
 from jobreaper.schedulers.past import Past
 from jobreaper.spool import find, query
 from jobreaper.spool.record import RUNNING, Record
@@ -58,7 +59,8 @@ def _look_up(order: Order, policy: Policy) -> Past:
     job_id, task = find.split_label(order.label)
     records = _records(order, policy)
     recorded = _from_record(records[-1]) if records else None
-    doubts = []
+    doubts: list[str] = []
+    absent: list[str] = []
     for name in (
         schedulers.NAMES if not recorded else {recorded.job.scheduler} & {*schedulers.NAMES}
     ):
@@ -70,6 +72,9 @@ def _look_up(order: Order, policy: Policy) -> Past:
             )
         except UsageError:
             raise
+        except NotInstalled as error:
+            absent.append(str(error))
+            continue
         except (Failure, OSError) as error:
             doubts.append(str(error))
             continue
@@ -82,6 +87,8 @@ def _look_up(order: Order, policy: Policy) -> Past:
             )
         if told:
             return told
+    if recorded or len(absent) == len(schedulers.NAMES):
+        doubts += absent
     if recorded:
         return recorded._replace(doubt="; ".join(doubts) or recorded.doubt)
     raise Failure(

@@ -13,6 +13,7 @@ from jobreaper.spool.live import Watch
 # The system's own ssh, with nothing of whatever environment the hook was given.
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/local/bin"}
 _SLACK = 4.0
+_TIME_TO_LOG_IN = 0.1
 _PORTABLE = ("scheduler", "id", "task", "attempt", "label", "uid", "owner", "name", "queue")
 
 
@@ -36,16 +37,33 @@ class OtherNodes:
         self._observe = observe
         self._work = sum(stage.wait for stage in watch.stages if stage.to == "all") + _SLACK
         self._errand: children.Errand[dict[str, Any]] | None = None
-        self._deadline = 0.0
+        self._began = self._deadline = 0.0
 
     def begin(self) -> None:
         if self._nodes and not self._errand:
+            self._began = proc.uptime()
             self._deadline = proc.uptime() + self._watch.ssh_timeout + self._work + _SLACK
             with suppress(OSError):  # a failed fork must not stop this node's own stages
                 self._errand = children.Errand(lambda: [self._ask()], self._work + _SLACK)
 
-    def finish(self) -> dict[str, Any] | None:
-        """The fields of the record's `nodes` event, if the job has other nodes."""
+    def finish(self, last_alive: float) -> dict[str, Any] | None:
+        """The fields of the record's `nodes` event, if the job has other nodes.
+
+        A job that lived on here after they were called may have logged in to them again.
+        """
+        first = self._await()
+        if not first or not first["reached"] or last_alive - self._began < _TIME_TO_LOG_IN:
+            return first
+        earlier = {each["node"]: each["fates"] for each in first["reached"]}
+        self._nodes, self._errand = list(earlier), None
+        second = self._await() or _fields({}, {})
+        for each in second["reached"]:
+            before = earlier[each["node"]]
+            fates = {fate: max(count, before[fate]) for fate, count in each["fates"].items()}
+            each["fates"] = {**fates, "ended": before["ended"] + each["fates"]["ended"]}
+        return {**second, "unreached": first["unreached"] + second["unreached"]}
+
+    def _await(self) -> dict[str, Any] | None:
         try:
             self.begin()
             if not self._nodes:

@@ -45,6 +45,7 @@ def reap(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
     age = max(0.0, time.time() - request["started"])
     visitor = _visitor(request, policy, "reap", age)
     job = visitor.job
+    began = proc.ticks_at(request["started"] - 1)
     if os.geteuid() not in (0, job.uid):
         raise Failure(f"job {job.label} is {job.owner}'s: only she and root may reap it")
     if request["ended"]:  # the scheduler could not be asked, so the id may be running again
@@ -64,7 +65,7 @@ def reap(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
         known = [_borrowed(w, visitor) for w in _watches(job) if w.job.key in claimed]
         if request["pids"]:
             search = Search([watch.job for watch in (visitor, *known)], _is_ours, revise)
-            named = _named(request["pids"], search.look(), search.untied())
+            named = _named(request["pids"], search.look(), search.untied(began))
             visitor = visitor._replace(job=visitor.job._replace(named=named))
         harvest = Harvest([visitor, *known], _is_ours, revise=revise, ending=not request["dry_run"])
         if request["dry_run"]:
@@ -74,7 +75,7 @@ def reap(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
         else:
             _conclude(harvest, policy._replace(owner_report=False), age, log_finds=True)
             fates = [fate for each in harvest.fates.values() for fate in each]
-    untied = harvest.search.untied()[: entries.MAX_LEFTOVERS]
+    untied = harvest.search.untied(began)[: entries.MAX_LEFTOVERS]
     commands = memory.commands(untied)
     return {
         "fates": count(fates),
@@ -107,7 +108,9 @@ def _visitor(request: dict[str, Any], policy: Policy, part: str, age: float) -> 
     attempts = [each.job.attempt for each in _watches(watch.job)]
     recorded = find.attempt_since(watch.spool, watch.job, time.time() - age - 1)
     attempt = attempts[-1] if attempts else recorded or watch.job.attempt
-    return watch._replace(job=watch.job._replace(attempt=attempt or lifecycle.new_attempt()))
+    watch = watch._replace(job=watch.job._replace(attempt=attempt or lifecycle.new_attempt()))
+    former = live.load(watch.job.key) if part == "ssh" else None
+    return watch._replace(stuck=former.stuck) if former else watch
 
 
 def _watches(job: Job) -> list[Watch]:

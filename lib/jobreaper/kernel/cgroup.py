@@ -74,10 +74,6 @@ def remove(path: str) -> bool:
     return True
 
 
-def children(path: str) -> list[str]:
-    return next(os.walk(f"{_mount()}{path}"), ("", [], []))[1] if available() else []
-
-
 def _folders(path: str) -> list[str]:
     if not available() or not path.strip("/"):
         return []

@@ -8,7 +8,7 @@ from contextlib import suppress
 from jobreaper.kernel import proc, scan
 from jobreaper.model import CGROUP_PREFIX, Process
 
-CGROUP_NAME = f"{CGROUP_PREFIX}login-"
+_CGROUP_NAME = f"{CGROUP_PREFIX}login-"
 BY_CONNECTION = "from-"
 _BY_CGROUP = "cgroup-"
 _BY_AUDIT = "audit-"
@@ -17,7 +17,7 @@ _SSHD_PID_FILE = "/run/sshd.pid"
 
 def login_of(process: Process) -> str:
     """By the cgroup that our PAM hook made, or else by the audit session; "" for neither."""
-    _, found, rest = process.cgroup.rpartition(f"/{CGROUP_NAME}")
+    _, found, rest = process.cgroup.rpartition(f"/{_CGROUP_NAME}")
     if found:
         return _BY_CGROUP + rest.partition("/")[0]
     if _number(f"/proc/{process.pid}/loginuid") != process.uid:
@@ -51,6 +51,13 @@ def is_transport(process: Process) -> bool:
         return False
     parent = proc.read(process.ppid)
     return parent is None or (parent.uid == 0 and parent.name.startswith("sshd"))
+
+
+def is_in_session_since(process: Process, ticks: int) -> bool:
+    """Whether sshd has begun its session since then; `sshrc` may not have noted it yet."""
+    leader = proc.basics(process.sid) if process.start >= ticks else None
+    parent = proc.basics(leader.ppid) if leader and leader.start >= ticks else None
+    return parent is not None and parent.name.startswith("sshd")
 
 
 def sshd_pid() -> int | None:

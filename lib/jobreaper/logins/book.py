@@ -13,7 +13,7 @@ from jobreaper.logins.judge import Claim
 from jobreaper.model import Job, Process, ProcessId
 
 _VARIABLES = (*marks.VARIABLES, "SSH_CONNECTION", "SSH_TTY")
-_LOGIN_TICKS = 60 * proc.TICKS_PER_SECOND  # a session starts a moment before it is noted
+
 
 ANY_ADDRESS = "*"  # for a job whose nodes are not known; good for a listing, not for a signal
 
@@ -25,24 +25,27 @@ class Book:
         self.unread: set[ProcessId] = set()
         self.named: dict[tuple[int, str], marks.Name] = {}  # by uid and mark: the jobs met
         self._facts: dict[ProcessId, tuple[str, tuple[str, ...]]] = {}
-        self._noted: dict[int, dict[str, list[Claim]]] = {uid: _by_login(uid) for uid in uids}
+        self._opened = proc.now_ticks()
+        self._files: dict[int, dict[str, Claim]] = defaultdict(dict)
+        self._noted: dict[int, dict[str, list[Claim]]] = {}
+        self._eldest: dict[str, int] = {}  # by login: when its first process started
         self._carried: dict[int, dict[str, list[Claim]]] = defaultdict(lambda: defaultdict(list))
         self._met: set[str] = set()
         self._is_one_login = cache(sessions.is_one_login)
         self._addresses_of = cache(network.addresses_of)
+        for uid in uids:
+            self.read_claims(uid)
 
-    def add_user(self, uid: int) -> None:
-        if uid not in self._noted:
-            self._noted[uid] = _by_login(uid)
+    def read_claims(self, uid: int) -> None:
+        claims.read(uid, self._files[uid])
+        self._noted[uid] = {}
+        for claim in sorted(self._files[uid].values(), key=lambda claim: claim.ticks):
+            self._noted[uid].setdefault(claim.login, []).append(claim)
 
     def since(self, job: Job) -> int:
-        """A login that the job shares may be older than the job."""
-        shared = (
-            sessions_of_login[0].ticks - _LOGIN_TICKS
-            for sessions_of_login in self._noted[job.uid].values()
-            if any(judge.is_for(claim, job) for claim in sessions_of_login)
-        )
-        return min(job.start, min(shared, default=job.start))
+        """A login that the job claims may be older than the job."""
+        claims_any = any(judge.is_for(claim, job) for claim in self._files[job.uid].values())
+        return 0 if claims_any else job.start
 
     def annotated(self, processes: list[Process]) -> list[Process]:
         if not self._facts:
@@ -52,8 +55,15 @@ class Book:
 
     def learn(self, processes: Iterable[Process]) -> bool:
         """True if any of them was new."""
-        new = [process for process in processes if process.id not in self._facts]
+        new = [
+            process
+            for process in processes
+            if process.id not in self._facts
+            and not sessions.is_in_session_since(process, self._opened)
+        ]
         logins = {process.id: sessions.login_of(process) for process in new}
+        for uid in {process.uid for process in new if logins[process.id]}:
+            self.read_claims(uid)  # another session may have joined a login meanwhile
         # What sshrc has noted counts, so there is no need to read, which takes time and may block.
         unnoted = [p for p in new if logins[p.id] not in self._noted.get(p.uid, ())]
         environments = memory.environments(unnoted, _VARIABLES)
@@ -67,6 +77,7 @@ class Book:
                 names += (claim.job for claim in self._noted.get(process.uid, {}).get(login, ()))
             self.named.update({(process.uid, name.mark): name for name in filter(None, names)})
             self._met.add(login)
+            self._eldest[login] = min(process.start, self._eldest.get(login, process.start))
         self._learn_carried_claims(self.annotated(unnoted), environments)
         return bool(new)
 
@@ -96,6 +107,8 @@ class Book:
                     claims.release(job.uid, claim)
 
     def _objection(self, job: Job, login: str, made: list[Claim]) -> str | None:
+        if login in self._noted[job.uid] and self._eldest[login] < made[0].ticks:
+            made = [Claim(login, self._eldest[login], made[0].source), *made]  # an unnoted session
         is_released = partial(claims.is_released, job.uid)
         objection = judge.objection(job, made, partial(self._is_jobs_host, job), is_released)
         if objection and login.startswith(sessions.BY_CONNECTION):
@@ -134,10 +147,3 @@ class Book:
                 made = self._carried[process.uid][process.login]
                 if all(claim.marks != found for claim in made):  # the eldest speaks for the rest
                     made.append(Claim(process.login, process.start, source, found))
-
-
-def _by_login(uid: int) -> dict[str, list[Claim]]:
-    grouped = defaultdict(list)
-    for claim in claims.read(uid):
-        grouped[claim.login].append(claim)
-    return dict(grouped)

@@ -17,26 +17,29 @@ from jobreaper.model import file_name
 
 FOLDER = "/var/lib/jobreaper/claims"
 MAX_CLAIMS = 20_000
+_MAX_ENTRIES = 10 * MAX_CLAIMS  # with those of former boots, which sweep removes
 _RELEASES = "/run/jobreaper/released"
 _MAX_BYTES = 4096
-_NAME = re.compile(r"(?P<boot>[^_]+)_(?P<login>[\w.:%-]+)_(?P<seconds>\d{1,10})\.\d+_\d+", re.ASCII)
+_NAME = re.compile(r"(?P<boot>[^_]+)_(?P<login>[\w.:%-]+)_(?P<ticks>\d{1,15})_\d+", re.ASCII)
 _YOUNG_TICKS = 60 * proc.TICKS_PER_SECOND
 
 
-def read(uid: int) -> list[Claim]:
-    """Hers of this boot, oldest first. Past the limit none counts, as one missed could matter."""
+def read(uid: int, known: dict[str, Claim]) -> None:
+    """Adds to `known`, by file name, her claims of this boot that it lacks.
+
+    Past the limit it adds none, as one that was missed could matter.
+    """
     boot_id = proc.boot_id()
-    found = []
     with suppress(OSError), _her_folder(uid) as folder:
-        names = _names(folder)
-        for name in map(_NAME.fullmatch, names if len(names) <= MAX_CLAIMS else ()):
-            if name and name["boot"] == boot_id:
-                environment = _environment(folder, name[0])
-                ticks = round(float(name[0].rsplit("_", 2)[1]) * proc.TICKS_PER_SECOND)
-                source = environment.get("SSH_CONNECTION", "").partition(" ")[0]
-                claimed = marks.strong(marks.of(environment)), marks.job_named(environment)
-                found.append(Claim(name["login"], ticks, source, *claimed))
-    return sorted(found, key=lambda claim: claim.ticks)
+        entries = _names(folder)
+        names = [n for n in map(_NAME.fullmatch, entries) if n and n["boot"] == boot_id]
+        if len(names) > MAX_CLAIMS or len(entries) > _MAX_ENTRIES:
+            return
+        for name in (each for each in names if each[0] not in known):
+            environment = _environment(folder, name[0])
+            source = environment.get("SSH_CONNECTION", "").partition(" ")[0]
+            claimed = marks.strong(marks.of(environment)), marks.job_named(environment)
+            known[name[0]] = Claim(name["login"], int(name["ticks"]), source, *claimed)
 
 
 def claimants() -> list[int]:
@@ -51,8 +54,7 @@ def prune(uid: int, living: Collection[str]) -> None:
         for entry in _names(folder):
             name = _NAME.fullmatch(entry)
             if name and name["boot"] == boot_id:
-                ticks = int(name["seconds"]) * proc.TICKS_PER_SECOND
-                if name["login"] in living or ticks > young:
+                if name["login"] in living or int(name["ticks"]) > young:
                     continue
                 _forget_releases(uid, name["login"])
             with suppress(OSError):
@@ -96,7 +98,7 @@ def _her_folder(uid: int) -> Iterator[int]:
 
 def _names(folder: int) -> list[str]:
     with os.scandir(folder) as entries:
-        return [entry.name for entry, _ in zip(entries, range(MAX_CLAIMS + 1))]
+        return [entry.name for entry, _ in zip(entries, range(_MAX_ENTRIES + 1))]
 
 
 def _environment(folder: int, name: str) -> dict[str, str]:

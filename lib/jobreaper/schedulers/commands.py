@@ -25,6 +25,10 @@ _SETTINGS = (
 _OWN_PROGRAMS = ("qconf", "pbsnodes")
 
 
+class NotInstalled(Failure):
+    """This host has none of that scheduler's commands."""
+
+
 def own_environment() -> dict[str, str]:
     """What of ours finds a scheduler's commands, and their server."""
     found = filter(None, map(shutil.which, _OWN_PROGRAMS))
@@ -51,7 +55,7 @@ def _environment() -> dict[str, str]:
 def beside(own_program: str, program: str) -> str:
     """Grid Engine and Torque both have a `qstat`, so find it by a program that only one has."""
     if not (found := shutil.which(own_program, path=_environment()["PATH"])):
-        raise Failure(f"{own_program} is not on PATH")
+        raise NotInstalled(f"{own_program} is not on PATH")
     return os.path.join(os.path.dirname(found), program)
 
 

@@ -27,7 +27,10 @@ def split_label(label: str) -> tuple[str, str | None]:
     match = re.fullmatch(r"([\w-]+)(?:\.(\d+)|(?:\[(\d*)\])?(?:\.[\w.@-]+)?)", label.strip())
     if not match:
         raise UsageError(f"{label!r} is not a job such as 123, 123.4 or 16[3]")
-    return match[1], match[2] or match[3] or None
+    job_id, task = (
+        re.sub(r"^0+(?=\d)", "", word or "") for word in (match[1], match[2] or match[3])
+    )
+    return job_id, task or None
 
 
 def of_job(spools: Iterable[str], label: str, complain: Complain) -> list[Record]:

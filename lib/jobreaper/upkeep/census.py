@@ -108,7 +108,7 @@ class Census:
 
         try:
             for job in map(Job.from_json, children.stream(_FILES_PATIENCE, find)):
-                self._book.add_user(job.uid)
+                self._book.read_claims(job.uid)
                 self._add(job, standing.LIVE)
         except OSError as error:
             self.doubts.append(f"the scheduler's files on this node could not be read: {error}")

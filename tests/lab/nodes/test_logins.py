@@ -85,13 +85,14 @@ def test_a_shared_login_ends_with_the_last_job_unless_she_uses_it_too(
     lab.run("ana@node1", f"{ssh} true && ssh -O exit -S {space}/socket node2")
 
 
-@pytest.mark.parametrize("fault", ["broken", "hung", "removed", "full disk"])
+@pytest.mark.parametrize("fault", ["Python hangs", "removed", "full disk"])
 def test_logins_work_whatever_has_become_of_jobreaper(lab, grid, fault):
-    state = "/var/lib/jobreaper"
+    state, python = "/var/lib/jobreaper", lab.run("node2", "realpath /usr/bin/python3")
+    lab.write("node2", "/tmp/hang", "#!/bin/sh\nexec sleep 200\n", "755")
     breakage = {
-        "broken": lambda: lab.sabotaged("node2", "__init__.py", "raise ImportError"),
-        "hung": lambda: lab.sabotaged(
-            "node2", "__init__.py", "import signal; signal.alarm(200); signal.pause()"
+        # Any use of the interpreter would hang, so a login that returns has made none.
+        "Python hangs": lambda: lab.changed(
+            "node2", f"mount -B /tmp/hang {python}", f"umount {python}"
         ),
         "removed": lambda: lab.changed("node2", f"mount -t tmpfs tmpfs {state}", f"umount {state}"),
         "full disk": lambda: lab.changed(
@@ -140,6 +141,44 @@ def test_an_sshd_whose_config_is_already_broken_is_not_told_to_read_it(lab, grid
         assert (done.returncode, "Nonsense" in done.stderr) == (1, True)
         lab.run("ana@login", "ssh node3 true")
     lab.install_ssh(["node3"])
+
+
+def test_her_pam_environment_does_not_reach_the_root_hook(lab, grid, space):
+    hook = "/var/lib/jobreaper/hooks/pam_session"
+    lab.write("node2", "/tmp/spy", f"#!/bin/sh\nenv >{space}/environment\n", "755")
+    with (
+        lab.changed("ben@node2", "echo HERS=1 >.pam_environment", "rm .pam_environment"),
+        lab.changed("node2", f"mount -B /tmp/spy {hook}", f"umount {hook}"),
+    ):
+        assert lab.run("ben@login", "ssh node2 printenv HERS") == "1"
+    seen = space.outside("environment").read_text()
+    assert ("PAM_USER=ben" in seen, "HERS" in seen) == (True, False)
+
+
+def test_a_session_that_joins_a_login_during_the_grace_is_spared(lab, grid, space):
+    ssh = f"ssh -S {space}/socket node2"
+    lab.run("ana@node1", f"ssh -MNf -S {space}/socket node2 </dev/null >/dev/null 2>&1")
+    with lab.policy("node1", "stages: [{signal: TERM, wait: 1h}, {signal: KILL, wait: 5}]"):
+        job = grid.submit_parallel(space, f"{ssh} listener {space}/slow --detach")
+        slow = space.listener("slow").ready()
+    until(lambda: slow.heard)
+    lab.run("ana@node1", f"{ssh} listener {space}/detached --detach")
+    lab.start("ana@node1", f"{ssh} listener {space}/attached")
+    joined = [space.listener(name).ready() for name in ("detached", "attached")]
+    lab.run("node2", f"kill -KILL {slow.pid}")
+    grid.finish(job)  # it would wait an hour for them, had it taken them for its own
+    assert all(map(untouched, joined))
+    lab.run("ana@node1", f"ssh -O exit -S {space}/socket node2")
+
+
+def test_a_login_with_a_session_that_was_not_noted_is_spared(lab, grid, space):
+    ssh = f"ssh -S {space}/socket node2"
+    lab.run("ana@node1", f"ssh -MNf -S {space}/socket node2 </dev/null >/dev/null 2>&1")
+    with lab.changed("ana@node2", "touch .ssh/rc", "rm .ssh/rc"):
+        lab.run("ana@node1", f"{ssh} listener {space}/hers --detach")
+    grid.finish(grid.submit_parallel(space, f"{ssh} true"))
+    assert untouched(space.listener("hers"))
+    lab.run("ana@node1", f"ssh -O exit -S {space}/socket node2")
 
 
 def test_logins_leave_no_cgroups_behind(lab, grid):

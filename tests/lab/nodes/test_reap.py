@@ -113,8 +113,9 @@ def test_it_refuses_another_user_a_running_job_and_one_it_cannot_ask_about(lab, 
     ]:
         done = lab.call(where, command)
         assert (done.returncode, message in done.stderr) == (1, True), done
+    assert "has no task 9" in lab.call("login", f"jobreaper reap {job}.9 --force").stderr
     assert space.listener("daemon").heard == []
-    lab.run("ana@login", f"jobreaper reap {job} --force")
+    lab.run("ana@login", f"jobreaper reap 0{job} --force")
     assert space.listener("daemon").heard == ["TERM", "saved"]
     grid.finish(job)
     done = lab.call("login", f"SGE_QMASTER_PORT=1 jobreaper reap {job}")

@@ -160,6 +160,14 @@ def test_a_node_that_is_not_reached_is_named_and_holds_up_no_other(lab, grid, sp
     assert lab.closed_record("node1", job)["unreached"] == []
 
 
+def test_a_login_that_the_job_makes_during_its_grace(lab, grid, space):
+    late = f"sleep 1; ssh node2 listener {space}/late --detach --save 0; exit"
+    with lab.policy("node1", "stages: [{signal: TERM, wait: 1m}, {signal: KILL, wait: 5}]"):
+        job = grid.submit_parallel(space, f"trap '{late}' TERM; {space.pause()}")
+        grid.end(space, job, "qdel")
+    assert space.listener("late").heard == ["TERM", "saved"]
+
+
 def test_with_no_ssh_between_nodes_each_still_reaps_its_tasks(lab, grid, space):
     with lab.policy("node1", "other_nodes: false"):
         job = grid.submit_parallel(

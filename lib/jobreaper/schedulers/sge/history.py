@@ -45,6 +45,8 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
     last = entries[-1]
     if last["taskid"].isdigit() and not task:
         raise UsageError(f"job {job_id} is an array: name one task")
+    if not last["taskid"].isdigit() and task not in ("", "1"):
+        raise UsageError(f"job {job_id} is no array, and has no task {task}")
     task = task if last["taskid"].isdigit() else ""
     hosts = tuple(dict.fromkeys(entry["hostname"] for entry in entries))
     job = Job(

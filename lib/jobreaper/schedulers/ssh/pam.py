@@ -1,31 +1,65 @@
-"""The PAM session hook: gives an ssh login a cgroup, which holds all that it starts."""
+"""Where in sshd's PAM stack our hook may stand.
+
+`pam_exec` hands the PAM environment to a root process, and `pam_env` may have filled that from the
+user's own `~/.pam_environment`. `LD_PRELOAD` there would make her root, so we must come first.
+"""
 
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
 
-from jobreaper.kernel import cgroup, proc, sessions
-from jobreaper.model import ProcessId
+_FOLDERS = ("/etc/pam.d", "/usr/lib/pam.d", "/usr/etc/pam.d")
+_DEEPEST_INCLUDE = 16
+# These have long built pam_env not to read her file unless told to; upstream did until 1.4.
+_CAUTIOUS_SYSTEMS = {"debian", "ubuntu", "rhel", "fedora", "centos"}
 
-_TIDIED_EACH_TIME = 50
+
+def latest_safe_place(text: str) -> int | None:
+    """An offset in the text; as late as can be, to follow pam_systemd, which moves logins too."""
+    place = len(text)
+    for line in reversed(list(re.finditer(r"(?m)^(?:.*\\\n)*.+", text))):
+        for stack, arguments in _uses_of_pam_env(line[0], None, 0):
+            if not _reads_her_file(arguments):
+                continue
+            if stack == "auth":  # sshd runs that stack again before any session line
+                return None
+            place = line.start()
+    return place
 
 
-def open_session(sshd: int) -> None:
-    """`sshd` is the login's privileged process; none of the user's exists yet."""
-    process = proc.basics(sshd)
-    # The listener would take every later login with it.
-    if not process or not process.name.startswith("sshd") or sshd == sessions.sshd_pid():
+def _uses_of_pam_env(line: str, only: str | None, depth: int) -> Iterator[tuple[str, list[str]]]:
+    words = re.sub(
+        r"\[[^]]*\]", "control", line.replace("\\\n", " ").partition("#")[0], count=1
+    ).split()
+    if len(words) < 2:
         return
-    if path := cgroup.enclose(sshd, f"{sessions.CGROUP_NAME}{sshd}-{process.start}"):
-        _remove_finished(os.path.dirname(path))
+    stack = words[0].lstrip("-").lower()
+    if stack == "@include":
+        yield from _uses_in_file(words[1], only, depth)
+    elif len(words) > 2 and only in (None, stack):
+        if words[1].lower() in ("include", "substack"):
+            yield from _uses_in_file(words[2], stack, depth)
+        elif os.path.basename(words[2]) == "pam_env.so":
+            yield stack, words[3:]
 
 
-def _remove_finished(parent: str) -> None:
-    """Nothing else does, where there is no systemd."""
-    removed = 0
-    for name in cgroup.children(parent):
-        pid, _, start = name.partition(sessions.CGROUP_NAME)[2].partition("-")
-        if pid.isdigit() and start.isdigit() and not proc.current(ProcessId(int(pid), int(start))):
-            removed += cgroup.remove(os.path.join(parent, name))
-        if removed == _TIDIED_EACH_TIME:
+def _uses_in_file(name: str, only: str | None, depth: int) -> Iterator[tuple[str, list[str]]]:
+    for path in (os.path.join(folder, name) for folder in _FOLDERS):
+        if depth < _DEEPEST_INCLUDE and os.path.exists(path):
+            with open(path, encoding="utf-8", errors="replace") as file:
+                for line in file.read().replace("\\\n", " ").split("\n"):
+                    yield from _uses_of_pam_env(line, only, depth + 1)
             return
+
+
+def _reads_her_file(arguments: list[str]) -> bool:
+    told = [word.partition("=")[2] for word in arguments if word.startswith("user_readenv=")]
+    if told:
+        return told[-1] != "0"
+    with suppress(OSError), open("/etc/os-release", encoding="utf-8") as file:
+        names = " ".join(re.findall(r"(?m)^ID(?:_LIKE)?=(.*)", file.read()))
+        return _CAUTIOUS_SYSTEMS.isdisjoint(re.findall(r"\w+", names))
+    return True

@@ -14,6 +14,7 @@ from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import proc, sessions, signals
 from jobreaper.logins import claims
 from jobreaper.schedulers import commands, hook_files, wiring
+from jobreaper.schedulers.ssh import pam
 from jobreaper.schedulers.wiring import Change, Plan, Wish
 
 _PAM = "/etc/pam.d/sshd"
@@ -50,12 +51,14 @@ def _install() -> Plan:
         *wiring.write_file(_SSHRC_HOOK, hook_files.render("sshrc"), 0o755),
         *_claims_folder(),
     ]
-    if os.path.exists(_PAM):
-        # Last, so that it comes after pam_systemd, which moves the login too.
+    place = pam.latest_safe_place(_OUR_BLOCK.sub("", _text(_PAM)))
+    if os.path.exists(_PAM) and place is not None:
         line = f"session optional pam_exec.so quiet type=open_session {_PAM_HOOK}\n"
-        changes += _edit(_PAM, line, at_end=True)
+        changes += _edit(_PAM, line, place)
     else:
-        advice.append(f"There is no {_PAM}, so logins are told apart by their audit session.")
+        why = "may read users' own variables in its auth stack" if place is None else "is missing"
+        advice.append(f"{_PAM} {why}, so logins are told apart by their audit session.")
+        changes += _edit(_PAM, "")
     sites_own = _OUR_BLOCK.sub("", _text(_SSHRC)).strip()
     xauth = _XAUTH.replace(
         "XAUTH", shutil.which("xauth", path="/usr/bin:/usr/X11R6/bin") or "xauth"
@@ -104,16 +107,14 @@ def _text(path: str) -> str:
     return os.fsdecode(wiring.read_file(path) or b"")
 
 
-def _edit(path: str, lines: str, *, at_end: bool = False) -> list[Change]:
-    """Puts our lines first, below any `#!`, or last. With none, takes them out."""
+def _edit(path: str, lines: str, place: int | None = None) -> list[Change]:
+    """Puts our lines at that offset in the site's own, or else first. With none, takes them out."""
     old = _text(path)
     rest = _OUR_BLOCK.sub("", old)
-    block = f"{_BEGIN}{lines}{_END}" if lines else ""
-    if block and at_end:
-        new = rest + "\n" * (rest[-1:] not in ("", "\n")) + block
-    else:
-        head = rest[: rest.find("\n") + 1] if rest.startswith("#!") else ""
-        new = head + block + rest[len(head) :]
+    if place is None:
+        place = rest.find("\n") + 1 if rest.startswith("#!") else 0
+    head = rest[:place] + "\n" * (rest[:place][-1:] not in ("", "\n"))
+    new = f"{head}{_BEGIN}{lines}{_END}{rest[place:]}" if lines else rest
     if new == old:
         return []
     return wiring.rewrite_file(path, os.fsencode(new)) if new else wiring.remove_file(path)
