@@ -18,6 +18,7 @@ lint: $(VENV)/dev.stamp
 
 bench: $(VENV)/dev.stamp
 	$(BIN)/python -m bench.fanout
+	$(BIN)/python -m bench.witness
 
 clean:
 	rm -rf $(VENV) build dist lib/*.egg-info

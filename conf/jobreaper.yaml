@@ -67,13 +67,17 @@ devices:
   - /dev/dri/*
   - /dev/accel/*
 
+# Have the kernel note who sends fatal and job-control signals, so that `why` can name a sender
+# that has long exited. It needs tracefs to be mounted.
+signal_witness: false
+
 # Where `sweep` writes a Prometheus textfile, if anywhere.
 metrics_file:
 
 # Limits on users' helper processes, which `sweep` keeps. A rule is your own word: it needs no job.
 #   program    the name that `ps -o comm` shows, in full
 #   command    a regular expression, looked for in the first 400 bytes of the command line
-#   max_age    what is older breaks the rule
+#   max_age    what is older breaks the rule; give a unit
 #   max_count  for each user; over it, the oldest break the rule
 #   action     report (the default), or reap
 #   in_jobs    true to count the processes of running jobs too

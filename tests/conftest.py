@@ -51,6 +51,13 @@ def bare_lab():
 
 
 @pytest.fixture
+def witnessed(lab):
+    require("tracefs" in Path("/proc/filesystems").read_text(), "this needs tracefs")
+    with lab.witness("node1") as instance:
+        yield instance
+
+
+@pytest.fixture
 def space(lab):
     workspace = lab.workspace()
     yield workspace

@@ -88,6 +88,7 @@ def test_durations_as_admins_type_them(load, word, seconds):
         ("stages:\n- {signal: KILL}", ":2: this stage needs wait"),
         ("stages:\n- {signal: TERM, wait: 1}", ":2: stages: the last must be KILL to all"),
         ("expire_after: 30", ":1: expire_after: '30' needs a unit"),
+        ("rules: {a: {program: x, max_age: 7}}", ":1: max_age: '7' needs a unit"),
         ("spool_limit: 500", ":1: spool_limit: '500' is less than one record"),
         ("rules:\n  a: {max_age: 1h}", ":2: the rule 'a' needs program or command"),
         ("rules:\n  a: {program: x}", ":2: the rule 'a' needs max_age or max_count"),

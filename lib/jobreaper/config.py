@@ -21,6 +21,8 @@ def load(main_file: str | None = None) -> Policy:
         for path in _files(main_file):
             from jobreaper import config_syntax  # YAML is slow to import, and no file is needed
 
+            if not main_file and not _exists(path):
+                continue  # removed since it was listed
             changes = config_syntax.parse(_read(path), path)
             queues = dict(policy.queues)
             for queue, settings in changes.pop("queues", {}).items():

@@ -204,7 +204,7 @@ def _rules(node: yaml.Node) -> dict[str, Rule | None]:
     readers: dict[str, Reader] = {
         "program": _program,
         "command": _pattern,
-        "max_age": lambda value: units.seconds(_text(value)),
+        "max_age": _with_unit,
         "max_count": _count,
         "action": _one_of(REPORT, REAP),
         "in_jobs": _switch,
@@ -245,6 +245,7 @@ _TOP_KEYS: dict[str, Reader] = {
     "expire_after": _with_unit,
     "spool_limit": _size,
     "devices": _devices,
+    "signal_witness": _switch,
     "metrics_file": lambda node: "" if _is_empty(node) else _path(node),
     "rules": _rules,
     "queues": _queues,

@@ -6,12 +6,13 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobreaper import log
+from jobreaper.causes import inquest
 from jobreaper.harvest import Harvest, supervising
 from jobreaper.kernel import cgroup, proc, tag
-from jobreaper.model import CGROUP_PREFIX, Job, Process
+from jobreaper.model import CGROUP_PREFIX, Event, Job, Process
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.reaper import OBSERVED, STUCK
 from jobreaper.search import Skip, skip_none
@@ -27,9 +28,23 @@ STALE = "stale"
 
 # What a hook may take beyond its stages' waits: looking, reading, writing.
 _SLACK = 15.0
+_OPEN = (live.RUNNING, live.TERMINATED, live.ENDING)
 _RETRY_TICKS = 86400 * proc.TICKS_PER_SECOND  # a node that is away longer has been rebooted
 
 Forwarding = Sequence[dict[str, Any]]
+
+
+class Ending(NamedTuple):
+    """What an end hook knows of how the job ended."""
+
+    how: str = EXITED
+    exit_status: int | None = None
+    signal: str = ""  # that the job's top process died of
+    supervisor_signal: str = ""
+    facts: Sequence[Event] = ()  # from the scheduler's own files
+
+
+_PLAIN_EXIT = Ending()
 
 
 def new_attempt() -> str:
@@ -65,13 +80,22 @@ def watch_for(job: Job, policy: Policy, **notes: Any) -> Watch:
 
 def start(
     watch: Watch, policy: Policy, forwarding: Forwarding, tree: Sequence[Process] = ()
-) -> None:
+) -> Watch:
     """Begins the record. Raises OSError if later hooks could not know of the job."""
+    top = next((each.id for each in tree[-1:] if each.id not in watch.job.supervisors), None)
+    witnessed = policy.signal_witness and os.geteuid() == 0
+    baseline = inquest.baseline(
+        watch.job, top if watch.job.first_node else None, witnessed=witnessed
+    )
+    watch = watch._replace(notes={**watch.notes, **baseline})
     live.save(watch)
     journal = Journal(watch.spool, watch.job)
     journal.add("start", **_start_fields(watch, forwarding, tree))
+    if "witness_fault" in baseline:
+        journal.add("fault", error=f"no signal witness: {baseline['witness_fault']}")
     journal.flush()
     _log_lost_events(journal, watch.job, policy)
+    return watch
 
 
 def _start_fields(watch: Watch, forwarding: Forwarding, tree: Sequence[Process]) -> dict[str, Any]:
@@ -142,6 +166,7 @@ def terminate_unwatched(
     *,
     main: int,
     skip: Skip,
+    facts: Sequence[Event],
 ) -> None:
     """Start, termination and end in one, for a hook that is the first and last to see a job."""
     job = watch.job
@@ -150,6 +175,7 @@ def terminate_unwatched(
     add_start(harvest, watch, forwarding, at=job.start)
     harvest.add_tree("terminate", by="terminate_method", mode=watch.mode)
     harvest.reap(observe=watch.mode == OBSERVE, main=main, launchers_elsewhere=not job.first_node)
+    journal.add_stamped(facts)
     journal.add("end", how=TERMINATED, exit_status=None)
     harvest.flush()
     _log_harvest(harvest, job, policy, "job_terminated")
@@ -158,26 +184,20 @@ def terminate_unwatched(
 
 
 def end(
-    watches: Sequence[Watch],
-    policy: Policy,
-    *,
-    how: str = EXITED,
-    exit_status: int | None = None,
-    skip: Skip = skip_none,
+    watches: Sequence[Watch], policy: Policy, ending: Ending = _PLAIN_EXIT, skip: Skip = skip_none
 ) -> Harvest:
     """Reaps what is left of jobs that are over, in one run of the stages; closes their records."""
     harvest = Harvest(watches, skip)
-    spread = [watch for watch in watches[-1:] if not watch.has_spread and how != STALE]
-    conclude(harvest, policy, how=how, exit_status=exit_status, spread=spread)
+    spread = [watch for watch in watches[-1:] if not watch.has_spread and ending.how != STALE]
+    conclude(harvest, policy, ending, spread=spread)
     return harvest
 
 
 def conclude(
     harvest: Harvest,
     policy: Policy,
+    ending: Ending = _PLAIN_EXIT,
     *,
-    how: str = EXITED,
-    exit_status: int | None = None,
     spread: Sequence[Watch] = (),
     retry: bool = False,
     keep_observed: bool = True,
@@ -189,16 +209,19 @@ def conclude(
     if retry:
         spread = [watch for watch in watches if watch.unreached and watch.job.boot_id == boot_id]
     observe = any(observes(watch, policy) for watch in watches)
+    for watch in (each for each in watches if each.state in _OPEN and each.job.boot_id == boot_id):
+        # Before the stages, which take time and add signals of our own.
+        is_odd = ending.facts or ending.exit_status or ending.how == SUPERVISOR_LOST
+        facts = [*ending.facts, *(inquest.gather(watch) if is_odd else ())]
+        harvest.journals[watch.job.key].add_stamped(facts)
     harvest.reap(observe=observe, spread=spread)
     for watch in watches:
         job = watch.job
         journal = harvest.journals[job.key]
         if job.boot_id == boot_id and (freed := [e for e in watch.stuck if not proc.current(e)]):
             journal.add("cleared", processes=freed)
-        if watch.state in (live.RUNNING, live.TERMINATED, live.ENDING):
-            was_terminated = watch.state == live.TERMINATED and how == EXITED
-            told = STALE if job.boot_id != boot_id else TERMINATED if was_terminated else how
-            journal.add("end", how=told, exit_status=None if told == STALE else exit_status)
+        if watch.state in _OPEN:
+            journal.add("end", **_end_fields(watch, ending))
         journal.flush()
         if job.boot_id == boot_id:
             _keep_if_needed(watch, harvest, observe, keep_observed)
@@ -208,6 +231,18 @@ def conclude(
             _log_harvest(harvest, job, policy, "leftovers_found")
         if watch.left_behind or harvest.left_behind(job):
             _tell_owner(watch, policy)
+
+
+def _end_fields(watch: Watch, ending: Ending) -> dict[str, Any]:
+    if watch.job.boot_id != proc.boot_id():
+        return {"how": STALE, "exit_status": None, "rebooted": True}
+    was_terminated = watch.state == live.TERMINATED and ending.how == EXITED
+    return {
+        "how": TERMINATED if was_terminated else ending.how,
+        "exit_status": ending.exit_status,
+        "signal": ending.signal,
+        "supervisor_signal": ending.supervisor_signal,
+    }
 
 
 def _keep_if_needed(watch: Watch, harvest: Harvest, observe: bool, keep_observed: bool) -> None:
@@ -233,14 +268,14 @@ def _keep_if_needed(watch: Watch, harvest: Harvest, observe: bool, keep_observed
     )
 
 
-def end_part(watch: Watch, policy: Policy, *, how: str, exit_status: int | None) -> bool:
+def end_part(watch: Watch, policy: Policy, ending: Ending) -> bool:
     """Closes one task of a job that runs on. True if its leftovers now wait for the job's end."""
     harvest = Harvest([watch])
     if watch.state != live.RUNNING or all(verdict.objection for verdict in harvest.verdicts):
-        end([watch], policy, how=how, exit_status=exit_status)
+        end([watch], policy, ending)
         return False
     live.save(_over(watch)._replace(state=live.WAITING))
-    harvest.journals[watch.job.key].add("end", how=how, exit_status=exit_status)
+    harvest.journals[watch.job.key].add("end", **_end_fields(watch, ending))
     harvest.flush()
     return True
 
@@ -249,7 +284,7 @@ def close_if_empty(watches: Sequence[Watch], policy: Policy) -> None:
     """For attempts that got no end hook. One that still has processes waits for the next."""
     for watch in watches:
         if not Harvest([watch], ending=False).verdicts:
-            end([watch], policy, how=STALE, skip=lambda process: True)
+            end([watch], policy, Ending(STALE), skip=lambda process: True)
 
 
 def note_signal(watch: Watch, name: str, pids: list[int]) -> None:

@@ -63,6 +63,7 @@ class Policy(NamedTuple):
         "/dev/dri/*",
         "/dev/accel/*",
     )
+    signal_witness: bool = False
     metrics_file: str = ""
     rules: tuple[Rule, ...] = ()
     queues: tuple[tuple[str, dict[str, Any]], ...] = ()

@@ -62,7 +62,7 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     watch = lifecycle.watch_for(lifecycle.enclose(job, main.pid), policy)
     waiting = filter(None, [proc.read(main.pid)])  # it has our name until it is released
     tree = [process._replace(name=os.path.basename(command[0])) for process in waiting]
-    lifecycle.start(watch, policy, _FORWARDING, tree)
+    watch = lifecycle.start(watch, policy, _FORWARDING, tree)
     keeper.release()
 
     received = 0
@@ -76,9 +76,11 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
         watch = _handle(info, watch, policy, main, record=received <= _MAX_RECORDED_SIGNALS)
         if main in watch.stuck:
             break
-    status = keeper.exit_status()
+    code = keeper.exit_code()
+    status = code if code is None or code >= 0 else 128 - code  # as a shell gives it
+    died_of = units.describe_signal(-code) if code and code < 0 else ""
     how = lifecycle.SUPERVISOR_LOST if status is None and not watch.stuck else lifecycle.EXITED
-    harvest = lifecycle.end([watch], policy, how=how, exit_status=status)
+    harvest = lifecycle.end([watch], policy, lifecycle.Ending(how, status, died_of))
     fault = harvest.journals[job.key].fault
     return Outcome(watch, 128 + signal.SIGKILL if status is None else status, fault)
 
@@ -92,7 +94,8 @@ def _handle(
     if record:
         journal = Journal(watch.spool, watch.job)
         action = "passed to the command" if passes_on else "starts the stages"
-        journal.add("received", signal=name, sender=proc.sender(info), action=action)
+        means = "" if passes_on else "KILL"
+        journal.add("received", signal=name, means=means, sender=proc.sender(info), action=action)
         journal.flush()
     if ends and watch.state == RUNNING:
         watch = lifecycle.terminate(watch, policy, by=name, main=main.pid)
@@ -140,13 +143,10 @@ class _Keeper:
     def has_news(self) -> bool:
         return children.has_input(self._news, 0.0)
 
-    def exit_status(self) -> int | None:
-        """As a shell gives it. None if the command has not ended, or the keeper was killed."""
+    def exit_code(self) -> int | None:
+        """Negative for a signal. None if the command has not ended, or the keeper was killed."""
         status = self._read() if self.has_news() else None
-        if status is None:
-            return None
-        code = os.waitstatus_to_exitcode(status)
-        return code if code >= 0 else 128 - code
+        return None if status is None else os.waitstatus_to_exitcode(status)
 
     def _read(self) -> int | None:
         content = os.read(self._news, _NUMBER_BYTES)

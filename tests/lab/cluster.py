@@ -147,6 +147,28 @@ class Lab:
             until(lambda: self.call(node, f"rmdir {folder}").returncode == 0)
             self.run(node, "umount /tmp/freezer")
 
+    @contextmanager
+    def witness(self, node):
+        """Asks for the signal witness, in an instance that sees the lab's processes alone."""
+        tracing = "/sys/kernel/tracing"
+        instance = (
+            f"{tracing}/instances/jobreaper-{self.run(node, 'stat -Lc %i /proc/self/ns/pid')}"
+        )
+        cgroup = Path((self.folder / "cgroup").read_text().strip())
+        threads = [path.read_text() for path in cgroup.rglob("cgroup.threads")]
+        pids = " ".join([str(os.getpid()), *"".join(threads).split()])  # and what we start there
+        confine = f"echo 1 >{instance}/options/event-fork && echo {pids} >{instance}/set_event_pid"
+        self.run(node, f"mount -t tracefs tracefs {tracing} && mkdir {instance}")
+        try:
+            self.run(node, confine)
+            with self.policy(node, "signal_witness: true"):
+                yield instance
+        finally:
+            self.run(node, f"[ ! -d {instance} ] || rmdir {instance}; umount -l {tracing}")
+
+    def why(self, node, job):
+        return self.json(node, f"jobreaper why {shlex.quote(job)}")
+
     def state_of(self, node, pid):
         return self.call(node, f"ps -o state= -p {pid}").stdout.strip()
 

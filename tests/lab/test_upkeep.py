@@ -242,7 +242,7 @@ class TestRules:
         assert self.sweep(lab, f"{rule}1h").stdout == ""
         until(lambda: int(lab.run("node1", f"ps -o etimes= -p {old.pid}")) > 5)
         young = start("young.monitor")
-        self.sweep(lab, f"{rule}5")
+        self.sweep(lab, f"{rule}5s")
         assert (old.heard, young.heard, unlike.heard) == (["TERM", "saved"], [], [])
 
     def test_a_report_sends_nothing_and_is_recorded_once(self, lab, start):
@@ -255,6 +255,14 @@ class TestRules:
         assert (leftover(record, helper)["fate"], helper.heard) == ("observed", [])
         with lab.policy("node1", "rules: {helpers: {program: monitor, max_count: 0}}"):
             assert [e["pid"] for e in lab.processes("node1") if e["rule"]] == [helper.pid]
+
+    def test_on_a_node_that_only_observes_a_rule_only_reports(self, lab, start):
+        helper = start("helper")
+        observe = "mkdir -p /var/spool/torque/mom_priv; jobreaper install torque --observe"
+        with lab.changed("node1", observe, "jobreaper uninstall torque"):
+            assert self.sweep(lab, "program: monitor, max_count: 0, action: reap").returncode == 1
+        assert helper.heard == []
+        assert lab.log("node1")[-1]["event"] == "sweep_left_undone"
 
     def test_a_running_jobs_processes_count_only_if_the_rule_says_so(self, lab, space):
         job = Job(lab, space, f"{AS_ANA} listener {space}/helper --save 0 --name monitor &")

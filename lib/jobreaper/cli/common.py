@@ -6,7 +6,7 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jobreaper import config
@@ -39,11 +39,13 @@ def add_nodes(parser: argparse.ArgumentParser, meaning: str) -> None:
 
 
 def nodes(options: argparse.Namespace) -> list[str]:
-    if not options.nodes:
-        return []
+    return expand(options.nodes) if options.nodes else []
+
+
+def expand(node_sets: list[str]) -> list[str]:
     from jobreaper.cluster import fanout  # ClusterShell is slow to import
 
-    return fanout.expand(options.nodes)
+    return fanout.expand(node_sets)
 
 
 def gather(
@@ -75,6 +77,13 @@ def words(listed: str) -> list[str]:
     if not (found := listed.replace(",", " ").split()):
         raise argparse.ArgumentTypeError("it is empty")
     return found
+
+
+def some_of(listed: str, choices: Sequence[str]) -> list[str]:
+    chosen = words(listed.lower())
+    if odd := [word for word in chosen if word not in choices]:
+        raise argparse.ArgumentTypeError(f"{odd[0]!r} is not one of {', '.join(choices)}")
+    return chosen
 
 
 def count(word: str) -> int:

@@ -1,18 +1,22 @@
 from __future__ import annotations
 
 import argparse
+import time
 from collections import Counter, defaultdict
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
-from jobreaper import config
+from jobreaper import causes, config, units
 from jobreaper.cli import common
 from jobreaper.report import nodes, story, text
 from jobreaper.spool import query
 
-EXAMPLE = "jobreaper list --leftovers -n 50"
+EXAMPLE = "jobreaper list --cause signal --since 7d --count node,sender"
 
 _DEFAULT_COUNT = 20
 _LONGEST_NAME = 24
+_GROUPINGS = ("cause", "user", "node", "queue", "sender")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,27 +32,90 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-u", "--user", help="only this user's jobs")
     parser.add_argument("--leftovers", action="store_true", help="only jobs with processes to reap")
+    parser.add_argument(
+        "--cause",
+        dest="causes",
+        metavar="CAUSE",
+        nargs="?",
+        type=_causes,
+        const=list(causes.ALL),
+        help=f"only jobs that ended so, with a count of each: {', '.join(causes.ALL)}",
+    )
+    parser.add_argument(
+        "--since", type=_moment, help="only jobs alive since then: 12h, 7d, 2026-01-31"
+    )
+    parser.add_argument("--node", metavar="NODES", help="only the records of these nodes")
+    parser.add_argument(
+        "--count",
+        dest="count_by",
+        metavar="BY",
+        nargs="?",
+        type=_groupings,
+        const=["cause"],
+        help=f"count all that match, by some of {', '.join(_GROUPINGS)} (default: cause)",
+    )
     common.add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     policy = config.load(options.policy)
-    request = {key: getattr(options, key) for key in ("spool", "count", "user", "leftovers")}
+    request = {
+        key: getattr(options, key) for key in ("spool", "user", "leftovers", "causes", "since")
+    }
+    request["on"] = common.expand([options.node]) if options.node else []
+    # Counts are of all that match, however few are shown.
+    request["count"] = None if options.count_by or options.causes else options.count
     if options.nodes:
         jobs, status = common.gather(options, request, policy)
         jobs.sort(key=lambda job: job["started"], reverse=True)
     else:
-        jobs, status = [each.summary() for each in query.run(request, policy, common.complain)], 0
+        jobs, status = (
+            [query.summary(each) for each in query.run(request, policy, common.complain)],
+            0,
+        )
+    if options.count_by:
+        _print_counts(jobs, options.count_by, as_json=options.json)
+        return status
     groups = _agreeing(jobs)[: options.count]
     if options.json:
         common.print_json([job for group in groups for job in group])
     elif groups:
-        head = ("JOB", "USER", "NAME", "QUEUE", "NODE", "STARTED", "STATE", "EXIT", "PROCESSES")
+        head = ("JOB", "USER", "NAME", "QUEUE", "NODE", "STARTED", "END", "EXIT", "PROCESSES")
         rows = (_row(group[-1], nodes.fold(job["node"] for job in group)) for group in groups)
         common.print_lines(text.table([head, *rows]))
+        if options.causes:
+            counts = Counter(job["cause"] for job in jobs).most_common()
+            print(f"\n{len(jobs)} in all: {', '.join(f'{n} {cause}' for cause, n in counts)}")
     else:
         print("No records.")
     return status
+
+
+def _print_counts(jobs: list[dict[str, Any]], keys: list[str], *, as_json: bool) -> None:
+    ended = (job for job in jobs if job["cause"])
+    counts = Counter(tuple(job[key] for key in keys) for job in ended).most_common()
+    if as_json:
+        common.print_json([{**dict(zip(keys, values)), "jobs": count} for values, count in counts])
+    else:
+        rows = [(str(count), *(value or "-" for value in values)) for values, count in counts]
+        common.print_lines(text.table([("JOBS", *map(str.upper, keys)), *rows], right={0}))
+
+
+def _causes(words: str) -> list[str]:
+    return common.some_of(words.replace("_", "-"), causes.ALL)
+
+
+def _groupings(words: str) -> list[str]:
+    return common.some_of(words, _GROUPINGS)
+
+
+def _moment(word: str) -> float:
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(word).timestamp()
+    with suppress(ValueError):
+        if not word.strip().isdigit():
+            return time.time() - units.seconds(word.strip())
+    raise argparse.ArgumentTypeError(f"{word!r} is no time such as 12h, 7d or '2026-01-31 14:00'")
 
 
 def _agreeing(jobs: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
@@ -71,7 +138,7 @@ def _row(job: dict[str, Any], node_set: str) -> tuple[str, ...]:
         job["queue"] or "-",
         node_set,
         text.moment(job["started"]),
-        job["how"] or job["state"],
+        job["cause"] or job["state"],
         "-" if job["exit_status"] is None else str(job["exit_status"]),
         ", ".join(filter(None, (story.outcome(job["fates"]), unreached))) or "-",
     )

@@ -20,6 +20,7 @@ _COMMANDS = {
     "demo": "run a small messy job beside an innocent process, and show its record",
     "list": "list the newest jobs",
     "show": "show a job's tree, signals and leftovers",
+    "why": "say what ended a job, and who sent the signal",
     "ps": "list every process with its job and a verdict",
     "reap": "clean up after a job, on all its nodes",
     "sweep": "finish jobs whose end hook never came, and expire old records",

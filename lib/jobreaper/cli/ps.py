@@ -44,6 +44,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="print one line, and exit 1 if any process is listed"
     )
+    parser.add_argument(
+        "--tracked", action="store_true", help="only those of jobs that a hook here has tracked"
+    )
     common.add_nodes(parser, "these nodes, over ssh, in place of this one")
     common.add_policy(parser)
     common.add_json(parser)
@@ -76,7 +79,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _ask(options: argparse.Namespace, policy: Policy) -> tuple[dict[str, Any], dict[str, str]]:
-    request = {key: getattr(options, key) for key in ("users", "jobs", "verdicts")}
+    request = {key: getattr(options, key) for key in ("users", "jobs", "verdicts", "tracked")}
     if not (names := common.nodes(options)):
         return {common.this_node(): listing.run(request, policy)}, {}
     from jobreaper.cluster import nodes
@@ -136,7 +139,4 @@ def _unread(found: list[Portrait]) -> dict[str, str]:
 
 
 def _verdicts(words: str) -> list[str]:
-    verdicts = common.words(words.lower())
-    if odd := [word for word in verdicts if word not in VERDICTS]:
-        raise argparse.ArgumentTypeError(f"{odd[0]!r} is not one of {', '.join(VERDICTS)}")
-    return verdicts
+    return common.some_of(words, VERDICTS)

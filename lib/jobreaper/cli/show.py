@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         common.print_json(
             [
-                {**each.summary(), "leftovers": each.leftovers(), "events": each.events}
+                {**query.summary(each), "leftovers": each.leftovers(), "events": each.events}
                 for each in records
             ]
         )

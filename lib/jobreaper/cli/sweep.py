@@ -2,8 +2,10 @@ from __future__ import annotations
 
 import argparse
 
-from jobreaper import config
+from jobreaper import config, log
 from jobreaper.cli import common
+from jobreaper.errors import PolicyError
+from jobreaper.policy import Policy
 from jobreaper.upkeep import sweep
 
 EXAMPLE = "jobreaper sweep --dry-run"
@@ -17,7 +19,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    policy = config.load(options.policy)
+    try:
+        policy = config.load(options.policy)
+    except PolicyError as error:
+        if not options.dry_run:  # a timer shows nobody its output
+            log.write(Policy().log, "error", "policy_broken", error=f"no sweep: {error}")
+        raise
     policy = policy._replace(metrics_file=options.metrics or policy.metrics_file)
     deeds = sweep.run(policy, dry_run=options.dry_run)
     if options.json:

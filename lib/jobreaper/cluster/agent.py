@@ -58,8 +58,14 @@ def _records(request: Message) -> Message:
     complaints: list[str] = []
     records = query.run(request, config.load(request.get("policy")), complaints.append)
     whole = request.get("job") is not None
-    found = [record.to_json() if whole else record.summary() for record in records]
+    found = [record.to_json() if whole else query.summary(record) for record in records]
     return {"records": found, "complaints": complaints}
+
+
+def _why(request: Message) -> Message:
+    from jobreaper.causes import inquiry
+
+    return {"answer": inquiry.run(request, config.load(), lambda complaint: None)}
 
 
 def _processes(request: Message) -> Message:
@@ -85,6 +91,7 @@ _VERBS: dict[str, Callable[[Message], Message]] = {
     "reap": _reap,
     "records": _records,
     "processes": _processes,
+    "why": _why,
     "survey": _survey,
     "wire": _wire,
 }

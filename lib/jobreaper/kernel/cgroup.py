@@ -58,6 +58,13 @@ def members(path: str) -> list[int]:
     return [pid for pid in pids if pid]  # 0 stands for one in another pid namespace
 
 
+def oom_kills(path: str) -> int | None:
+    """None where the cgroup has no memory controller."""
+    with suppress(OSError, KeyError):
+        return int(dict(map(str.split, _lines(f"{_mount()}{path}/memory.events")))["oom_kill"])
+    return None
+
+
 def kill(path: str) -> None:
     """Kills all in it at a stroke, where the kernel can (5.14 and later)."""
     with suppress(OSError):

@@ -46,7 +46,7 @@ def now_ticks() -> int:
     return int(uptime() * TICKS_PER_SECOND)
 
 
-def moment_of(ticks: int) -> dict[str, float]:
+def moment_of(ticks: float) -> dict[str, float]:
     """An earlier moment as events are stamped with it."""
     then = ticks / TICKS_PER_SECOND
     return {"time": round(time.time() - (uptime() - then), 3), "uptime": then}
@@ -162,6 +162,12 @@ def program(pid: int) -> str:
         return os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
     except OSError:
         return ""
+
+
+def wait_status(pid: int) -> int | None:
+    """Of a zombie that its parent has not waited for. The kernel tells only root."""
+    fields = read_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+    return int(fields[49]) if len(fields) > 49 and os.geteuid() == 0 else None
 
 
 def working_folder(pid: int) -> str:

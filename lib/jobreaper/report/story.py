@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from jobreaper.causes.diagnosis import name_sender
 from jobreaper.model import Event
 from jobreaper.report import nodes, text, tree
 from jobreaper.spool.record import ENDED, RUNNING, Record
@@ -25,7 +26,7 @@ def tell(record: Record, *, everything: bool = False, also_on: Sequence[str] = (
     summary = record.summary()
     sections = [
         _heading(record, summary, also_on),
-        _timeline(record, everything),
+        timeline(record, everything),
         _processes(record, everything),
         _other_nodes(record),
         _forwarding(record) if everything or summary["state"] == RUNNING else [],
@@ -113,8 +114,12 @@ def _tracking(record: Record) -> str:
     return ""
 
 
-def _timeline(record: Record, everything: bool) -> list[str]:
-    events = record.of_kind(*_TELLERS)
+def timeline(record: Record, everything: bool = False) -> list[str]:
+    # The end hook and `sweep` may both have noted the same signal.
+    once = {
+        e["uptime"] if e["event"] == "witnessed" else id(e): e for e in record.of_kind(*_TELLERS)
+    }
+    events = list(once.values())
     if all(event["event"] == "end" for event in events):
         return []
     rows = [
@@ -136,9 +141,12 @@ def _speaker(part: str) -> str:
 
 
 def _tell_received(event: Event) -> str:
-    sender = event["sender"]
-    who = f"{sender['name'] or 'a process now gone'} (pid {sender['pid']}, uid {sender['uid']})"
-    return f"{event['signal']} from {who if sender['pid'] else 'the kernel'}: {event['action']}"
+    return f"{event['signal']} from {name_sender(event['sender'])}: {event['action']}"
+
+
+def _tell_witnessed(event: Event) -> str:
+    target = f"{event['target']['name']} (pid {event['target']['pid']})"
+    return f"witnessed: {event['signal']} from {name_sender(event['sender'])} to {target}"
 
 
 def _tell_signal(event: Event) -> str:
@@ -155,6 +163,7 @@ _TELLERS: dict[str, Callable[[Event], str]] = {
     "received": _tell_received,
     "signal": _tell_signal,
     "terminate": lambda event: f"termination begins, asked for by {event['by']}",
+    "witnessed": _tell_witnessed,
     "cleared": lambda event: f"{len(event['processes'])} no longer stuck",
     "fault": lambda event: f"FAULT: {event['error']}",
     "end": lambda event: "over" if "part" in event else "the job is over",

@@ -46,7 +46,7 @@ def noted_environment() -> dict[str, str]:
         return {}
 
 
-def _environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     noted = noted_environment()
     path = os.pathsep.join(filter(None, (os.environ.get("PATH", os.defpath), noted.get("PATH"))))
     return {**noted, **os.environ, "PATH": path, "SGE_SINGLE_LINE": "1", "LC_ALL": "C"}
@@ -54,7 +54,7 @@ def _environment() -> dict[str, str]:
 
 def beside(own_program: str, program: str) -> str:
     """Grid Engine and Torque both have a `qstat`, so find it by a program that only one has."""
-    if not (found := shutil.which(own_program, path=_environment()["PATH"])):
+    if not (found := shutil.which(own_program, path=environment()["PATH"])):
         raise NotInstalled(f"{own_program} is not on PATH")
     return os.path.join(os.path.dirname(found), program)
 
@@ -65,7 +65,7 @@ def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) 
     try:
         done = subprocess.run(
             command,
-            env=_environment(),
+            env=environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from functools import partial
 
+from jobreaper.kernel import witness
 from jobreaper.schedulers import commands, hook_files, wiring
 from jobreaper.schedulers.wiring import Change, Plan
 
@@ -71,6 +72,8 @@ def uninstall(target: str) -> Plan:
     changes = wiring.remove_file(f"{_WIRED}/{target}")
     if set(os.listdir(_WIRED) if os.path.isdir(_WIRED) else ()) - {target}:
         return Plan(changes)
+    if witness.is_on():
+        changes.append(Change("remove the signal witness", witness.turn_off))
     units = wiring.remove_file(_TIMER) + wiring.remove_file(_SERVICE)
     if units and _has_systemd():
         units = [

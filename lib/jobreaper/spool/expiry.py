@@ -31,7 +31,7 @@ def close_from_before_boot(spool: str, *, dry_run: bool) -> int:
             found = find.read(path := f"{spool}/{file.name}")
             is_older = found.job["boot_id"] != boot_id and found.job["node"] == proc.node_name()
             if is_older and (parts := found.open_parts()):
-                end = append.stamped("end", how=record.STALE, exit_status=None)
+                end = append.stamped("end", how=record.STALE, exit_status=None, rebooted=True)
                 if not dry_run:
                     with open(os.open(path, append.APPEND_FLAGS), "rb") as opened:
                         append.write_events(

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from jobreaper import files
 from jobreaper.errors import Failure, UsageError
@@ -56,9 +57,18 @@ def attempt_since(spool: str, job: Job, since: float) -> str | None:
     return max(names)[len(prefix) : -len(layout.SUFFIX)] if names else None
 
 
-def newest(spools: Iterable[str], complain: Complain) -> Iterator[Record]:
-    """Newest first, read only as far as the caller goes. Without root: the caller's own."""
-    each = (_read_all(_indexed(spool), complain) for spool in spools)
+def newest(spools: Iterable[str], complain: Complain, since: float = 0.0) -> Iterator[Record]:
+    """Newest first, read only as far as the caller goes. Without root: the caller's own.
+
+    With `since`, those that were last written at or after that time.
+    """
+
+    def is_recent(path: str) -> bool:
+        with suppress(OSError):
+            return not since or os.lstat(path).st_mtime >= since
+        return False
+
+    each = (_read_all(filter(is_recent, _indexed(spool)), complain) for spool in spools)
     return heapq.merge(*each, key=_started, reverse=True)
 
 

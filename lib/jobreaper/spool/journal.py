@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +24,10 @@ class Journal:
         self._patience = patience
 
     def add(self, kind: str, **fields: Any) -> None:
-        self.events.append(append.of_part(append.stamped(kind, **fields), self._job.part))
+        self.add_stamped([append.stamped(kind, **fields)])
+
+    def add_stamped(self, events: Iterable[Event]) -> None:
+        self.events += (append.of_part(event, self._job.part) for event in events)
 
     def flush(self) -> None:
         batch, self._flushed = self.events[self._flushed :], len(self.events)

@@ -28,6 +28,7 @@ VERDICTS = (ROGUE, UNKNOWN, UNTIED, LIVE, LOGIN, SYSTEM)  # most telling first
 
 _BY_STANDING = {standing.LIVE: LIVE, OVER: ROGUE, standing.UNKNOWN: UNKNOWN}
 _QUESTION_PATIENCE = 3.0
+_SAME_JOB_TICKS = 10 * proc.TICKS_PER_SECOND
 _FILES_PATIENCE = 2.0
 
 
@@ -37,6 +38,7 @@ class Entry(NamedTuple):
     job: Job | None = None
     evidence: tuple[str, ...] = ()
     remark: str = ""
+    may_be_a_jobs: bool = False  # by evidence that conflicts, or that could not be read
 
 
 class Census:
@@ -115,7 +117,7 @@ class Census:
 
     def _add_named(self) -> None:
         """The jobs that processes or logins name, of which no hook here has told us."""
-        known = {(job.uid, mark) for job in self._jobs for mark in job.marks}
+        known = {(job.uid, mark): job for job in self._jobs for mark in job.marks}
         here = {
             (job.uid, self._mark_of(job)): job
             for job in self._jobs
@@ -123,17 +125,21 @@ class Census:
         }
         groups = self._extra_groups()
         for (uid, mark), name in self._book.named.items():
-            if uid == 0 or (uid, mark) in known:
+            former = known.get((uid, mark))
+            if uid == 0 or (former and not former.until):
                 continue
             local = here.get((uid, mark))
-            listing = None if local else self._listing(name.scheduler)
+            is_here = local or self._is_here(name)
+            listing = None if is_here else self._listing(name.scheduler)
             listed = listing.get(mark) if listing else None
+            if former and not (is_here or listed or listing is None):
+                continue  # its id is not running again
             job = Job(
                 name.scheduler,
                 name.id,
                 uid,
                 proc.boot_id(),
-                0,
+                former.until + 1 if former else 0,
                 attempt=f"of-{uid}",
                 task=name.task,
                 label=local.label if local else listed.label if listed else name.label,
@@ -144,7 +150,11 @@ class Census:
                 trust_marks=True,
             )
             fate = (
-                standing.LIVE if local or listed else standing.UNKNOWN if listing is None else OVER
+                standing.LIVE
+                if is_here or listed
+                else standing.UNKNOWN
+                if listing is None
+                else OVER
             )
             self._add(job, fate)
             self._jobs += [job._replace(group=g, marks=()) for g in groups.get((uid, mark), ())]
@@ -152,10 +162,16 @@ class Census:
     def _extra_groups(self) -> dict[tuple[int, str], set[int]]:
         """A nameless group that only one job's marked processes hold is that job's extra one."""
         holders = defaultdict(set)
+        first_marked: dict[int, int] = {}
         for process in self._processes:
             for mark in marks.strong(process.marks):
                 for group in process.groups:
                     holders[group].add((process.uid, mark))
+                    first_marked[group] = min(process.start, first_marked.get(group, process.start))
+        for process in self._processes:  # one of her usual groups is held outside the job too
+            for group in first_marked.keys() & set(process.groups):
+                if process.login or process.start < first_marked[group] - _SAME_JOB_TICKS:
+                    holders[group].add((process.uid, ""))
         taken = {job.group for job in self._jobs if not job.until}
         sole = [group for group, jobs in holders.items() if len(jobs) == 1 and group not in taken]
         groups = defaultdict(set)
@@ -167,10 +183,22 @@ class Census:
         """Where the files here leave a doubt, the scheduler's list may settle it."""
         for watch in self.watches:
             job = watch.job
-            if self.standings[job.key] == standing.UNKNOWN:
-                listing = self._listing(job.scheduler)
-                if listing is not None and self._mark_of(job) not in listing:
-                    self.standings[job.key] = OVER
+            if self.standings[job.key] == standing.UNKNOWN and self.is_confirmed_over(job):
+                self.standings[job.key] = OVER
+
+    def is_confirmed_over(self, job: Job) -> bool:
+        """By the scheduler, for any attempt on any node."""
+        if not schedulers.module(job.scheduler, "presence").LISTS_EVERY_JOB:
+            return False
+        listing = self._listing(job.scheduler)
+        return listing is not None and self._mark_of(job) not in listing
+
+    def _is_here(self, name: marks.Name) -> bool:
+        presence = schedulers.module(name.scheduler, "presence")
+        try:
+            return bool(children.within(_FILES_PATIENCE, lambda: presence.is_here(name)))
+        except OSError:
+            return True
 
     def _add(self, job: Job, fate: str) -> None:
         self._jobs.append(job)
@@ -205,10 +233,13 @@ class Census:
             if job := supervised.get(process.id):
                 entries.append(Entry(process, SYSTEM, job, remark="supervises the job"))
             elif verdict:
+                is_near = (
+                    self.standings[verdict.job.key] != OVER and verdict.objection != judge.UNCLAIMED
+                )
                 remark = f"not job {verdict.job.label}'s: {verdict.objection}"
-                entries.append(Entry(process, kind, None, verdict.evidence, remark))
+                entries.append(Entry(process, kind, None, verdict.evidence, remark, is_near))
             else:
-                entries.append(Entry(process, kind))
+                entries.append(Entry(process, kind, may_be_a_jobs=process.id in self._book.unread))
         return entries
 
     def _of_job(self, verdict: Verdict) -> Entry:

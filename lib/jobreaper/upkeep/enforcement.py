@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jobreaper import lifecycle, model
+from jobreaper import lifecycle, model, schedulers
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import accounts, memory, proc
 from jobreaper.model import Job
@@ -21,16 +21,23 @@ _NEVER = 1 << 62
 
 
 def run(census: Census, policy: Policy, memo: Memo, *, dry_run: bool) -> Iterator[Deed]:
-    # An earlier step may have ended some.
+    modes = {
+        mode for name in schedulers.NAMES for mode in schedulers.module(name, "presence").modes()
+    }
+    enforces = policy.mode == ENFORCE and modes != {OBSERVE}
+    observed = {watch.job.key for watch in census.watches if lifecycle.observes(watch, policy)}
+    stuck = {each for watch in census.watches for each in watch.stuck}
     entries = [
-        e
-        for e in census.entries
-        if policy.rules and e.verdict != SYSTEM and proc.current(e.process.id)
+        entry
+        for entry in (census.entries if policy.rules else ())
+        if entry.verdict != SYSTEM
+        and entry.process.id not in stuck
+        and not (enforces and entry.job and entry.job.key in observed)
     ]
     commands = memory.commands(entry.process for entry in entries)
     reported, memo.reported = set(memo.reported), []
     for rule in policy.rules:
-        reaps = rule.action == REAP and policy.mode == ENFORCE
+        reaps = rule.action == REAP and enforces
         breaches = list(
             rules.breaches([rule], [e for e in entries if proc.current(e.process.id)], commands)
         )

@@ -27,6 +27,7 @@ def _passes(portrait: Portrait, request: Mapping[str, Any]) -> bool:
     return (
         (not users or portrait["user"] in users or str(portrait["uid"]) in users)
         and (not verdicts or portrait["verdict"] in verdicts)
+        and (portrait["tracked"] or not request.get("tracked"))
         and (not jobs or any(_is_job(portrait["job"], wanted) for wanted in jobs))
     )
 

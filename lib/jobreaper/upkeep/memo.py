@@ -22,6 +22,9 @@ class Deed(NamedTuple):
 class Memo:
     boot_id: str = ""  # the boot in which the older records were last closed
     trees: dict[str, list[float]] = field(default_factory=dict)  # by job: digest, count, uptime
+    witness_heard: float = 0.0  # the uptime of the latest signal that a sweep has read
+    swept: float = 0.0  # the uptime of the last sweep
+    asked: dict[str, float] = field(default_factory=dict)  # jobs looked up lately, and when
     reported: list[str] = field(default_factory=list)  # processes that a rule has reported
 
     @classmethod

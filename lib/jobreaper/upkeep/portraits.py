@@ -29,6 +29,7 @@ def draw(census: Census, policy: Policy) -> list[Portrait]:
         for breach in rules.breaches(policy.rules, entries, commands)
         for process in breach.processes
     }
+    watched = {watch.job.key for watch in census.watches}
     now = proc.uptime()
 
     def portrait(entry: Entry) -> Portrait:
@@ -42,6 +43,7 @@ def draw(census: Census, policy: Policy) -> list[Portrait]:
             "uid": process.uid,
             "job": entry.job.label if entry.job else None,
             "scheduler": entry.job.scheduler if entry.job else None,
+            "tracked": entry.job is not None and entry.job.key in watched,
             "verdict": entry.verdict,
             "evidence": list(entry.evidence),
             "remark": entry.remark,

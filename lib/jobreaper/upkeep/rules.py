@@ -48,7 +48,7 @@ def _is_subject(rule: Rule, entry: Entry) -> bool:
         or entry.process.pid in proc.own_ancestors()
     ):
         return False
-    return rule.in_jobs or entry.verdict not in (LIVE, UNKNOWN)
+    return rule.in_jobs or not (entry.verdict in (LIVE, UNKNOWN) or entry.may_be_a_jobs)
 
 
 def _matches(rule: Rule, process: Process, commands: Mapping[ProcessId, str]) -> bool:

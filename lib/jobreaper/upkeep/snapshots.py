@@ -1,4 +1,4 @@
-"""Add a running job's tree to its record when it has changed."""
+"""Add to a running job's record: its tree when that has changed, and the signals witnessed."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 
+from jobreaper.causes import inquest
 from jobreaper.harvest import supervising
-from jobreaper.kernel import memory, proc
+from jobreaper.kernel import memory, proc, witness
 from jobreaper.spool import entries, layout, live
 from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import Watch
@@ -42,6 +43,22 @@ def take(watches: Sequence[Watch], members: Sequence[Entry], memo: Memo) -> None
             )
             journal.flush()
             memo.trees[key] = [digest, count + 1, proc.uptime()]
+
+
+def note_signals(watches: Sequence[Watch], members: Sequence[Entry], memo: Memo) -> None:
+    """While the witness still has them, and their senders' names."""
+    since, sightings = memo.witness_heard, witness.read()
+    memo.witness_heard = max((each.uptime for each in sightings), default=since)
+    news = [each for each in sightings if each.uptime > since]
+    names: dict[str, dict[int, str]] = defaultdict(dict)
+    for entry in (each for each in members if each.job and each.evidence):
+        names[entry.job.key if entry.job else ""][entry.process.pid] = entry.process.name
+    for watch in (each for each in watches if "witness" in each.notes and news):
+        events = inquest.witnessed_since(watch, news, names[watch.job.key], since)
+        if events and _has_room(watch):
+            journal = Journal(watch.spool, watch.job)
+            journal.add_stamped(events)
+            journal.flush()
 
 
 def _has_room(watch: Watch) -> bool:

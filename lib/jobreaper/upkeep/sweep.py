@@ -6,11 +6,11 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jobreaper import lifecycle, schedulers
+from jobreaper import lifecycle, log, schedulers
 from jobreaper.cluster import spread, visit
 from jobreaper.errors import Failure
 from jobreaper.harvest import Harvest
-from jobreaper.kernel import cgroup, proc
+from jobreaper.kernel import cgroup, network, proc, witness
 from jobreaper.logins import claims
 from jobreaper.model import Job
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
@@ -24,6 +24,9 @@ from jobreaper.upkeep.census import LIVE, ROGUE, UNKNOWN, Census
 from jobreaper.upkeep.memo import Deed, Memo
 
 _PATIENCE = 60.0
+_MOST_LOGGED = 20
+_MOST_LOOK_UPS = 5  # each may read all of the accounting
+_ASK_AGAIN_AFTER = 900.0
 
 
 def run(policy: Policy, *, dry_run: bool) -> list[Deed]:
@@ -32,7 +35,11 @@ def run(policy: Policy, *, dry_run: bool) -> list[Deed]:
     with live.claim([] if dry_run else ["sweep"], _PATIENCE) as claimed:
         if not claimed and not dry_run:
             raise Failure("another sweep is still at work")
-        return _Sweep(policy, dry_run).run()
+        deeds = _Sweep(policy, dry_run).run()
+    # A timer shows nobody its output.
+    if undone := [deed._asdict() for deed in deeds if deed.undone and not dry_run]:
+        log.write(policy.log, "warning", "sweep_left_undone", undone=undone[:_MOST_LOGGED])
+    return deeds
 
 
 class _Sweep:
@@ -51,6 +58,7 @@ class _Sweep:
             self._finish_logins,
             self._keep_to_rules,
             self._take_snapshots,
+            self._hear_witness,
             self._tidy_spool,
             self._tidy_claims,
             self._write_metrics,
@@ -99,9 +107,30 @@ class _Sweep:
                 alike[lifecycle.observes(watch, self._policy), watch.stages].append(watch)
             for watches in alike.values():
                 self._finish(watches)
+            if calls := [each for each in map(self._call_on_other_nodes, unchanged) if each]:
+                self._finish(calls)
         for watch in self._with_standing(standing.UNKNOWN):
             doubt = "its supervisor is gone, but the scheduler has not let go of it"
             self._deeds.append(Deed(watch.job.label, doubt, undone=True))
+
+    def _call_on_other_nodes(self, lost: Watch) -> Watch | None:
+        """For a job whose first node never told the others of its end."""
+        job = lost.job
+        others = tuple(node for node in job.nodes if not network.is_among(job.node, [node]))
+        was_told = lost.has_spread or lost.state not in (live.RUNNING, live.TERMINATED)
+        if (
+            was_told
+            or not (others and job.first_node and lost.ssh_timeout)
+            or job.boot_id != proc.boot_id()
+        ):
+            return None
+        if self._dry_run or lifecycle.observes(self._as_now(lost), self._policy):
+            return None
+        # Logins that are younger than the last sign of this attempt may be a later attempt's.
+        last_seen = self._census.taken if self._census.is_confirmed_over(job) else self._memo.swept
+        until = max(job.start, int(last_seen * proc.TICKS_PER_SECOND))
+        kept = live.load(job.key) or lost._replace(state=live.ENDED)
+        return kept._replace(job=job._replace(group=0, until=until), unreached=others)
 
     def _needs_finishing(self, watch: Watch) -> bool:
         """One that is closed is looked at again only if there is news of it."""
@@ -141,7 +170,9 @@ class _Sweep:
                     Deed(watch.job.label, f"would {verb} {_processes(count)}", undone=True)
                 )
             return
-        lifecycle.conclude(harvest, self._policy, how=lifecycle.SUPERVISOR_LOST, retry=True)
+        lifecycle.conclude(
+            harvest, self._policy, lifecycle.Ending(lifecycle.SUPERVISOR_LOST), retry=True
+        )
         for watch in watches:
             self._tell(watch, harvest)
 
@@ -168,11 +199,22 @@ class _Sweep:
 
     def _finish_logins(self) -> None:
         """On a node that the job's first node did not reach, or that the job was not given."""
-        for named in self._census.logins_of_unwatched():
+        now = proc.uptime()
+        asked = {key: at for key, at in self._memo.asked.items() if now - at < _ASK_AGAIN_AFTER}
+        self._memo.asked = asked
+        due = [
+            job
+            for job in self._census.logins_of_unwatched()
+            if job.key not in asked
+            and self._policy.mode == ENFORCE
+            and ENFORCE in schedulers.module(job.scheduler, "presence").modes()
+        ]
+        for named in due[:_MOST_LOOK_UPS]:
             try:
                 self._finish_logins_of(named)
             except (Failure, OSError) as error:
                 self._deeds.append(Deed(named.label, f"its logins are left: {error}", undone=True))
+            asked[named.key] = now
 
     def _finish_logins_of(self, named: Job) -> None:
         history = schedulers.module(named.scheduler, "history")
@@ -209,6 +251,16 @@ class _Sweep:
             members = [e for e in self._census.entries if e.verdict in (LIVE, UNKNOWN)]
             snapshots.take(self._with_standing(standing.LIVE), members, self._memo)
 
+    def _hear_witness(self) -> None:
+        if self._dry_run:
+            return
+        if not self._policy.signal_witness:
+            witness.turn_off()
+        elif witness.turn_on():
+            snapshots.note_signals(
+                self._with_standing(standing.LIVE), self._census.entries, self._memo
+            )
+
     def _tidy_spool(self) -> None:
         spool, watches = self._policy.spool, live.load_all()
         would = "would have " if self._dry_run else ""
@@ -233,6 +285,7 @@ class _Sweep:
 
     def _save_memo(self) -> None:
         if not self._dry_run:
+            self._memo.swept = self._census.taken
             self._memo.save()
 
 

@@ -241,3 +241,16 @@ def test_sweep_ends_its_logins_on_a_node_that_it_was_not_given(lab, grid, space)
     with bystander(lab, "ana@login", "ssh -J node1 node3"):
         assert f"job {job}: ssh logins: " in lab.run("node3", "jobreaper sweep")
     assert space.strays() == "0 of 14"
+
+
+def test_sweep_calls_the_other_nodes_of_a_job_that_lost_its_supervisors(lab, grid, space):
+    """node2 may not ask the scheduler, so it could not finish the job by itself."""
+    script = f"ssh node2 listener {space}/rank --detach --save 0; {space.pause()}"
+    job = grid.submit_parallel(space, script)
+    space.reach("go")
+    until(lambda: time.time() > space.outside("go").stat().st_mtime + 5)
+    (wrapper, _), (shepherd, _) = events(lab.records("node1", job)[0], "start")[0]["supervisors"]
+    lab.run("node1", f"kill -STOP {wrapper}; kill -KILL {shepherd} {wrapper}")
+    grid.finish(job)
+    lab.run("node1", "jobreaper sweep")
+    assert space.listener("rank").heard == ["TERM", "saved"]

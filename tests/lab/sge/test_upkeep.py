@@ -131,6 +131,29 @@ def test_with_no_hook_ps_tells_her_finished_job_from_her_running_one(lab, grid, 
     grid.finish(running)
 
 
+@pytest.mark.parametrize(("default", "verdict"), [("-q stock.q", "live"), ("-pe tight", "unknown")])
+def test_a_sites_defaults_for_qstat_make_no_rogue_of_a_running_job(
+    lab, grid, space, default, verdict
+):
+    job = grid.submit(
+        space, f"echo $SGE_JOB_SPOOL_DIR >{space}/mark; {space.pause()}", queue="all.q@node2"
+    )
+    space.reach("go")
+    defaults = "/var/lib/gridengine/default/common/sge_qstat"
+    with (
+        bystander(lab, "ana@node1", f"SGE_JOB_SPOOL_DIR=$(cat {space}/mark)") as rank,
+        lab.changed("node1", f"echo {default} >{defaults}", f"rm {defaults}"),
+    ):
+        assert by_pid(lab.processes("node1"))[rank.pid]["verdict"] == verdict
+    grid.end(space, job, "normal end")
+
+
+def test_a_made_up_mark_does_not_trip_the_check_of_tracked_jobs(lab, grid):
+    with bystander(lab, "ana@node1", "SGE_JOB_SPOOL_DIR=/x/active_jobs/99999.1"):
+        assert lab.call("node1", "jobreaper ps --rogue --check").returncode == 1
+        assert lab.call("node1", "jobreaper ps --rogue --tracked --check").returncode == 0
+
+
 def test_a_lost_job_in_observe_mode_is_listed_and_not_signalled(lab, grid, space):
     with lab.policy("node1", "mode: observe"):
         job = grid.submit(space, f"exec listener {space}/main --save 0")

@@ -18,9 +18,11 @@ def test_ps_with_no_hook_installed(lab, stock_batch, space):
 
     for where in ("node1", "ana@node1"):
         assert verdicts(where) == {"leftover": ("rogue", done), "main": ("live", running)}
+    with lab.changed("node1", f"qsig -s suspend {running}", f"qsig -s resume {running}"):
+        assert verdicts("node1")["main"] == ("live", running)
     server = lab.run("node1", "ps -C pbs_server -o pid=")
     with lab.changed("node1", f"kill -STOP {server}", f"kill -CONT {server}"):
-        assert verdicts("node1") == {"leftover": ("unknown", done), "main": ("unknown", running)}
+        assert verdicts("node1") == {"leftover": ("unknown", done), "main": ("live", running)}
     lab.run("node1", f"jobreaper sweep; kill -KILL {space.listener('leftover').pid}")
     assert space.listener("leftover").heard == []
     stock_batch.delete(running)

@@ -8,7 +8,7 @@ from jobreaper import config, lifecycle, log
 from jobreaper.kernel import proc
 from jobreaper.model import Job, Process
 from jobreaper.policy import OBSERVE
-from jobreaper.schedulers.sge import forwarding, site, stock
+from jobreaper.schedulers.sge import coroner, forwarding, site, stock
 from jobreaper.schedulers.sge.folder import JobFolder
 
 
@@ -29,8 +29,11 @@ def terminate(path: str, job_pid: int, *, recorded: bool) -> int:
             return process.pgid == os.getpgrp() or folder.is_starter(process)
 
         plan = forwarding.plan(folder, wrapped=False, stages=not observe)
+        facts = coroner.examine(folder, 0, "")
         main = folder.number_in("job_pid")
-        lifecycle.terminate_unwatched(watch, policy, plan, main=main, skip=is_not_the_jobs)
+        lifecycle.terminate_unwatched(
+            watch, policy, plan, main=main, skip=is_not_the_jobs, facts=facts
+        )
         if not observe:
             survivor = proc.basics(job_pid)
             return 1 if survivor and survivor.alive else 0

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from jobreaper import files, marks
+from jobreaper import files, marks, units
 from jobreaper.kernel import proc
 from jobreaper.model import Job, Process, mark
 from jobreaper.schedulers.sge import NAME
@@ -26,6 +26,7 @@ class JobFolder:
             raise OSError(f"{path!r} is not a job's folder under active_jobs")
         self.path = path
         self.whole_job = f"{spool}{found}{name}"
+        self.messages = f"{spool}/messages"  # the execd's
         self.config = self._settings("config")
 
     def job(self, uid: int, start: int, attempt: str) -> Job:
@@ -80,6 +81,11 @@ class JobFolder:
             return int(self._settings("usage")["exit_status"])
         except (KeyError, ValueError):
             return None
+
+    def fatal_signal(self) -> str:
+        """Unlike the exit status, this tells a KILL from `exit 137`."""
+        number = self._settings("usage").get("signal", "")
+        return units.describe_signal(int(number)) if number.isdigit() and int(number) else ""
 
     def shared_attempt(self, proposal: str) -> str:
         """One name for all parts of this run of the job on this node; the first one's stands."""

@@ -107,14 +107,22 @@ def _shepherd(watch: Watch, folder: JobFolder) -> ProcessId:
     return line[-1] if child in line else child
 
 
-def _end(watch: Watch, policy: Policy, wait_status: str) -> None:
-    how = lifecycle.SUPERVISOR_LOST if os.WIFSIGNALED(int(wait_status)) else lifecycle.EXITED
+def _end(watch: Watch, policy: Policy, wait_status: str, signals_seen: str = "0") -> None:
     folder = JobFolder(watch.notes["folder"])
+    ending = lifecycle.Ending(exit_status=folder.exit_status(), signal=folder.fatal_signal())
+    if os.WIFSIGNALED(status := int(wait_status)):
+        death = units.describe_signal(os.WTERMSIG(status))
+        ending = ending._replace(how=lifecycle.SUPERVISOR_LOST, supervisor_signal=death)
+    if ending.exit_status != 0 or int(signals_seen) or watch.state != live.RUNNING:
+        from jobreaper.schedulers.sge import coroner
+
+        facts = coroner.examine(folder, watch.notes["messages_from"], ending.signal)
+        ending = ending._replace(facts=facts)
     if lifecycle.observes(watch, policy) and watch.notes["took_group_kill"]:
         _relay(watch, policy, "KILL")
     if not watch.job.part:
-        lifecycle.end([watch], policy, how=how, exit_status=folder.exit_status())
-    elif lifecycle.end_part(watch, policy, how=how, exit_status=folder.exit_status()):
+        lifecycle.end([watch], policy, ending)
+    elif lifecycle.end_part(watch, policy, ending):
         from jobreaper.schedulers.sge import tasks
 
         tasks.reap_when_job_ends(watch, folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from contextlib import suppress
@@ -116,8 +117,11 @@ def running(patience: float = commands.PATIENCE) -> list[dict[str, str]]:
     """In the accounting's terms. `qstat -j` will not do: it exits 0 when the qmaster is down."""
     from xml.etree import ElementTree
 
+    _refuse_hidden_filters()
     text = commands.run(
         commands.beside("qconf", "qstat"),
+        "-q",
+        "*",
         "-u",
         "*",
         "-s",
@@ -145,6 +149,19 @@ def running(patience: float = commands.PATIENCE) -> list[dict[str, str]]:
         }
         for entry in root.iter("job_list")
     ]
+
+
+def _refuse_hidden_filters() -> None:
+    """qstat adds these files' options to ours. One that we cannot undo may hide a running job."""
+    settings = commands.environment()
+    cell = (
+        f"{settings.get('SGE_ROOT', '/var/lib/gridengine')}/{settings.get('SGE_CELL', 'default')}"
+    )
+    for path in (f"{cell}/common/sge_qstat", os.path.expanduser("~/.sge_qstat")):
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            words = {word for line in file for word in line.partition(b"#")[0].split()}
+            if filters := words & {b"-l", b"-pe", b"-U", b"-qs"}:
+                raise Failure(f"{min(filters).decode()} in {path} hides jobs from qstat")
 
 
 def _accounted(qacct: str, job_id: str, task: str) -> list[dict[str, str]]:

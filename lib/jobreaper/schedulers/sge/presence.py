@@ -17,6 +17,8 @@ from jobreaper.schedulers.standing import LIVE, OVER, UNKNOWN, Listed
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
 
+LISTS_EVERY_JOB = True
+
 
 def standing(watch: Watch) -> str:
     """For a job whose wrapper has gone. The execd removes the folder once it has done with it."""
@@ -83,6 +85,19 @@ def listing(patience: float) -> dict[str, Listed]:
         label = ".".join(filter(None, (entry["jobnumber"], entry["taskid"])))
         jobs[key] = Listed(label, (*jobs.get(key, Listed("", ())).nodes, entry["hostname"]))
     return jobs
+
+
+def is_here(name: marks.Name) -> bool:
+    """A shepherd of it would have been found."""
+    return False
+
+
+def modes() -> list[str]:
+    """Of each queue that is wired here."""
+    notes = site.read()
+    return (
+        [OBSERVE if queue.observe else ENFORCE for queue in notes.queues.values()] if notes else []
+    )
 
 
 def mode_of(queue: str) -> str | None:

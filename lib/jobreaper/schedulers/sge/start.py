@@ -46,11 +46,19 @@ def _track(
         folder.config.update(changes)
     watch = watch._replace(
         mode=OBSERVE if observe else watch.mode,
-        notes={"folder": folder.path, "took_group_kill": takes_group_kill},
+        notes={
+            "folder": folder.path,
+            "took_group_kill": takes_group_kill,
+            "messages_from": os.path.getsize(folder.messages)
+            if os.path.exists(folder.messages)
+            else 0,
+        },
     )
     waiting = filter(None, [proc.read(shepherd)])  # it has our name until it is released
     tree = [process._replace(name="sge_shepherd") for process in waiting]
-    lifecycle.start(watch, policy, forwarding.plan(folder, wrapped=True, stages=not observe), tree)
+    watch = lifecycle.start(
+        watch, policy, forwarding.plan(folder, wrapped=True, stages=not observe), tree
+    )
     if fault:
         lifecycle.note_fault(watch, policy, "policy_broken", fault)
     try:

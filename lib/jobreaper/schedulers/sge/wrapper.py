@@ -83,7 +83,7 @@ class _Wrapper:
         while (status := self._shepherd_status()) is None:
             _guarded(self._take_turn)
         _guarded(files.remove, self._address)
-        _guarded(self._help, self._terms["deadline"], "end", str(status))
+        _guarded(self._help, self._terms["deadline"], "end", str(status), str(self._signals_seen))
         try:
             signals.exit_like(status)
         finally:
@@ -113,7 +113,7 @@ class _Wrapper:
 
     def _pass_on(self, info: signal.struct_siginfo) -> None:
         number = info.si_signo
-        if number in (signal.SIGCHLD, signal.SIGIO, signal.SIGPIPE):
+        if number in (signal.SIGCHLD, signal.SIGIO, signal.SIGPIPE, signal.SIGURG):
             return
         _guarded(self._record, info, "passed to the shepherd")
         if number == signal.SIGTSTP and self._terms["observe"] and not self._terminated:
@@ -130,8 +130,14 @@ class _Wrapper:
         meant = forwarding.mapped(self._folder, info.si_signo)
         if meant not in ("", name):
             action += f" (it means {meant})"
+        is_execd = info.si_uid == 0 and os.path.basename(proc.program(info.si_pid)) == "sge_execd"
         event = append.stamped(
-            "received", signal=name, means=meant, sender=proc.sender(info), action=action
+            "received",
+            signal=name,
+            means=meant,
+            from_scheduler=is_execd,
+            sender=proc.sender(info),
+            action=action,
         )
         append.in_background(self._terms["record"], append.of_part(event, self._folder.part))
 

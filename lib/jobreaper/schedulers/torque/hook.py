@@ -16,13 +16,12 @@ from jobreaper.kernel import accounts, children, proc, tag
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import hook_files
-from jobreaper.schedulers.torque import NAME, arguments, mom, site, watches
+from jobreaper.schedulers.torque import NAME, arguments, coroner, mom, site, watches
 from jobreaper.schedulers.torque.arguments import Call
 from jobreaper.spool import find, live
 from jobreaper.spool.live import Watch
 
 _LIFETIME = 30
-_BY_SIGNAL = 256  # Torque adds this to the signal that ended a job; its own reasons are negative
 
 
 class Context(NamedTuple):
@@ -93,7 +92,8 @@ class _Hook:
         if not ending:
             return
         with live.claim(watch.job.key for watch in ending) as claimed:
-            ending = [watch for watch in ending if watch.job.key in claimed]
+            if not (ending := [watch for watch in ending if watch.job.key in claimed]):
+                return
             for watch in ending:
                 live.save(watch)
                 signal.alarm(int(lifecycle.deadline(watch)))
@@ -104,11 +104,21 @@ class _Hook:
             for watch in ending:
                 if self._fault and watch.mode != OBSERVE:
                     lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
-            status = self._call.exit_status if self._first_node else None
-            exited = status is None or 0 <= status < _BY_SIGNAL
-            how = lifecycle.EXITED if exited else lifecycle.TERMINATED
             skip = partial(_is_not_the_jobs, youngest)
-            lifecycle.end(ending, self._policy, how=how, exit_status=status, skip=skip)
+            lifecycle.end(ending, self._policy, self._how_it_ended(ending[-1]), skip)
+
+    def _how_it_ended(self, watch: Watch) -> lifecycle.Ending:
+        """A sister is told nothing: its status is always 0."""
+        status = self._call.exit_status
+        if not self._first_node or status is None:
+            return lifecycle.Ending()
+        # Even a deleted job may give 0, so the log is read for all.
+        facts = coroner.examine(watch, status)
+        is_plain = status == 0 and len(facts) == 1
+        how = lifecycle.EXITED if 0 <= status < coroner.BY_SIGNAL else lifecycle.TERMINATED
+        return lifecycle.Ending(
+            how, status, coroner.fatal_signal(status), facts=() if is_plain else facts
+        )
 
     def _watches(self) -> list[Watch]:
         """The same id may start again at once; what is younger than this call is that attempt's."""
@@ -176,8 +186,7 @@ class _Hook:
         watch = self._new_watch(proc.ticks_at(started - 1) if started else self._called)
         if not watch or find.attempt_since(watch.spool, watch.job, started):
             return []
-        lifecycle.start(watch, self._policy, [])
-        return [watch]
+        return [lifecycle.start(watch, self._policy, [])]
 
 
 def _is_not_the_jobs(youngest: int | None, process: Process) -> bool:

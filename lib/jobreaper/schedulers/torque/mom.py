@@ -68,6 +68,10 @@ def hosts(exec_host: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
+def is_openpbs() -> bool:
+    return os.path.exists("/etc/pbs.conf")
+
+
 def homes() -> list[str]:
     """Where Torque may keep its files on this host, likeliest first."""
     notes = site.read()

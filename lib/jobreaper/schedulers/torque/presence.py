@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from jobreaper import marks
 from jobreaper.errors import Failure
@@ -14,6 +15,8 @@ from jobreaper.schedulers import commands
 from jobreaper.schedulers.standing import LIVE, OVER, Listed
 from jobreaper.schedulers.torque import mom, site
 from jobreaper.spool.live import Watch
+
+LISTS_EVERY_JOB = False  # not those that are suspended
 
 # A job's files may be missing for as long as its prologues run, which `$prologalarm` bounds.
 _LONGEST_START = 600 * proc.TICKS_PER_SECOND
@@ -64,6 +67,19 @@ def listing(patience: float) -> dict[str, Listed]:
                 label, (*jobs.get(key, Listed("", ())).nodes, name[1] if name else "")
             )
     return jobs
+
+
+def is_here(name: marks.Name) -> bool:
+    for home in mom.homes():
+        with suppress(OSError):
+            return mom.has_files(f"{home}/mom_priv", name.label)
+    return False
+
+
+def modes() -> list[str]:
+    """Of each queue that is wired here."""
+    notes = site.read()
+    return [mode for mode in notes.modes.values() if mode != site.UNWIRED] if notes else []
 
 
 def mode_of(queue: str) -> str | None:

@@ -142,7 +142,7 @@ def _restore(kept: str, path: str, link: str | None) -> None:
 def _why_no_starter(config: str) -> str:
     if mom.setting(config, "job_starter_run_privileged").lower().startswith(("t", "y", "1", "on")):
         return "this MOM would run it as root"
-    return "OpenPBS has none" if os.path.exists("/etc/pbs.conf") else ""
+    return "OpenPBS has none" if mom.is_openpbs() else ""
 
 
 def _with_config(plan: Plan, mom_priv: str, text: str) -> Plan:

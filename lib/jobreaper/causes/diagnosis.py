@@ -1,0 +1,316 @@
+"""The cause of a job's end, from its record alone. It says `unknown` rather than guess."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jobreaper import causes, units
+from jobreaper.kernel import proc
+from jobreaper.model import Event
+from jobreaper.spool.record import RUNNING, STALE, Record
+
+_BY_SIGNAL = 128  # a shell adds this to the signal that killed its command
+_CRASHES = ("SEGV", "BUS", "ILL", "FPE", "ABRT")
+_WITNESS_ADVICE = "Set `signal_witness: true` in the policy, to have the sender named next time."
+
+
+class Diagnosis(NamedTuple):
+    cause: str
+    sentence: str
+    sender: dict[str, object] | None = None
+    evidence: tuple[str, ...] = ()
+    ruled_out: tuple[str, ...] = ()
+    next_steps: tuple[str, ...] = ()
+
+
+def diagnose(record: Record) -> Diagnosis:
+    case = _Case(record)
+    for explain in (
+        case.elsewhere,
+        case.not_over,
+        case.by_reboot,
+        case.by_stray_request,
+        case.by_schedulers_word,
+        case.by_request,
+        case.by_lost_supervisor,
+        case.by_reap,
+        case.by_oom,
+        case.by_signal,
+        case.by_exit,
+    ):
+        if found := explain():
+            break
+    else:
+        found = Diagnosis(causes.UNKNOWN, "Nothing that was recorded tells what ended it.")
+    return found._replace(
+        evidence=(*found.evidence, *case.testimonies()),
+        ruled_out=tuple(case.ruled_out(found.cause)),
+    )
+
+
+def name_sender(sender: dict[str, object]) -> str:
+    if not sender["pid"]:
+        return "the kernel"
+    account = f", uid {sender['uid']}" if "uid" in sender else ""
+    return f"{sender['name'] or 'a process whose name is lost'} (pid {sender['pid']}{account})"
+
+
+class _Case:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._state = record.state()
+        self._end = next(reversed(self._own("end")), {})
+        self._status = self._end.get("exit_status")
+        self._said = {event["source"]: event for event in self._own("testimony")}
+        self._order = next(iter(self._own("order")), None)
+        self._request = next((e for e in self._own("received") if e.get("means") == "KILL"), None)
+        self._termination = next(iter(self._own("terminate")), None)
+        starts = self._own("start")
+        self._was_wrapped = any(len(start["supervisors"]) > 1 for start in starts)
+
+    def elsewhere(self) -> Diagnosis | None:
+        if self._record.is_of_first_node:
+            return None
+        first = self._record.summary()["nodes"][:1]
+        where = f"Ask its first node: jobreaper why -w {first[0] if first else 'NODE'}."
+        return Diagnosis(
+            causes.UNKNOWN, "No hook on this node saw how it ended.", next_steps=(where,)
+        )
+
+    def not_over(self) -> Diagnosis | None:
+        is_running = self._state == RUNNING and not self._end
+        return Diagnosis(causes.UNKNOWN, "It is still running.") if is_running else None
+
+    def by_reboot(self) -> Diagnosis | None:
+        job = self._record.job
+        was_open = (
+            not self._end and job["node"] == proc.node_name() and job["boot_id"] != proc.boot_id()
+        )
+        if not (was_open or self._end.get("rebooted")):
+            return None
+        return Diagnosis(
+            causes.NODE_REBOOT,
+            "The node was rebooted, or crashed, and no end of the job had been seen by then.",
+            evidence=(f"The job started under boot id {job['boot_id']}, which has changed.",),
+            next_steps=("Read the end of that boot's log: journalctl --list-boots, or last -x.",),
+        )
+
+    def by_stray_request(self) -> Diagnosis | None:
+        """The shepherd takes any TSTP as an order to kill; the execd's passes our wrapper."""
+        termination, request = self._termination, self._request
+        if not self._was_wrapped or self._record.job["scheduler"] != "sge":
+            return None
+        seen = self._witnessed("TSTP", "supervisor")
+        called = termination and termination["by"] == "terminate_method"
+        traced = self._end.get("signal") and self._said.get("trace", {}).get("tstp")
+        if not (called or traced or (seen and self._end.get("signal"))):
+            return None
+        if request and not (called and termination and termination["uptime"] < request["uptime"]):
+            return None
+        evidence = ["Our wrapper, through which the execd signals, got no TSTP before that."]
+        if not called and not seen:
+            evidence.append(
+                "The TSTP is known only from the shepherd's trace, which the owner can write to."
+            )
+        return self._by_sender(
+            "A TSTP{by} went straight to its shepherd,"
+            " which takes that as an order to kill the job.",
+            seen,
+            evidence,
+            "Only root and the admin user can signal a shepherd:"
+            " look at cron jobs and health checks.",
+        )
+
+    def by_schedulers_word(self) -> Diagnosis | None:
+        if not (order := self._order) or order["cause"] not in causes.ALL:
+            return None
+        if self._request and not self._request.get("from_scheduler"):
+            return None
+        return Diagnosis(order["cause"], order["text"], next_steps=(order["advice"],))
+
+    def by_request(self) -> Diagnosis | None:
+        if not (request := self._request):
+            return None
+        if not request.get("from_scheduler"):
+            witnessed = self._witnessed(request["signal"], "supervisor")
+            sender = (
+                request["sender"]
+                if request["sender"]["name"] or not witnessed
+                else witnessed["sender"]
+            )
+            return Diagnosis(
+                causes.SIGNAL,
+                f"{name_sender(sender)} sent {request['signal']} to its supervisor,"
+                " which then ended it.",
+                sender,
+                next_steps=() if sender["name"] else (_WITNESS_ADVICE,),
+            )
+        if not self._said.get("execd", {}).get("readable"):
+            return Diagnosis(
+                causes.UNKNOWN,
+                "The execd had it killed, but its messages, which tell a qdel from a limit,"
+                " could not be read.",
+                next_steps=("In qacct, `failed 37` is a limit and `failed 100` is not.",),
+            )
+        return Diagnosis(
+            causes.DELETED,
+            "The scheduler had it killed, and logged no limit: it was deleted (qdel),"
+            " or rescheduled.",
+            evidence=(f"The order came from {name_sender(request['sender'])}.",),
+            next_steps=("The qmaster's messages say who asked, at loglevel log_info.",),
+        )
+
+    def by_lost_supervisor(self) -> Diagnosis | None:
+        if self._state != STALE and self._end.get("how") != "supervisor-lost":
+            return None
+        seen = self._witnessed("KILL", "supervisor")
+        death = self._end.get("supervisor_signal") or (seen and "KILL")
+        sentence = (
+            f"Its supervisor was killed by {death}{{by}}."
+            if death
+            else "Its supervisor died, or the scheduler dropped it."
+        )
+        advice = "Look in the scheduler's log on this node; `jobreaper sweep` ends what is left."
+        return self._by_sender(sentence, seen, [], advice)._replace(cause=causes.SUPERVISOR_LOST)
+
+    def by_reap(self) -> Diagnosis | None:
+        signals = (
+            e
+            for e in self._record.of_kind("signal")
+            if e.get("part", "").startswith("reap") and e["sent"]
+        )
+        if self._fatal_signal() and any(e["uptime"] < self._end["uptime"] for e in signals):
+            return Diagnosis(causes.SIGNAL, "Someone ended it with `jobreaper reap --force`.")
+        return None
+
+    def by_oom(self) -> Diagnosis | None:
+        tie = self._said.get("kernel", {}).get("oom_tie")
+        seen = self._witnessed("KILL", "job")
+        if not tie or self._fatal_signal() != "KILL" or (seen and seen["sender"]["pid"]):
+            return None
+        return Diagnosis(
+            causes.OOM,
+            "The kernel killed it for want of memory.",
+            evidence=(f"It died of KILL, and {tie}.",),
+            next_steps=(
+                "Compare its use with the limit of its cgroup, or the node's memory: dmesg -T.",
+            ),
+        )
+
+    def by_signal(self) -> Diagnosis | None:
+        name = self._fatal_signal()
+        seen = self._witnessed(name, "job")
+        if not self._end.get("signal") and not seen:
+            return None
+        if name in _CRASHES and not (seen and not seen["from_job"]):
+            advice = "Read its error output, and any core file."
+            return Diagnosis(
+                causes.SIGNAL,
+                f"It died of {name}, as a program does that crashes.",
+                next_steps=(advice,),
+            )
+        victim = (
+            "It" if self._end.get("signal") or not seen else f"Its process {seen['target']['name']}"
+        )
+        evidence = (
+            ["The sender was one of the job's own processes."] if seen and seen["from_job"] else []
+        )
+        advice = (
+            "Its owner and root can signal it: look at her other shells, and at clean-up scripts."
+        )
+        return self._by_sender(
+            f"{_unbraced(victim)} was killed by {name}{{by}}.", seen, evidence, advice
+        )
+
+    def by_exit(self) -> Diagnosis | None:
+        if self._status is None or self._status < 0 or self._termination:
+            return None
+        steps = []
+        if name := self._fatal_signal():
+            steps.append(
+                f"A shell also exits {self._status} when a command of its dies of {name}:"
+                " look for that in the job's error output."
+            )
+        if self._status and (limits := self._said.get("limits")):
+            steps.append(
+                f"Under {', '.join(limits['lines'])} a program fails with no signal when it"
+                " asks for more."
+            )
+        return Diagnosis(
+            causes.EXIT,
+            f"It exited by itself, with status {self._status}.",
+            next_steps=tuple(steps),
+        )
+
+    def testimonies(self) -> list[str]:
+        lines = []
+        if self._status is not None:
+            death = f"by {self._end['signal']}" if self._end.get("signal") else "not by a signal"
+            lines.append(f"Its top process ended {death}; the status was {self._status}.")
+        for source in ("execd", "mom", "kernel"):
+            lines += [
+                f"{source}: {line}" for line in self._said.get(source, {}).get("lines", [])[:5]
+            ]
+        if self._said.get("witness", {}).get("lost"):
+            lines.append("The signal witness lost events while the job ran: its buffer was full.")
+        return lines
+
+    def ruled_out(self, cause: str) -> list[str]:
+        if not self._end or self._end["how"] == STALE:
+            return []
+        logs = [name for name in ("execd", "mom") if self._said.get(name, {}).get("readable")]
+        reasons = {causes.NODE_REBOOT: "the node kept its boot id"}
+        if self._end["how"] != "supervisor-lost":
+            reasons[causes.SUPERVISOR_LOST] = "its supervisor saw it to its end"
+        if not self._order and not self._request and (self._was_wrapped or "mom" in logs):
+            reasons[causes.DELETED] = "no order to kill it came from the scheduler"
+        if logs and not self._order:
+            reasons[f"{causes.TIME_LIMIT}, {causes.MEMORY_LIMIT}"] = f"the {logs[0]} told of none"
+        if self._said.get("kernel", {}).get("oom_kills") == 0:
+            reasons[causes.OOM] = "the kernel killed nothing for memory while it ran"
+        if self._end.get("signal"):
+            reasons[causes.EXIT] = "it died of a signal"
+        return [f"{other}: {why}" for other, why in reasons.items() if other != cause]
+
+    def _own(self, kind: str) -> list[Event]:
+        return [event for event in self._record.of_kind(kind) if "part" not in event]
+
+    def _fatal_signal(self) -> str:
+        """The one that it died of, or that its status hints at."""
+        hinted = (self._status or 0) - _BY_SIGNAL
+        return str(
+            self._end.get("signal") or (units.describe_signal(hinted) if 0 < hinted < 32 else "")
+        )
+
+    def _witnessed(self, name: str, role: str) -> Event | None:
+        """The last such signal before our own stages began."""
+        ours = [
+            e["uptime"]
+            for e in self._own("terminate") + self._own("signal")
+            if e.get("to") != "detached"
+        ]
+        before = min(ours, default=float("inf"))
+        seen = [
+            event
+            for event in self._own("witnessed")
+            if (event["signal"], event["target"]["role"]) == (name, role)
+            and event["uptime"] < before
+        ]
+        outside = [
+            event for event in seen if event["sender"]["name"] not in ("pbs_mom", "sge_execd")
+        ]
+        return outside[-1] if outside else None
+
+    def _by_sender(
+        self, sentence: str, seen: Event | None, evidence: list[str], advice: str
+    ) -> Diagnosis:
+        by = f" from {name_sender(seen['sender'])}" if seen else ""
+        steps = [advice] if seen or "witness" in self._said else [advice, _WITNESS_ADVICE]
+        sender = seen["sender"] if seen else None
+        return Diagnosis(
+            causes.SIGNAL, sentence.replace("{by}", by), sender, tuple(evidence), (), tuple(steps)
+        )
+
+
+def _unbraced(text: str) -> str:
+    return text.replace("{by}", "")

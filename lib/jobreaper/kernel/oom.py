@@ -1,0 +1,59 @@
+"""What the kernel tells of its out-of-memory kills."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from jobreaper.kernel import proc
+
+_RECORD_BYTES = 8192
+_MOST_RECORDS = 200_000
+_VICTIM = re.compile(r"^\d+,\d+,(\d+),[^;]*;(.*Killed process (\d+) \(.*)")
+_CONTEXT = re.compile(r";oom-kill:.*task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d+)")
+
+
+class Kill(NamedTuple):
+    seconds_ago: float  # by the log's own clock, which drifts
+    pid: int  # the machine's own
+    uid: int  # -1 where the kernel does not say
+    cgroup: str
+    line: str
+
+
+def count() -> int | None:
+    """On the whole node since its boot; kernels before 4.13 do not count."""
+    match = re.search(rb"\noom_kill (\d+)", proc.read_file("/proc/vmstat"))
+    return int(match[1]) if match else None
+
+
+def kills() -> list[Kill]:
+    """Those still in the kernel's log, oldest first."""
+    found, context = [], {}
+    for record in _log():
+        if about := _CONTEXT.search(record):
+            context[about[2]] = (int(about[3]), about[1])
+        elif victim := _VICTIM.match(record):
+            uid, cgroup = context.pop(victim[3], (-1, ""))
+            found.append(
+                Kill(
+                    time.monotonic() - int(victim[1]) / 1e6, int(victim[3]), uid, cgroup, victim[2]
+                )
+            )
+    return found
+
+
+def _log() -> list[str]:
+    records = []
+    with suppress(OSError):  # the end of the log, or one that we may not read
+        log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            for _ in range(_MOST_RECORDS):
+                with suppress(BrokenPipeError):  # a record was overwritten as we read
+                    records.append(os.fsdecode(os.read(log, _RECORD_BYTES)))
+        finally:
+            os.close(log)
+    return records
