@@ -43,6 +43,14 @@ other_nodes: true
 # How long a node may take to let that ssh in. A node that is down costs each job this much.
 ssh_timeout: 5s
 
+# A local folder, such as /scratch, in which each job gets one of its own as $JOB_SCRATCH.
+# That is removed, with all in it, when the job ends.
+scratch:
+
+# Remove the SysV segments, semaphores and queues, and the files in /dev/shm, that are tied to a
+# job and that nothing else uses. They are recorded either way; some are left on purpose.
+remove_ipc: false
+
 # Where the records go: a local folder that only root can write to.
 spool: /var/spool/jobreaper
 
@@ -88,7 +96,22 @@ rules:
 #    max_count: 3
 #    action: report
 
-# Queues that differ in any of the keys from mode to ssh_timeout.
+# Rolling reboots, by `jobreaper reboot tick` on one admin host. The three commands are shell
+# commands, run on the node as root. No node is rebooted until `command` is set.
+reboot:
+  command:             # such as: systemctl reboot
+  cleanup:             # run first, once the node is empty
+  health_check:        # must pass before the node is resumed
+  max_out: 1           # nodes out at once, failed ones included
+  max_failures: 1      # with so many failed, no further node is started
+  return_within: 30m   # from the command to a new boot id
+  healthy_within: 15m  # the check is tried again for so long
+  max_uptime:          # such as 10d; with none, nodes are rebooted only on request
+  stuck: ignore        # for a node with a leftover that outlived KILL: ignore, drain or reboot
+  nodes:               # those that max_uptime and stuck apply to; by default all but this host
+  scheduler:           # sge or torque; by default the one that answers
+
+# Queues that differ in any of the keys from mode to remove_ipc.
 queues:
 #  test.q:
 #    mode: observe

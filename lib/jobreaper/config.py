@@ -29,6 +29,7 @@ def load(main_file: str | None = None) -> Policy:
                 queues[queue] = {**queues.get(queue, {}), **settings}
             rules = {**{rule.name: rule for rule in policy.rules}, **changes.get("rules", {})}
             changes["rules"] = tuple(filter(None, rules.values()))
+            changes["reboot"] = policy.reboot._replace(**changes.get("reboot", {}))
             policy = policy._replace(**changes, queues=tuple(queues.items()))
     except OSError as error:
         raise PolicyError(f"{error.filename}: {error.strerror}") from None

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from jobreaper import units
+from jobreaper import schedulers, units
 from jobreaper.errors import PolicyError
 from jobreaper.model import Stage
 from jobreaper.policy import ENFORCE, OBSERVE, REAP, REPORT, Rule
@@ -18,6 +18,7 @@ MAX_STAGES = 10
 MAX_WAIT = 3600
 MAX_SSH_TIMEOUT = 60
 MIN_SPOOL_BYTES = 8192
+MIN_UPTIME = 600
 MAX_ITEMS = 1000
 
 Reader = Callable[[yaml.Node], Any]
@@ -221,6 +222,34 @@ def _rules(node: yaml.Node) -> dict[str, Rule | None]:
     return rules
 
 
+def _or_none(read: Reader, nothing: Any) -> Reader:
+    return lambda node: nothing if _is_empty(node) else read(node)
+
+
+def _at_least_one(node: yaml.Node) -> int:
+    if not (count := _count(node)):
+        raise ValueError("it must be 1 or more")
+    return count
+
+
+def _uptime(node: yaml.Node) -> float:
+    if (seconds := _with_unit(node)) < MIN_UPTIME:
+        raise ValueError(f"{_text(node)!r} is under the least, {MIN_UPTIME // 60}m (m is minutes)")
+    return seconds
+
+
+def _reboot(node: yaml.Node) -> dict[str, Any]:
+    readers: dict[str, Reader] = {
+        **dict.fromkeys(("command", "cleanup", "health_check", "nodes"), _or_none(_text, "")),
+        **dict.fromkeys(("max_out", "max_failures"), _at_least_one),
+        **dict.fromkeys(("return_within", "healthy_within"), _with_unit),
+        "max_uptime": _or_none(_uptime, 0.0),
+        "stuck": _one_of("ignore", "drain", "reboot"),
+        "scheduler": _or_none(_one_of(*schedulers.NAMES), ""),
+    }
+    return _settings(node, readers)
+
+
 def _queues(node: yaml.Node) -> dict[str, dict[str, Any]]:
     queues = {}
     for name, key, value in _pairs(node, str):
@@ -237,6 +266,8 @@ _QUEUE_KEYS: dict[str, Reader] = {
     "owner_report": _switch,
     "other_nodes": _switch,
     "ssh_timeout": _timeout,
+    "scratch": _or_none(_path, ""),
+    "remove_ipc": _switch,
 }
 _TOP_KEYS: dict[str, Reader] = {
     **_QUEUE_KEYS,
@@ -246,7 +277,8 @@ _TOP_KEYS: dict[str, Reader] = {
     "spool_limit": _size,
     "devices": _devices,
     "signal_witness": _switch,
-    "metrics_file": lambda node: "" if _is_empty(node) else _path(node),
+    "metrics_file": _or_none(_path, ""),
     "rules": _rules,
+    "reboot": _reboot,
     "queues": _queues,
 }

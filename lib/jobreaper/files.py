@@ -15,7 +15,7 @@ def make_folders(path: str, mode: int = 0o755) -> None:
             os.chmod(path, mode)
 
 
-def replace(path: str, content: bytes, mode: int = 0o644) -> None:
+def replace(path: str, content: bytes, mode: int = 0o644, *, durable: bool = False) -> None:
     """A reader sees the old content or the new; a full disk leaves the old."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{os.getpid()}")
@@ -24,6 +24,9 @@ def replace(path: str, content: bytes, mode: int = 0o644) -> None:
         with open(os.open(draft, flags, 0o600), "wb") as file:
             file.write(content)
             os.fchmod(file.fileno(), mode)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError:
         remove(draft)
@@ -40,23 +43,25 @@ def read_plain(
 ) -> bytes:
     """Up to `limit` bytes of a file that a user may have swapped for a link or a FIFO."""
     flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow else os.O_NOFOLLOW)
-    with open(os.open(path, flags, dir_fd=folder), "rb") as file:
-        status = os.fstat(file.fileno())
-        if not stat.S_ISREG(status.st_mode):
-            raise OSError(f"{path}: not a regular file")
+    descriptor = os.open(path, flags, dir_fd=folder)
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise OSError(f"{path}: not a regular file")
+    with open(descriptor, "rb") as file:
         if tail:
             file.seek(max(0, status.st_size - limit))
         return file.read(min(limit, status.st_size))
 
 
-def writable_by_others(path: str) -> str | None:
+def writable_by_others(path: str, *, may_be_sticky: bool = False) -> str | None:
     """The file, or a folder above it, through which someone but root could change it."""
     for place in (os.path.abspath(path), os.path.realpath(path)):
         distance = 0
         while place != "/":
             status = os.stat(place)
             # In a sticky folder such as /tmp others can add files, but not replace root's.
-            sticky = distance > 0 and status.st_mode & stat.S_ISVTX
+            sticky = (distance > 0 or may_be_sticky) and status.st_mode & stat.S_ISVTX
             if status.st_uid != 0 or (status.st_mode & 0o022 and not sticky):
                 return place
             place = os.path.dirname(place)

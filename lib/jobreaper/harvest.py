@@ -9,6 +9,7 @@ from jobreaper.cluster.spread import OtherNodes
 from jobreaper.kernel import memory, proc
 from jobreaper.model import Job, Process, ProcessId, Stage, Verdict
 from jobreaper.reaper import ENDED, OBSERVED, SPARED, STUCK, Fate, Reaper
+from jobreaper.residue import shared
 from jobreaper.search import Revise, Search, Skip, skip_none
 from jobreaper.spool import entries
 from jobreaper.spool.journal import Journal
@@ -43,6 +44,11 @@ class Harvest:
         wanted = owned[: entries.MAX_LEFTOVERS]
         self.commands = memory.commands(wanted)
         self._unread = {p.id for p in wanted if p.id not in self.commands and proc.current(p.id)}
+
+    def held(self, job: Job) -> list[str]:
+        """The shared memory that the job's processes hold. Ask before the stages."""
+        members = [v.process for v in self.verdicts if v.job.key == job.key and not v.objection]
+        return shared.held_by(job, members[: entries.MAX_LEFTOVERS])
 
     def add_tree(self, kind: str, **fields: object) -> None:
         for watch in self.watches:

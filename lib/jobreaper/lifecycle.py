@@ -15,6 +15,7 @@ from jobreaper.kernel import cgroup, proc, tag
 from jobreaper.model import CGROUP_PREFIX, Event, Job, Process
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.reaper import OBSERVED, STUCK
+from jobreaper.residue import scratch, shared
 from jobreaper.search import Skip, skip_none
 from jobreaper.spool import entries, layout, live
 from jobreaper.spool.journal import Journal
@@ -41,6 +42,7 @@ class Ending(NamedTuple):
     exit_status: int | None = None
     signal: str = ""  # that the job's top process died of
     supervisor_signal: str = ""
+    top_pid: int = 0
     facts: Sequence[Event] = ()  # from the scheduler's own files
 
 
@@ -87,14 +89,22 @@ def start(
     baseline = inquest.baseline(
         watch.job, top if watch.job.first_node else None, witnessed=witnessed
     )
+    faults = (
+        [f"no signal witness: {baseline['witness_fault']}"] if "witness_fault" in baseline else []
+    )
+    if (base := policy.for_queue(watch.job.queue).scratch) and os.geteuid() == 0:
+        try:
+            baseline["scratch"] = scratch.make(base, watch.job)
+        except OSError as error:
+            faults.append(f"no scratch in {base}: {error}")
     watch = watch._replace(notes={**watch.notes, **baseline})
     live.save(watch)
     journal = Journal(watch.spool, watch.job)
     journal.add("start", **_start_fields(watch, forwarding, tree))
-    if "witness_fault" in baseline:
-        journal.add("fault", error=f"no signal witness: {baseline['witness_fault']}")
     journal.flush()
     _log_lost_events(journal, watch.job, policy)
+    for fault in faults:
+        note_fault(watch, policy, "hook_failed", fault)
     return watch
 
 
@@ -107,6 +117,7 @@ def _start_fields(watch: Watch, forwarding: Forwarding, tree: Sequence[Process])
         "supervisors": watch.job.supervisors,
         "stages": [stage._asdict() for stage in watch.stages],
         "forwarding": forwarding,
+        "scratch": watch.notes.get("scratch", ""),
         **entries.tree(list({p.id: p for p in [*supervising(watch.job), *tree]}.values()), {}),
     }
 
@@ -141,6 +152,7 @@ def terminate(
     observe = observes(watch, policy)
     harvest = Harvest([watch], skip)
     harvest.add_tree("terminate", by=by, mode=OBSERVE if observe else watch.mode)
+    watch = watch._replace(notes={**watch.notes, "held": harvest.held(watch.job)})
     # An observer must not delay the scheduler's kill; the other nodes can wait for the end.
     elsewhere = not watch.job.first_node
     harvest.reap(
@@ -214,7 +226,12 @@ def conclude(
         is_odd = ending.facts or ending.exit_status or ending.how == SUPERVISOR_LOST
         facts = [*ending.facts, *(inquest.gather(watch) if is_odd else ())]
         harvest.journals[watch.job.key].add_stamped(facts)
+    closing = [w for w in watches if w.state != live.ENDED and w.job.boot_id == boot_id]
+    held = {watch.job.key: harvest.held(watch.job) for watch in closing}
     harvest.reap(observe=observe, spread=spread)
+    for watch in closing:
+        removes = policy.for_queue(watch.job.queue).remove_ipc and not observe
+        _settle_shared(watch, harvest, ending.top_pid, held[watch.job.key], remove=removes)
     for watch in watches:
         job = watch.job
         journal = harvest.journals[job.key]
@@ -227,10 +244,29 @@ def conclude(
             _keep_if_needed(watch, harvest, observe, keep_observed)
         else:
             live.forget(watch)
+        if "scratch" in watch.notes and watch.state != live.ENDED and not _has_running_part(job):
+            scratch.discard(job)
         if journal.events and (log_finds or harvest.stuck(job) or journal.fault):
             _log_harvest(harvest, job, policy, "leftovers_found")
         if watch.left_behind or harvest.left_behind(job):
             _tell_owner(watch, policy)
+
+
+def _has_running_part(job: Job) -> bool:
+    """Another task of it may be copying its results out of their scratch."""
+    return any(part.state in (live.RUNNING, live.TERMINATED) for part in live.parts_of(job))
+
+
+def _settle_shared(
+    watch: Watch, harvest: Harvest, top_pid: int, held: Sequence[str], *, remove: bool
+) -> None:
+    fates = harvest.fates[watch.job.key]
+    pids = {
+        top_pid,
+        *(fate.verdict.process.pid for fate in fates if not fate.verdict.objection),
+    } - {0}
+    if objects := shared.settle(watch, pids, {*held, *watch.notes.get("held", ())}, remove=remove):
+        harvest.journals[watch.job.key].add("shared", objects=objects)
 
 
 def _end_fields(watch: Watch, ending: Ending) -> dict[str, Any]:
@@ -271,7 +307,8 @@ def _keep_if_needed(watch: Watch, harvest: Harvest, observe: bool, keep_observed
 def end_part(watch: Watch, policy: Policy, ending: Ending) -> bool:
     """Closes one task of a job that runs on. True if its leftovers now wait for the job's end."""
     harvest = Harvest([watch])
-    if watch.state != live.RUNNING or all(verdict.objection for verdict in harvest.verdicts):
+    is_done = watch.state != live.RUNNING or all(verdict.objection for verdict in harvest.verdicts)
+    if is_done and "scratch" not in watch.notes:  # which is the whole job's, and must wait for it
         end([watch], policy, ending)
         return False
     live.save(_over(watch)._replace(state=live.WAITING))

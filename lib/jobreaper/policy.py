@@ -22,6 +22,20 @@ class Rule(NamedTuple):
     in_jobs: bool = False
 
 
+class Reboot(NamedTuple):
+    command: str = ""
+    cleanup: str = ""
+    health_check: str = ""
+    max_out: int = 1
+    max_failures: int = 1
+    return_within: float = 1800.0
+    healthy_within: float = 900.0
+    max_uptime: float = 0.0
+    stuck: str = "ignore"
+    nodes: str = ""
+    scheduler: str = ""
+
+
 class Policy(NamedTuple):
     mode: str = ENFORCE
     stages: tuple[Stage, ...] = (
@@ -47,6 +61,8 @@ class Policy(NamedTuple):
     owner_report: bool = True
     other_nodes: bool = True
     ssh_timeout: float = 5.0
+    scratch: str = ""
+    remove_ipc: bool = False
     spool: str = "/var/spool/jobreaper"
     log: str = "/var/log/jobreaper.log"
     expire_after: float = 90 * 86400.0
@@ -66,6 +82,7 @@ class Policy(NamedTuple):
     signal_witness: bool = False
     metrics_file: str = ""
     rules: tuple[Rule, ...] = ()
+    reboot: Reboot = Reboot()
     queues: tuple[tuple[str, dict[str, Any]], ...] = ()
 
     def for_queue(self, queue: str) -> Policy:

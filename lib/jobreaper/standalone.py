@@ -12,6 +12,7 @@ from jobreaper import lifecycle, units
 from jobreaper.kernel import accounts, children, control, proc, signals
 from jobreaper.model import Job, ProcessId
 from jobreaper.policy import Policy
+from jobreaper.residue import scratch
 from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import RUNNING, Watch
 
@@ -22,6 +23,7 @@ _PASSED_ON = {signal.SIGUSR1, signal.SIGUSR2}
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _SI_KERNEL = 0x80
 _NUMBER_BYTES = 4
+_PATH_BYTES = 4096
 _MAX_RECORDED_SIGNALS = 100
 _FORWARDING = [
     {"on": "kill", "signal": "TERM, HUP, INT, QUIT", "path": ["jobreaper run", "the stages"]},
@@ -63,7 +65,7 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     waiting = filter(None, [proc.read(main.pid)])  # it has our name until it is released
     tree = [process._replace(name=os.path.basename(command[0])) for process in waiting]
     watch = lifecycle.start(watch, policy, _FORWARDING, tree)
-    keeper.release()
+    keeper.release(watch.notes.get("scratch", ""))
 
     received = 0
     while not keeper.has_news():
@@ -80,7 +82,9 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     status = code if code is None or code >= 0 else 128 - code  # as a shell gives it
     died_of = units.describe_signal(-code) if code and code < 0 else ""
     how = lifecycle.SUPERVISOR_LOST if status is None and not watch.stuck else lifecycle.EXITED
-    harvest = lifecycle.end([watch], policy, lifecycle.Ending(how, status, died_of))
+    harvest = lifecycle.end(
+        [watch], policy, lifecycle.Ending(how, status, died_of, top_pid=main.pid)
+    )
     fault = harvest.journals[job.key].fault
     return Outcome(watch, 128 + signal.SIGKILL if status is None else status, fault)
 
@@ -136,8 +140,8 @@ class _Keeper:
         self.main = proc.identify(main)
         children.signal_on_input(self._news)
 
-    def release(self) -> None:
-        os.write(self._gate, b"\n")
+    def release(self, folder: str) -> None:
+        os.write(self._gate, os.fsencode(f"{folder}\n"))
         os.close(self._gate)
 
     def has_news(self) -> bool:
@@ -155,15 +159,18 @@ class _Keeper:
 
 def _start(command: Sequence[str], mask: set[int], gate: int) -> None:
     """Becomes the command once it is tracked, in the state that we were started in."""
-    if not os.read(gate, 1):
+    if not (word := os.read(gate, _PATH_BYTES)):
         return
+    environment = proc.own_environment()
+    if folder := word.removesuffix(b"\n"):
+        environment[os.fsencode(scratch.VARIABLE)] = folder
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(number, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
-        os.execvpe(command[0], list(command), proc.own_environment())
+        os.execvpe(command[0], list(command), environment)
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         os.write(2, f"jobreaper: {command[0]!r}: {reason}\n".encode())

@@ -65,8 +65,9 @@ def test_each_captured_trace(call, tmp_path, name, mangling):
             "unknown",
             "stops before the job's end",
         ),
+        (lambda text: text.partition("queued signal")[2], "unknown", "begins too late"),
     ],
-    ids=["an outside KILL", "cut short"],
+    ids=["an outside KILL", "cut short", "only its tail"],
 )
 def test_other_endings(call, tmp_path, change, cause, words):
     answer = explain(call, tmp_path, change((TRACES / "qdel.trace").read_text()))

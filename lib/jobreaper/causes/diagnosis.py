@@ -11,6 +11,9 @@ from jobreaper.spool.record import RUNNING, STALE, Record
 
 _BY_SIGNAL = 128  # a shell adds this to the signal that killed its command
 _CRASHES = ("SEGV", "BUS", "ILL", "FPE", "ABRT")
+_JUST_BEFORE = 1.5  # seconds from a command's death to that of a shell that ends with it
+_DELETED = "The scheduler had it killed, and logged no limit: it was deleted, or rescheduled."
+_WHO_DELETED = "The qmaster's messages say who asked, at loglevel log_info."
 _WITNESS_ADVICE = "Set `signal_witness: true` in the policy, to have the sender named next time."
 
 
@@ -32,6 +35,7 @@ def diagnose(record: Record) -> Diagnosis:
         case.by_stray_request,
         case.by_schedulers_word,
         case.by_request,
+        case.by_method_alone,
         case.by_lost_supervisor,
         case.by_reap,
         case.by_oom,
@@ -71,8 +75,8 @@ class _Case:
     def elsewhere(self) -> Diagnosis | None:
         if self._record.is_of_first_node:
             return None
-        first = self._record.summary()["nodes"][:1]
-        where = f"Ask its first node: jobreaper why -w {first[0] if first else 'NODE'}."
+        label, first = self._record.job["label"], (self._record.summary()["nodes"] or ["NODE"])[0]
+        where = f"Ask its first node: jobreaper why {label} -w {first}."
         return Diagnosis(
             causes.UNKNOWN, "No hook on this node saw how it ended.", next_steps=(where,)
         )
@@ -102,24 +106,42 @@ class _Case:
             return None
         seen = self._witnessed("TSTP", "supervisor")
         called = termination and termination["by"] == "terminate_method"
-        traced = self._end.get("signal") and self._said.get("trace", {}).get("tstp")
-        if not (called or traced or (seen and self._end.get("signal"))):
+        # Her word counts only where root saw nothing that says otherwise.
+        saw_otherwise = self._said.get("witness", {}).get("lost") is False or self._said.get(
+            "kernel", {}
+        ).get("oom_tie")
+        traced = (
+            self._end.get("signal")
+            and self._said.get("trace", {}).get("tstp")
+            and not saw_otherwise
+        )
+        if not (called or seen or traced):
             return None
         if request and not (called and termination and termination["uptime"] < request["uptime"]):
             return None
         evidence = ["Our wrapper, through which the execd signals, got no TSTP before that."]
+        sentence = "A TSTP{by} went straight to its shepherd, which takes that as an order to kill."
         if not called and not seen:
-            evidence.append(
-                "The TSTP is known only from the shepherd's trace, which the owner can write to."
+            sentence = (
+                f"It was killed by {self._end['signal']}, after a stray TSTP if its trace is true."
             )
-        return self._by_sender(
-            "A TSTP{by} went straight to its shepherd,"
-            " which takes that as an order to kill the job.",
-            seen,
-            evidence,
+            evidence.append(
+                "The job's owner can write to the trace, and nothing else shows that TSTP."
+            )
+        advice = (
             "Only root and the admin user can signal a shepherd:"
-            " look at cron jobs and health checks.",
+            " look at cron jobs and health checks."
         )
+        return self._by_sender(sentence, seen, evidence, advice)
+
+    def by_method_alone(self) -> Diagnosis | None:
+        """With no wrapper, only the execd's messages tell its own TSTP from a stray."""
+        if self._was_wrapped or not self._termination or self._record.job["scheduler"] != "sge":
+            return None
+        if any("signal: KILL" in line for line in self._said.get("execd", {}).get("lines", ())):
+            return Diagnosis(causes.DELETED, _DELETED, next_steps=(_WHO_DELETED,))
+        sentence = "Its shepherd was told to kill it: by qdel, or by a stray TSTP."
+        return Diagnosis(causes.UNKNOWN, sentence, next_steps=(_WHO_DELETED,))
 
     def by_schedulers_word(self) -> Diagnosis | None:
         if not (order := self._order) or order["cause"] not in causes.ALL:
@@ -154,10 +176,9 @@ class _Case:
             )
         return Diagnosis(
             causes.DELETED,
-            "The scheduler had it killed, and logged no limit: it was deleted (qdel),"
-            " or rescheduled.",
+            _DELETED,
             evidence=(f"The order came from {name_sender(request['sender'])}.",),
-            next_steps=("The qmaster's messages say who asked, at loglevel log_info.",),
+            next_steps=(_WHO_DELETED,),
         )
 
     def by_lost_supervisor(self) -> Diagnosis | None:
@@ -200,8 +221,14 @@ class _Case:
     def by_signal(self) -> Diagnosis | None:
         name = self._fatal_signal()
         seen = self._witnessed(name, "job")
-        if not self._end.get("signal") and not seen:
+        over = self._said.get("kernel", self._end).get("uptime", 0)
+        if not self._end.get("signal") and not (seen and over - seen["uptime"] < _JUST_BEFORE):
             return None
+        if not seen and (warning := self._schedulers_warning(name)):
+            advice = f"A job that is to be warned must catch or ignore {name}."
+            return Diagnosis(
+                causes.SIGNAL, f"It died of {name}, which {warning}.", next_steps=(advice,)
+            )
         if name in _CRASHES and not (seen and not seen["from_job"]):
             advice = "Read its error output, and any core file."
             return Diagnosis(
@@ -218,6 +245,8 @@ class _Case:
         advice = (
             "Its owner and root can signal it: look at her other shells, and at clean-up scripts."
         )
+        if self._said.get("execd", {}).get("qrsh") and not seen:
+            advice = f"Its shepherd kills a qrsh job whose client has gone. Or: {advice}"
         return self._by_sender(
             f"{_unbraced(victim)} was killed by {name}{{by}}.", seen, evidence, advice
         )
@@ -225,7 +254,9 @@ class _Case:
     def by_exit(self) -> Diagnosis | None:
         if self._status is None or self._status < 0 or self._termination:
             return None
-        steps = []
+        steps = [
+            "It had been warned of a soft limit, and may have left for that."
+        ] * self._soft_limit()
         if name := self._fatal_signal():
             steps.append(
                 f"A shell also exits {self._status} when a command of its dies of {name}:"
@@ -264,13 +295,24 @@ class _Case:
             reasons[causes.SUPERVISOR_LOST] = "its supervisor saw it to its end"
         if not self._order and not self._request and (self._was_wrapped or "mom" in logs):
             reasons[causes.DELETED] = "no order to kill it came from the scheduler"
-        if logs and not self._order:
+        if logs and not self._order and not self._soft_limit():
             reasons[f"{causes.TIME_LIMIT}, {causes.MEMORY_LIMIT}"] = f"the {logs[0]} told of none"
         if self._said.get("kernel", {}).get("oom_kills") == 0:
             reasons[causes.OOM] = "the kernel killed nothing for memory while it ran"
         if self._end.get("signal"):
             reasons[causes.EXIT] = "it died of a signal"
         return [f"{other}: {why}" for other, why in reasons.items() if other != cause]
+
+    def _schedulers_warning(self, name: str) -> str:
+        meant = {
+            event.get("means") for event in self._own("received") if event.get("from_scheduler")
+        }
+        if name in meant:
+            return "the scheduler sent it"
+        return "is how -notify warns of a suspension" if name == "USR1" and "STOP" in meant else ""
+
+    def _soft_limit(self) -> bool:
+        return any(" soft " in line for line in self._said.get("execd", {}).get("lines", ()))
 
     def _own(self, kind: str) -> list[Event]:
         return [event for event in self._record.of_kind(kind) if "part" not in event]
@@ -304,7 +346,8 @@ class _Case:
     def _by_sender(
         self, sentence: str, seen: Event | None, evidence: list[str], advice: str
     ) -> Diagnosis:
-        by = f" from {name_sender(seen['sender'])}" if seen else ""
+        own = "the job's own " if seen and seen["from_job"] else ""
+        by = f" from {own}{name_sender(seen['sender'])}" if seen else ""
         steps = [advice] if seen or "witness" in self._said else [advice, _WITNESS_ADVICE]
         sender = seen["sender"] if seen else None
         return Diagnosis(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -58,6 +58,14 @@ def testimony(source: str, lines: Iterable[str], *, readable: bool = True, **fie
     )
 
 
+def guarded(examine: Callable[[], list[Event]]) -> list[Event]:
+    """No fault or delay in finding out why a job ended may keep it from being reaped."""
+    try:
+        return children.within(_PATIENCE, examine)
+    except OSError as error:
+        return [append.stamped("fault", error=f"the cause of the end was not examined: {error}")]
+
+
 def gather(watch: Watch) -> list[Event]:
     """For a job that did not simply exit 0."""
 
@@ -74,10 +82,7 @@ def gather(watch: Watch) -> list[Event]:
             ]
         return events
 
-    try:
-        return children.within(_PATIENCE, look)
-    except OSError:
-        return [testimony("kernel", [], readable=False)]
+    return guarded(look)
 
 
 def witnessed_since(

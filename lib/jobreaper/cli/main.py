@@ -24,6 +24,7 @@ _COMMANDS = {
     "ps": "list every process with its job and a verdict",
     "reap": "clean up after a job, on all its nodes",
     "sweep": "finish jobs whose end hook never came, and expire old records",
+    "reboot": "reboot nodes a few at a time, each once it is empty",
     "install": "wire a scheduler, or ssh, on this node or many",
     "uninstall": "restore what was there before install",
     "hooks": "copy the hook scripts to a folder, for wiring by hand",

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     subject.add_argument(
         "--trace",
         metavar="FILE",
-        help="explain a Grid Engine shepherd's trace; - is standard input",
+        help="explain a Grid Engine shepherd's trace; for a pipe, say -",
     )
     common.add_reading(parser)
 
@@ -63,13 +63,11 @@ def _of_trace(path: str) -> dict[str, Any]:
         sys.stdin.buffer.read(limit) if path == "-" else files.read_plain(path, limit, follow=True)
     )
     if len(content) > trace.MAX_BYTES:
-        raise UsageError(
-            f"{path}: larger than the limit of {trace.MAX_BYTES >> 20} MiB; give its tail"
-        )
+        raise UsageError(f"{path}: larger than the limit of {trace.MAX_BYTES >> 20} MiB")
     try:
         found, steps = trace.explain(content.decode(errors="replace"))
     except Failure as failure:
-        raise UsageError(f"{path}: {failure}; it must be plain UTF-8 text") from None
+        raise UsageError(f"{path}: {failure}") from None
     shown = steps[-_USUAL_STEPS:]
     rows = [("TIME", "WHAT HAPPENED"), *[("", "...")] * (len(shown) < len(steps)), *shown]
     return {**found._asdict(), "timeline": text.table(rows)}

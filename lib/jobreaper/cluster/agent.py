@@ -74,6 +74,14 @@ def _processes(request: Message) -> Message:
     return listing.run(request, config.load())
 
 
+def _upkeep(request: Message) -> Message:
+    from jobreaper.reboots import on_node
+
+    if request["verb"] == "vitals":
+        return on_node.vitals()
+    return (on_node.reboot if request["verb"] == "reboot" else on_node.run_command)(request)
+
+
 def _survey(request: Message) -> Message:
     from jobreaper.schedulers import rollout
 
@@ -92,6 +100,7 @@ _VERBS: dict[str, Callable[[Message], Message]] = {
     "records": _records,
     "processes": _processes,
     "why": _why,
+    **dict.fromkeys(("vitals", "command", "reboot"), _upkeep),
     "survey": _survey,
     "wire": _wire,
 }

@@ -129,7 +129,7 @@ def _borrowed(watch: Watch, visitor: Watch) -> Watch:
     """Its evidence, leaving the watch itself to a hook that may yet come for it."""
     job = watch.job._replace(until=watch.job.until or visitor.job.until)
     if watch.state in (live.RUNNING, live.TERMINATED):
-        watch = watch._replace(state=live.ENDED)
+        watch = watch._replace(state=live.ENDED, notes={})
         job = job._replace(part=f"reap of {job.part or 'the job'}")
     return watch._replace(job=job, mode=ENFORCE, spool=visitor.spool, stuck=())
 

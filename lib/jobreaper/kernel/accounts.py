@@ -25,6 +25,12 @@ def uid_of(name: str) -> int:
         raise OSError(f"cannot look up user {name!r}: {error}") from None
 
 
+def group_of(uid: int) -> int:
+    """Her primary group, or -1."""
+    found = _look_up([uid], lambda each: str(pwd.getpwuid(each).pw_gid))
+    return int(found.get(uid) or -1)
+
+
 def name_of(uid: int) -> str:
     return names_of([uid])[uid]
 

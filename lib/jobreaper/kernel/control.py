@@ -23,7 +23,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def adopt_orphans() -> None:
-    _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 @contextmanager
@@ -46,15 +46,15 @@ def held(target: ProcessId) -> Iterator[None]:
     finally:
         for thread, intercepted in stops.items():
             with suppress(OSError):
-                _call("ptrace", _PTRACE_DETACH, thread, 0, intercepted)
+                call("ptrace", _PTRACE_DETACH, thread, 0, intercepted)
         if stopped:
             signals.send(target, signal.SIGCONT)
 
 
 def _seize(thread: int) -> int:
     """Stops a thread. Returns the signal that it was just being given, to hand back later."""
-    _call("ptrace", _PTRACE_SEIZE, thread, 0, 0)
-    _call("ptrace", _PTRACE_INTERRUPT, thread, 0, 0)
+    call("ptrace", _PTRACE_SEIZE, thread, 0, 0)
+    call("ptrace", _PTRACE_INTERRUPT, thread, 0, 0)
     deadline = time.monotonic() + _STOP_PATIENCE
     while time.monotonic() < deadline:
         reported, status = os.waitpid(thread, os.WNOHANG | _WALL)
@@ -64,6 +64,7 @@ def _seize(thread: int) -> int:
     return 0
 
 
-def _call(function: str, *arguments: int) -> None:
-    if getattr(_libc, function)(*map(ctypes.c_long, arguments)) == -1:
+def call(function: str, *arguments: int) -> int:
+    if (result := getattr(_libc, function)(*map(ctypes.c_long, arguments))) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return int(result)

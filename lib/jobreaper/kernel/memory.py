@@ -48,6 +48,26 @@ def environments(
     return _read_each(processes, read)
 
 
+def shared(processes: Iterable[Process]) -> dict[ProcessId, list[str]]:
+    """The segments and the files in /dev/shm that each holds: `shm ID`, or `file INODE`."""
+
+    def read(pid: int) -> list[str]:
+        with open(f"/proc/{pid}/maps", "rb") as maps:
+            rows = (
+                line.split(None, 5) for line in maps if b" /SYSV" in line or b" /dev/shm/" in line
+            )
+            held = {
+                f"{'shm' if row[5].startswith(b'/SYSV') else 'file'} {int(row[4])}" for row in rows
+            }
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):
+                if os.readlink(link := f"/proc/{pid}/fd/{name}").startswith("/dev/shm/"):
+                    held.add(f"file {os.stat(link).st_ino}")
+        return sorted(held)
+
+    return _read_each(processes, read)
+
+
 def retitle(title: str) -> None:
     """For a hook that stays with a job, which the common `pkill -f python` would end."""
     with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:

@@ -28,6 +28,7 @@ def tell(record: Record, *, everything: bool = False, also_on: Sequence[str] = (
         _heading(record, summary, also_on),
         timeline(record, everything),
         _processes(record, everything),
+        _shared(record),
         _other_nodes(record),
         _forwarding(record) if everything or summary["state"] == RUNNING else [],
         _gaps(record),
@@ -55,6 +56,26 @@ def gist(record: Record) -> Hashable:
         len(record.of_kind("fault")),
         *summary["fates"].values(),
         *fates,
+    )
+
+
+def _shared(record: Record) -> list[str]:
+    objects = {
+        (each["kind"], each["name"]): each
+        for event in record.of_kind("shared")
+        for each in event["objects"]
+    }
+    rows = [
+        (
+            f"{kind} {name}",
+            str(each["size"]) if kind == "sem" else text.size(each["size"]),
+            each["tie"] or "not tied; its owner's, from its time",
+            "removed" if each["removed"] else "left",
+        )
+        for (kind, name), each in objects.items()
+    ]
+    return (
+        text.table([("SHARED MEMORY AND IPC", "SIZE", "EVIDENCE", "FATE"), *rows]) if rows else []
     )
 
 

@@ -7,9 +7,13 @@ import os
 import re
 import shutil
 import subprocess
+from typing import TYPE_CHECKING
 
 from jobreaper.errors import Failure
 from jobreaper.schedulers import hook_files
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 PATIENCE = 30
 ENVIRONMENT_FILE = f"{hook_files.STATE_FOLDER}/environment.json"
@@ -82,3 +86,17 @@ def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) 
     if empty_if is not None and re.fullmatch(empty_if, message):
         return ""
     raise Failure(f"{' '.join((name, *command[1:3]))}: {message}")
+
+
+def xml(*command: str, root: str, patience: float = PATIENCE) -> Element:
+    """Some commands report an error as another document, and exit 0."""
+    from xml.etree import ElementTree
+
+    name = os.path.basename(command[0])
+    try:
+        answer = ElementTree.fromstring(run(*command, patience=patience).encode(errors="replace"))
+    except ElementTree.ParseError as error:
+        raise Failure(f"{name}'s answer cannot be read: {error}") from None
+    if answer.tag != root:
+        raise Failure(f"{name} answered with {answer.tag}")
+    return answer

@@ -66,6 +66,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
         "from_job": bool,
         "target": {"pid": int, "name": str, "role": str},
     },
+    "shared": {"objects": [{"kind": str, "name": str, "size": int, "tie": str, "removed": bool}]},
     "cleared": {"processes": [[int]]},
     "fault": {"error": str},
     "end": {"how": str, "exit_status": (int, type(None))},

@@ -16,6 +16,7 @@ from jobreaper.model import Job
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.reaper import OBSERVED, STUCK
 from jobreaper.report import story, text
+from jobreaper.residue import scratch
 from jobreaper.schedulers import standing
 from jobreaper.spool import expiry, live
 from jobreaper.spool.live import Watch
@@ -61,6 +62,7 @@ class _Sweep:
             self._hear_witness,
             self._tidy_spool,
             self._tidy_claims,
+            self._tidy_scratch,
             self._write_metrics,
             self._save_memo,
         ):
@@ -275,6 +277,24 @@ class _Sweep:
     def _tidy_claims(self) -> None:
         for uid in claims.claimants() if not self._dry_run else ():
             claims.prune(uid, self._census.logins_of(uid))
+
+    def _tidy_scratch(self) -> None:
+        links = scratch.abandoned(
+            [watch.job for watch in live.load_all() if watch.state != live.ENDED]
+        )
+        if links and self._dry_run:
+            self._deeds.append(
+                Deed(None, f"would remove {text.counted(len(links), 'scratch folder')}")
+            )
+        elif links:
+            left = scratch.catch_up(links, _PATIENCE)
+            if removed := len(links) - len(left):
+                self._deeds.append(Deed(None, f"removed {text.counted(removed, 'scratch folder')}"))
+            for path in left:
+                why = "a mount or another's folder in it, or just its size"
+                self._deeds.append(
+                    Deed(None, f"{path} is still in the trash beside it, for {why}", undone=True)
+                )
 
     def _write_metrics(self) -> None:
         if self._policy.metrics_file and not self._dry_run:

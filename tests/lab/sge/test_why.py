@@ -152,6 +152,27 @@ def test_a_fifo_or_link_for_a_trace_harms_nothing(lab, grid, space, impostor):
     grid.finish(job)
 
 
+def test_a_forged_trace_does_not_outrank_the_witness(lab, grid, space, witnessed):
+    forgery = "echo 'mapped signal TSTP to signal KILL' >>$SGE_JOB_SPOOL_DIR/trace"
+    job, *_, script = start(lab, grid, space, f"{forgery}; {space.pause()}")
+    space.reach("go")
+    lab.run("ana@node1", space.script("hers", f"kill -KILL {script}"))
+    assert why(lab, grid, job)["sentence"].startswith("It was killed by KILL from hers")
+
+
+def test_a_fault_in_examining_the_end_stops_no_reap(lab, grid, space):
+    with lab.sabotaged("node1", "schedulers/sge/coroner.py", "_messages = None"):
+        job = grid.submit(space, f"listener {space}/daemon --detach --save 0; exit 1")
+        assert why(lab, grid, job)["cause"] == "exit"
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+
+
+def test_a_job_that_dies_of_the_warning_of_its_suspension(lab, grid, space):
+    job, *_ = start(lab, grid, space, options="-notify")
+    lab.run("node1", f"qmod -sj {job}")
+    assert "warns of a suspension" in why(lab, grid, job)["sentence"]
+
+
 @contextmanager
 def little_memory(lab, pid):
     """A v1 memory cgroup of the lab's own."""

@@ -221,3 +221,4 @@ def test_the_method_alone_wired_as_the_manual_says(lab, grid, space, kind):
     assert "after TERM" in lab.run("ana@node1", f"jobreaper show {job}")
     (record,) = lab.json("node1", f"jobreaper show {job} --spool /home/ana/.jobreaper")
     assert (record["state"], record["how"]) == ("ended", "terminated")
+    assert record["cause"] == "deleted"

@@ -173,3 +173,14 @@ def test_odd_names_and_accounts(lab, batch, space, name, account):
     assert (record["name"], record["queue"], record["exit_status"]) == (name, "batch", 2)
     assert (record["nodes"], record["user"], record["fates"]["ended"]) == (["node1"], "ana", 1)
     assert [entry["name"] for entry in events(record, "start")[0]["tree"]] == ["pbs_mom"] * 2
+
+
+def test_each_node_of_a_job_gets_scratch(lab, batch, space):
+    use = f"touch $JOB_SCRATCH/file && echo $JOB_SCRATCH >>{space}/used"
+    with lab.policy("node1", "scratch: /var/scratch"), lab.policy("node2", "scratch: /var/scratch"):
+        job = batch.submit(space, f"{use}; {on_sister(space, use)}", nodes="node1+node2")
+        batch.finish(job)
+    folder = f"/var/scratch/torque-{job.partition('.')[0]}"
+    assert space.outside("used").read_text().split() == [folder] * 2
+    for node in ("node1", "node2"):
+        until(lambda node=node: lab.call(node, f"test -e {folder}").returncode)

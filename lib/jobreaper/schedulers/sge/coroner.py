@@ -23,7 +23,10 @@ _MEMORY_LIMITS = ("h_vmem", "h_data", "h_stack")
 def examine(folder: JobFolder, messages_from: int, died_of: str) -> list[Event]:
     """`messages_from` is the size that the execd's messages had when the job started."""
     lines = _messages(folder, messages_from)
-    events = [inquest.testimony("execd", lines or [], readable=lines is not None), _trace(folder)]
+    events = [
+        inquest.testimony("execd", lines or [], readable=lines is not None, qrsh=folder.is_qrsh),
+        _trace(folder),
+    ]
     limits = {key: folder.config.get(key, "INFINITY") for key in _MEMORY_LIMITS}
     if limited := [f"{key}={value}" for key, value in limits.items() if value != "INFINITY"]:
         events.append(inquest.testimony("limits", limited))
@@ -48,7 +51,7 @@ def examine_running(watch: Watch) -> list[Event]:
     hang = "the job's top process is dead, but its shepherd has not ended"
     return [
         append.stamped("fault", error=hang),
-        *examine(folder, watch.notes["messages_from"], died_of),
+        *examine(folder, watch.notes.get("messages_from", 0), died_of),
         append.stamped("end", how="exited", exit_status=status, signal=died_of),
     ]
 

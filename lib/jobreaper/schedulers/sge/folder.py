@@ -107,6 +107,12 @@ class JobFolder:
         with self._as_admin():
             files.replace(f"{self.path}/config", os.fsencode("\n".join(edited)))
 
+    def add_variable(self, name: str, value: str) -> None:
+        """Last, so that it wins over one that `qsub -V` has brought along."""
+        with self._as_admin():
+            text = self._text("environment") + f"{name}={value}\n"
+            files.replace(f"{self.path}/environment", os.fsencode(text))
+
     @contextmanager
     def _as_admin(self) -> Iterator[None]:
         """The execd must be able to remove what we write, and NFS may not trust root."""

@@ -10,8 +10,10 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from jobreaper import config, lifecycle, units
+from jobreaper.causes import inquest
 from jobreaper.kernel import proc
 from jobreaper.model import ProcessId
 from jobreaper.policy import OBSERVE, Policy
@@ -109,15 +111,22 @@ def _shepherd(watch: Watch, folder: JobFolder) -> ProcessId:
 
 def _end(watch: Watch, policy: Policy, wait_status: str, signals_seen: str = "0") -> None:
     folder = JobFolder(watch.notes["folder"])
-    ending = lifecycle.Ending(exit_status=folder.exit_status(), signal=folder.fatal_signal())
+    ending = lifecycle.Ending(
+        exit_status=folder.exit_status(),
+        signal=folder.fatal_signal(),
+        top_pid=folder.number_in("job_pid"),
+    )
     if os.WIFSIGNALED(status := int(wait_status)):
         death = units.describe_signal(os.WTERMSIG(status))
         ending = ending._replace(how=lifecycle.SUPERVISOR_LOST, supervisor_signal=death)
-    if ending.exit_status != 0 or int(signals_seen) or watch.state != live.RUNNING:
+    is_warned = folder.config.get("notify", "0") != "0"  # it may exit 0 on a TSTP that we never saw
+    if ending.exit_status != 0 or int(signals_seen) or is_warned or watch.state != live.RUNNING:
         from jobreaper.schedulers.sge import coroner
 
-        facts = coroner.examine(folder, watch.notes["messages_from"], ending.signal)
-        ending = ending._replace(facts=facts)
+        examine = partial(
+            coroner.examine, folder, watch.notes.get("messages_from", 0), ending.signal
+        )
+        ending = ending._replace(facts=inquest.guarded(examine))
     if lifecycle.observes(watch, policy) and watch.notes["took_group_kill"]:
         _relay(watch, policy, "KILL")
     if not watch.job.part:

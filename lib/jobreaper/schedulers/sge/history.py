@@ -115,28 +115,13 @@ def _is_under_a_shepherd(process: Process) -> bool:
 
 def running(patience: float = commands.PATIENCE) -> list[dict[str, str]]:
     """In the accounting's terms. `qstat -j` will not do: it exits 0 when the qmaster is down."""
-    from xml.etree import ElementTree
-
     _refuse_hidden_filters()
-    text = commands.run(
-        commands.beside("qconf", "qstat"),
-        "-q",
-        "*",
-        "-u",
-        "*",
-        "-s",
-        "rs",
-        "-g",
-        "t",
-        "-xml",
-        patience=patience,
+    everything = ("-u", "*", "-q", "*", "-s", "rs", "-g", "t", "-xml")
+    root = commands.xml(
+        commands.beside("qconf", "qstat"), *everything, root="job_info", patience=patience
     )
-    try:
-        root = ElementTree.fromstring(text.encode(errors="replace"))
-    except ElementTree.ParseError as error:
-        raise Failure(f"qstat's answer cannot be read: {error}") from None
-    if root.tag != "job_info" or root.find("queue_info") is None:
-        raise Failure(f"qstat answered with {root.tag}")
+    if root.find("queue_info") is None:
+        raise Failure("qstat's answer holds no list")
     return [
         {
             "jobnumber": entry.findtext("JB_job_number", ""),

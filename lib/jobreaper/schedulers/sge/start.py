@@ -8,6 +8,7 @@ from typing import Any
 from jobreaper import config, lifecycle
 from jobreaper.kernel import accounts, proc
 from jobreaper.policy import OBSERVE, Policy
+from jobreaper.residue import scratch
 from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.sge import forwarding, site
 from jobreaper.schedulers.sge.folder import JobFolder
@@ -62,6 +63,8 @@ def _track(
     if fault:
         lifecycle.note_fault(watch, policy, "policy_broken", fault)
     try:
+        if "scratch" in watch.notes:
+            folder.add_variable(scratch.VARIABLE, watch.notes["scratch"])
         if changes:
             folder.change_config(changes)
     except OSError as error:

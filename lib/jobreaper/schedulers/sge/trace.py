@@ -47,7 +47,7 @@ def explain(text: str) -> tuple[Diagnosis, list[tuple[str, str]]]:
     """With the timeline."""
     steps = _steps(text)
     if not steps:
-        raise Failure("this holds no line of a shepherd's trace that jobreaper knows")
+        raise Failure("this holds no line of a shepherd's trace, read as UTF-8 text")
     found = _diagnose(steps)
     caveat = "The job's owner can write to the trace, so it is her word."
     told = [(step.clock, line) for step in steps if (line := _tell(step))]
@@ -107,6 +107,15 @@ def _diagnose(steps: list[_Step]) -> Diagnosis:
 
 def _diagnose_end(end: _Step, before: list[_Step]) -> Diagnosis:
     child, number = end.words[0], int(end.words[1])
+    if end.kind == "signalled" and not any(
+        s.kind == "forked" and s.words[0] == child for s in before
+    ):
+        return Diagnosis(
+            causes.UNKNOWN,
+            f"The {child} died of {units.describe_signal(number)};"
+            " the trace begins too late to say why.",
+            next_steps=(f'Give the trace from its line `forked "{child}"` on.',),
+        )
     no_order = ("deleted, and the execd's limits: the shepherd got no TSTP before that",)
     never_ran = "; the job never ran" if child in ("prolog", "pe_start") else ""
     if end.kind == "exited":

@@ -41,9 +41,10 @@ def examine(watch: Watch, status: int | None) -> list[Event]:
     lines = _log_lines(watch)
     events = [inquest.testimony("mom", lines or [], readable=lines is not None)]
     leader = (watch.notes["leader"] or [0])[0]
+    fatal = f"9|15|{status - BY_SIGNAL}" if status and status > BY_SIGNAL else "9|15"
     # At any end the MOM signals what is left of the session, but its top process only on request.
     requested = any(
-        re.search(rf"killing pid {leader} task .*sig (9|15)$", line) for line in lines or ()
+        re.search(rf"killing pid {leader} task .*sig ({fatal})$", line) for line in lines or ()
     )
     if status in _LIMITS and not mom.is_openpbs():
         cause, limit = _LIMITS[status]

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from jobreaper import config, lifecycle, marks
+from jobreaper.causes import inquest
 from jobreaper.kernel import accounts, children, proc, tag
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
@@ -113,8 +114,8 @@ class _Hook:
         if not self._first_node or status is None:
             return lifecycle.Ending()
         # Even a deleted job may give 0, so the log is read for all.
-        facts = coroner.examine(watch, status)
-        is_plain = status == 0 and len(facts) == 1
+        facts = inquest.guarded(lambda: coroner.examine(watch, status))
+        is_plain = status == 0 and [fact["event"] for fact in facts] == ["testimony"]
         how = lifecycle.EXITED if 0 <= status < coroner.BY_SIGNAL else lifecycle.TERMINATED
         return lifecycle.Ending(
             how, status, coroner.fatal_signal(status), facts=() if is_plain else facts

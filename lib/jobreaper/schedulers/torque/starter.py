@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from jobreaper.kernel import children, memory, scan, signals, tag
 from jobreaper.policy import OBSERVE
+from jobreaper.residue import scratch
 from jobreaper.schedulers.torque import watches
 
 # Torque's KILL comes after kill_delay. After a mere `qsig -s TERM` none does.
@@ -16,11 +17,11 @@ _LONGEST_GRACE = 300.0
 _PAUSE = 0.1
 
 
-def prepare(label: str, *, stay: bool) -> None:
-    """Returns in the process that is to become the shell or task: with `stay`, a child."""
+def prepare(label: str, *, stay: bool) -> dict[bytes, bytes]:
+    """Gives variables to add, in the process that is to become the task: with `stay`, a child."""
     ours = [watch for watch in watches.running(label) if watch.job.uid == os.getuid()]
     if not ours:
-        return
+        return {}
     tag.apply(0, ours[-1].job.tag or tag.for_key(ours[-1].job.key))
     if stay and ours[-1].mode != OBSERVE:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -29,6 +30,8 @@ def prepare(label: str, *, stay: bool) -> None:
                 _outlast(shell)
             finally:
                 os._exit(1)
+    folder = ours[-1].notes.get("scratch")
+    return {os.fsencode(scratch.VARIABLE): os.fsencode(folder)} if folder else {}
 
 
 def _outlast(shell: int) -> NoReturn:

@@ -1,0 +1,1 @@
+"""Rolling reboots, run by `reboot tick` on one admin host."""

@@ -1,0 +1,1 @@
+"""What a job leaves besides processes: scratch, and shared memory."""

@@ -1,0 +1,89 @@
+"""The shared memory and IPC that a job leaves, tied to it by who made or held it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any
+
+from jobreaper.errors import Failure
+from jobreaper.kernel import children, ipc, memory, proc
+from jobreaper.kernel.ipc import Shared
+from jobreaper.model import Job, Process
+from jobreaper.spool import find, layout
+from jobreaper.spool.live import Watch
+
+MAX_OBJECTS = 100
+_PATIENCE = 2.0
+
+
+def held_by(job: Job, processes: Sequence[Process]) -> list[str]:
+    """Ask before the stages: the dead hold nothing."""
+    if not processes or not _candidates(job):
+        return []
+    return sorted({name for names in memory.shared(processes).values() for name in names})
+
+
+def settle(
+    watch: Watch, pids: Collection[int], held: Collection[str], *, remove: bool
+) -> list[dict[str, Any]]:
+    """For the record, once the job's processes are gone. `pids` are those that this hook met."""
+    if not (candidates := _candidates(watch.job)):
+        return []
+
+    def judge_all() -> list[dict[str, Any]]:
+        known = {*pids, *_recorded_pids(watch)}
+        judged = (_judge(each, known, held, remove) for each in candidates)
+        # A task or a visit sees too little of the job to speak of what it cannot tie.
+        found = [each for each in judged if each and (each["tie"] or not watch.job.part)]
+        return sorted(found, key=lambda each: (not each["tie"], -each["size"]))[:MAX_OBJECTS]
+
+    with suppress(OSError):
+        return children.within(_PATIENCE, judge_all)
+    return []
+
+
+def _candidates(job: Job) -> list[Shared]:
+    """Its owner's, from its time."""
+    with suppress(OSError):
+        return ipc.of_user(job.uid, proc.moment_of(job.start)["time"])
+    return []
+
+
+def _judge(
+    shared: Shared, pids: set[int], held: Collection[str], remove: bool
+) -> dict[str, Any] | None:
+    users = {pid for pid in (shared.creator, *shared.last_users) if pid}
+    is_anothers = any(pid not in pids and proc.basics(pid) for pid in users)
+    if shared.creator in pids:
+        tie = "creator"
+    elif f"{shared.kind} {shared.inode or shared.name}" in held:
+        tie = "held"
+    elif users & pids:
+        tie = "last user"
+    elif is_anothers or shared.attached:
+        return None
+    else:
+        tie = ""  # hers, and of the job's time: but so may another job's be
+    # What anyone unknown has made or used may be meant to outlast the job.
+    is_removed = remove and bool(tie) and users <= pids and ipc.remove_if_unused(shared)
+    return {
+        "kind": shared.kind,
+        "name": shared.name,
+        "size": shared.size,
+        "tie": tie,
+        "removed": is_removed,
+    }
+
+
+def _recorded_pids(watch: Watch) -> set[int]:
+    with suppress(OSError, Failure):
+        record = find.read(f"{watch.spool}/{layout.record_name(watch.job)}")
+        trees = [
+            entry
+            for event in record.of_kind("start", "snapshot", "terminate")
+            for entry in event["tree"]
+        ]
+        met = [*trees, *(each for each in record.leftovers() if each["fate"] != "spared")]
+        return {entry["pid"] for entry in met if entry["uid"] == watch.job.uid}
+    return set()
