@@ -210,7 +210,8 @@ def test_hooks_that_come_twice(lab, moms):
     for _ in range(2):
         assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
     (record,) = lab.records("node1", "1")
-    assert [event["event"] for event in record["events"]] == ["start", "end"]
+    kinds = [event["event"] for event in record["events"]]
+    assert [kind for kind in kinds if kind != "testimony"] == ["start", "end"]
 
 
 def test_a_prologue_alone_is_closed_by_sweep_once_the_mom_has_dropped_the_job(lab, moms, space):

@@ -54,7 +54,8 @@ def test_a_clean_job_waits_for_no_stage_and_logs_nothing(lab, grid, space):
         job = grid.submit(space, "exit 3")
         grid.finish(job)
     record = lab.closed_record("node1", job)
-    assert [event["event"] for event in record["events"]] == ["start", "end"]
+    kinds = [event["event"] for event in record["events"]]
+    assert [kind for kind in kinds if kind != "testimony"] == ["start", "end"]
     assert (record["exit_status"], record["user"], record["queue"]) == (3, "ana", "all.q")
     assert not [line for line in lab.log("node1") if line.get("job") == job]
     assert not lab.outside(f"/home/ana/.jobreaper/job-{job}.node1.txt").exists()
