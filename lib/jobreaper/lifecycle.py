@@ -97,6 +97,8 @@ def start(
             baseline["scratch"] = scratch.make(base, watch.job)
         except OSError as error:
             faults.append(f"no scratch in {base}: {error}")
+    if policy.for_queue(watch.job.queue).remove_ipc:
+        baseline.update(shared.baseline(watch.job))
     watch = watch._replace(notes={**watch.notes, **baseline})
     live.save(watch)
     journal = Journal(watch.spool, watch.job)

@@ -117,6 +117,14 @@ class RebootCases:
         assert rig.tick() == {}
         assert rig.rebooted() == ([] if fault == "clean-up fails" else ["node2"])
 
+    def test_cancelling_a_second_try_does_not_resume_a_failed_node(self, site, rig):
+        rig.set_policy(cleanup="exit 3")
+        rig.call("request -w node2")
+        assert rig.tick() == {"node2": "failed"}
+        rig.call("request -w node2")
+        assert "left drained" in rig.call("cancel").stdout
+        assert (rig.tick(), site.is_drained("node2"), rig.rebooted()) == ({}, True, [])
+
     def test_the_cap(self, site, rig):
         rig.call("request -w node2,node1")
         assert sorted(rig.tick().values()) == ["rebooting", "waiting"]

@@ -102,7 +102,7 @@ class Cluster:
         self._may_die()
         if not self._happens(self.faults.change_is_refused):
             node = self.nodes[name]
-            node.offline, node.note = True, node.note or self.note
+            node.offline, node.note = True, sight.note or self.note  # as `pbsnodes -o -N` does
             self.out.add(name)
             self.most_out = max(self.most_out, len(self.out))
             self._show(name)

@@ -1,8 +1,10 @@
 """The decisions, on a simulated cluster that asserts the rules at every call."""
 
+import pytest
+
 from jobreaper.policy import Reboot
-from jobreaper.reboots.state import FAILED
-from tests.reboots.simulation import DAY, HOUR, Cluster, Faults
+from jobreaper.reboots.state import DRAINING, FAILED, WAITING, Turn
+from tests.reboots.simulation import ADMINS_NOTE, DAY, HOUR, Cluster, Faults
 
 POLICY = Reboot("reboot", health_check="check", max_uptime=10 * DAY, healthy_within=HOUR)
 
@@ -70,3 +72,87 @@ def test_with_no_command_nothing_happens():
     cluster = Cluster(5, POLICY._replace(command=""))
     cluster.live(30, step=6 * HOUR)
     assert (cluster.most_out, cluster.saved.turns) == (0, {})
+
+
+def requested(count, **policy):
+    cluster = Cluster(count, POLICY._replace(max_uptime=0, **policy), use=0)
+    cluster.saved.turns = {name: Turn("requested", WAITING, 0.0) for name in cluster.nodes}
+    return cluster
+
+
+def phases(cluster):
+    return {name: turn.phase for name, turn in cluster.saved.turns.items()}
+
+
+def admin_drains_during(cluster, call, name, note):
+    plain = getattr(cluster, call)
+
+    def slow(*arguments):
+        node = cluster.nodes[name]
+        if name in cluster._state.turns and not node.offline:
+            node.offline, node.by_admin, node.note = True, True, note
+            cluster._show(name)
+        return plain(*arguments)
+
+    setattr(cluster, call, slow)
+
+
+@pytest.mark.parametrize("note", ["", ADMINS_NOTE])
+def test_a_drain_just_before_ours_is_not_taken_for_ours(note):
+    cluster = requested(2)
+    admin_drains_during(cluster, "vitals", "n0", note)
+    cluster.live(1)
+    assert phases(cluster) == {"n0": WAITING}
+    assert [(node.boots, node.note) for node in cluster.nodes.values()] == [(0, note), (1, "")]
+
+
+def test_a_note_written_during_another_node_s_clean_up_stays():
+    cluster = requested(2, max_out=2, cleanup="slow")
+    cluster.saved.turns["n0"] = Turn("requested", DRAINING, 0.0, ["node"], True, cluster.note)
+    cluster.saved.turns["n1"].phase = DRAINING
+    cluster.nodes["n0"].offline, cluster.nodes["n0"].note = True, cluster.note
+    cluster._show("n0")
+    plain, node = cluster.run, cluster.nodes["n1"]
+
+    def slow(names, command):
+        node.offline, node.by_admin, node.note = True, True, ADMINS_NOTE
+        cluster._show("n1")
+        return plain(names, command)
+
+    cluster.run = slow
+    cluster.live(1)
+    assert (node.boots, node.note, cluster.nodes["n0"].boots) == (0, ADMINS_NOTE, 1)
+
+
+@pytest.mark.parametrize("fault", ["dies", "is deleted"])
+def test_a_node_that_is_lost_while_draining_fails(fault):
+    cluster = requested(1)
+    node = cluster.nodes["n0"]
+    node.busy = True
+    cluster._show("n0")
+    cluster.tick()
+    assert phases(cluster) == {"n0": DRAINING}
+    if fault == "dies":
+        node.booted = float("inf")
+    else:
+        cluster.survey = dict
+    cluster.live(0.1)
+    assert phases(cluster) == {"n0": FAILED}
+
+
+@pytest.mark.parametrize("by_request", [False, True])
+def test_dead_nodes_do_not_keep_the_others_from_their_turn(by_request):
+    cluster = requested(30) if by_request else Cluster(30, POLICY, use=0)
+    cluster.live(0 if by_request else 1)
+    *dead, last = cluster.nodes.values()
+    for node in dead:
+        node.booted = float("inf")
+    cluster.live(11)
+    assert last.boots == 1
+
+
+def test_a_halt_does_not_fail_a_node_that_was_never_told_to_reboot():
+    cluster = requested(2, max_out=2, cleanup="clean")
+    cluster.nodes["n0"].healthy_at = float("inf")
+    cluster.live(0.2)
+    assert phases(cluster) == {"n0": FAILED, "n1": DRAINING}

@@ -40,9 +40,9 @@ def request(names: Sequence[str], policy: Policy, say: Say, *, dry_run: bool) ->
 
 def _ask_for(stored: State, node: str, now: float) -> None:
     if former := stored.turns.get(node):  # it is out already, by our own drain
-        stored.turns[node] = Turn(
-            REQUESTED, DRAINING, now, former.closed, former.confirmed, former.note
-        )
+        turn = Turn(REQUESTED, DRAINING, now, former.closed, former.confirmed, former.note)
+        turn.has_failed = former.phase == FAILED
+        stored.turns[node] = turn
     else:
         stored.turns[node] = Turn(REQUESTED, WAITING, now)
 
@@ -55,7 +55,8 @@ def cancel(names: Sequence[str], policy: Policy, say: Say, *, hold: bool, dry_ru
         site = ClusterSite(stored, policy) if chosen else None
         for node in chosen:
             turn = stored.turns[node]
-            resumes = turn.phase in (DRAINING, HELD, RESUMING) and not hold
+            is_unchecked = turn.has_failed and turn.phase == DRAINING
+            resumes = turn.phase in (DRAINING, HELD, RESUMING) and not (hold or is_unchecked)
             what = (
                 "cancelled"
                 if resumes or not turn.closed

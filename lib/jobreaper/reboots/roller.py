@@ -29,6 +29,8 @@ _REST = 86400.0
 _POLL_UPTIME = 3600.0
 _POLL_STUCK = 600.0
 _MOST_PASSES = 12
+_UNLISTED = "the scheduler does not list it"
+_UNREACHED = "it cannot be reached"
 
 
 class Vitals(NamedTuple):
@@ -75,9 +77,9 @@ class Roller:
             self._moved = False
             self._heed_admins(sights)
             self._resume(sights)
+            self._drain(sights)  # before any ssh, while the survey's notes are fresh
             self._reboot(sights)
             self._check()
-            self._drain(sights)
             self._start(sights)
             self._site.save()
             if not self._moved:
@@ -113,12 +115,25 @@ class Roller:
         self._moved = True
         self._say(node, how)
 
+    def _miss(self, node: str, remark: str) -> None:
+        """A node that is out and cannot be found would hold its place for ever."""
+        turn = self._turns[node]
+        if turn.remark != remark:
+            turn.remark, turn.missed_since = remark, self._site.now()
+        if (
+            turn.phase != WAITING
+            and self._site.now() - turn.missed_since > self._policy.return_within
+        ):
+            self._move(node, FAILED, remark)
+
     def _heed_admins(self, sights: Mapping[str, Sight]) -> None:
         for node, turn in list(self._turns.items()):
             sight = sights.get(node)
+            if sight and turn.remark == _UNLISTED and turn.phase != FAILED:
+                turn.remark = ""
             if sight is None:
                 if turn.phase != FAILED:
-                    turn.remark = "the scheduler does not list it"
+                    self._miss(node, _UNLISTED)
             elif not turn.confirmed or turn.phase in (REBOOTING, CHECKING):
                 continue
             elif sight.closed.isdisjoint(turn.closed) and turn.phase == FAILED:
@@ -157,6 +172,10 @@ class Roller:
                 self._site.save()
                 self._site.drain(node, still_open, sight)
                 self._moved = True
+            elif not turn.closed and turn.reason == REQUESTED:
+                self._move(node, WAITING, "an admin has drained it")
+            elif not turn.closed:
+                self._finish(node, "left alone: an admin has drained it")
             elif not turn.confirmed:
                 turn.confirmed = self._moved = True
             elif turn.phase == DRAINING and sight.jobs:
@@ -182,7 +201,7 @@ class Roller:
         empty = self._once("prepare", [n for n in self._in(DRAINING) if self._is_empty(n, sights)])
         vitals = self._site.vitals(empty) if empty else {}
         for node in set(empty) - vitals.keys():
-            self._turns[node].remark = "it is empty, but cannot be reached"
+            self._miss(node, "it is empty, but cannot be reached")
         ready = [node for node in empty if node in vitals]
         faults = (
             self._site.run(ready, self._policy.cleanup) if ready and self._policy.cleanup else {}
@@ -207,6 +226,8 @@ class Roller:
             elif node in vitals and vitals[node].boot_id != turn.boot_id:
                 self._note_boot(node, vitals[node])
                 self._move(node, CHECKING)
+            elif node in vitals and self.is_halted and not turn.sent:
+                self._move(node, DRAINING, "no node is rebooted while so many have failed")
             elif self._site.now() - turn.since > self._policy.return_within:
                 late = "it kept its boot id" if node in vitals else "it did not come back"
                 self._move(node, FAILED, f"{late}; {turn.remark}".removesuffix("; "))
@@ -241,8 +262,7 @@ class Roller:
         self._moved = True
         for node in chosen:
             if node not in vitals:
-                if node in self._turns:
-                    self._turns[node].remark = "it cannot be reached"
+                self._put_last(node)
                 continue
             self._note_boot(node, vitals[node])
             reason = wanted[node]
@@ -250,6 +270,13 @@ class Roller:
                 holds = reason == STUCK and self._policy.stuck == "drain"
                 self._turns[node] = Turn(reason, WAITING, self._site.now())
                 self._move(node, HELD if holds else DRAINING, reason)
+
+    def _put_last(self, node: str) -> None:
+        """Or dead nodes, being idle and old, would use up every tick's tries."""
+        self._state.boots.pop(node, None)  # until a poll finds it again
+        self._state.stuck = [each for each in self._state.stuck if each != node]
+        if node in self._turns:
+            self._turns[node].remark = _UNREACHED
 
     def _may_start(self, node: str, sights: Mapping[str, Sight]) -> bool:
         sight = sights.get(node)
@@ -259,11 +286,12 @@ class Roller:
             )
         return bool(sight and not sight.closed >= sight.parts)
 
-    def _rank(self, node: str, reason: str, sight: Sight) -> tuple[bool, bool, float]:
+    def _rank(self, node: str, reason: str, sight: Sight) -> tuple[bool, bool, bool, float]:
         """Idle nodes first, as they cost nothing to drain; but no busy one waits for ever."""
         booted = self._state.boots.get(node, ("", self._site.now()))[1]
         is_overdue = 0 < self._policy.max_uptime < self._site.now() - booted
-        return (reason == UPTIME, bool(sight.jobs) and not is_overdue, booted)
+        was_unreached = node in self._turns and self._turns[node].remark == _UNREACHED
+        return (was_unreached, reason == UPTIME, bool(sight.jobs) and not is_overdue, booted)
 
     def _due(self) -> dict[str, str]:
         policy, now = self._policy, self._site.now()

@@ -32,6 +32,8 @@ class Turn:
     boot_id: str = ""
     sent: bool = False  # the node has taken the order to reboot
     remark: str = ""
+    missed_since: float = 0.0  # when the remark began to say that it cannot be found
+    has_failed: bool = False  # before it was requested again
 
 
 @dataclass

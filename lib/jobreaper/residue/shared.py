@@ -10,11 +10,20 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import children, ipc, memory, proc
 from jobreaper.kernel.ipc import Shared
 from jobreaper.model import Job, Process
-from jobreaper.spool import find, layout
+from jobreaper.spool import find, layout, live
 from jobreaper.spool.live import Watch
 
 MAX_OBJECTS = 100
+_MAX_OLDER = 1000
 _PATIENCE = 2.0
+
+
+def baseline(job: Job) -> dict[str, list[str]]:
+    """For the job's notes: what is there at its start. Any write makes an old file look new."""
+    with suppress(OSError):
+        if len(older := ipc.of_user(job.uid, 0)) <= _MAX_OLDER:
+            return {"older_ipc": [_key(each) for each in older]}
+    return {}
 
 
 def held_by(job: Job, processes: Sequence[Process]) -> list[str]:
@@ -33,7 +42,11 @@ def settle(
 
     def judge_all() -> list[dict[str, Any]]:
         known = {*pids, *_recorded_pids(watch)}
-        judged = (_judge(each, known, held, remove) for each in candidates)
+        new = _made_by_no_other_job(watch, candidates) if remove else set()
+        judged = (
+            _judge(each, known, held, remove and (each.creator in known or each in new))
+            for each in candidates
+        )
         # A task or a visit sees too little of the job to speak of what it cannot tie.
         found = [each for each in judged if each and (each["tie"] or not watch.job.part)]
         return sorted(found, key=lambda each: (not each["tie"], -each["size"]))[:MAX_OBJECTS]
@@ -50,6 +63,23 @@ def _candidates(job: Job) -> list[Shared]:
     return []
 
 
+def _key(shared: Shared) -> str:
+    return f"{shared.kind} {shared.inode or shared.name}"
+
+
+def _made_by_no_other_job(watch: Watch, candidates: Collection[Shared]) -> set[Shared]:
+    """Only a segment names its creator; of the rest, any running job of hers may be the maker."""
+    has_company = any(
+        other.job.uid == watch.job.uid
+        and other.job.key != watch.job.key
+        and other.state != live.ENDED
+        for other in live.load_all()
+    )
+    if has_company or "older_ipc" not in watch.notes:
+        return set()
+    return {each for each in candidates if _key(each) not in watch.notes["older_ipc"]}
+
+
 def _judge(
     shared: Shared, pids: set[int], held: Collection[str], remove: bool
 ) -> dict[str, Any] | None:
@@ -57,7 +87,7 @@ def _judge(
     is_anothers = any(pid not in pids and proc.basics(pid) for pid in users)
     if shared.creator in pids:
         tie = "creator"
-    elif f"{shared.kind} {shared.inode or shared.name}" in held:
+    elif _key(shared) in held:
         tie = "held"
     elif users & pids:
         tie = "last user"

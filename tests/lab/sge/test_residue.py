@@ -169,3 +169,26 @@ while True: signal.pause()
     }
     assert lab.run("node1", "ls /dev/shm; tail -qn +2 /proc/sysvipc/*") == "in-use"
     assert (space.listener("reader").alive, space.listener("reader").heard) == (True, [])
+
+
+@pytest.mark.parametrize("maker", ["an earlier job", "a running job"])
+def test_a_file_that_another_job_may_have_made_stays(lab, grid, space, maker):
+    with lab.policy("node1", "remove_ipc: true"):
+        if maker == "an earlier job":
+            grid.finish(grid.submit(space, "touch /dev/shm/index"))
+        script = f"{space.pause()}; exec 5>>/dev/shm/index; echo more >&5; {space.pause('held')}"
+        job = grid.submit(space, script)
+        space.reach("go")
+        if maker == "a running job":
+            other = grid.submit(space, f"touch /dev/shm/index; {space.pause('other')}")
+            space.reach("other")
+        space.proceed("go")
+        space.reach("held")
+        grid.delete(job)
+        grid.finish(job)
+        found = left(lab, job)["file", "/dev/shm/index"]
+        if maker == "a running job":
+            space.proceed("other")
+            grid.finish(other)
+    assert (found["tie"], found["removed"]) == ("held", False)
+    assert lab.run("node1", "cat /dev/shm/index; rm /dev/shm/index") == "more"
