@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from jobreaper.kernel import proc, tag
+from jobreaper.kernel import proc, sessions, tag
 from jobreaper.model import Job, Stage
 from jobreaper.reaper import Reaper
 from jobreaper.search import Search
@@ -85,3 +85,20 @@ def test_an_anchor_whose_pid_was_reused_ties_nothing(job, listen):
     me = proc.identify(os.getpid())
     assert child.pid in {v.process.pid for v in Search([job._replace(anchor=me)]).look()}
     assert Search([job._replace(anchor=me._replace(start=me.start - 1))]).look() == []
+
+
+def test_one_that_exits_while_it_is_read_is_not_taken_to_be_outside_its_cgroup(mocker):
+    child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    read_cgroup = proc.cgroup_of
+    mocker.patch.object(proc, "cgroup_of", lambda pid: child.communicate() and read_cgroup(pid))
+    assert proc.read(child.pid) is None
+
+
+def test_the_login_of_one_that_exits_right_after_the_scan_is_known(job, mocker):
+    """Or a chain of short processes would seem to have ended."""
+    child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    process = proc.read(child.pid)
+    mocker.patch.object(sessions, "login_of", lambda p: "audit-7" if proc.current(p.id) else "")
+    search = Search([job._replace(marks=("mark",))], lambda _: child.stdin.close() or child.wait())
+    search.look()
+    assert search.book.annotated([process])[0].login == "audit-7"

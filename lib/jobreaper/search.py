@@ -32,6 +32,7 @@ class Search:
         self._skip = skip
         self._revise = revise
         self._untied: list[Process] = []
+        self._untagged = {0, *(job.outer_tag for job in self.jobs)}
 
     def look(self) -> list[Verdict]:
         """What lives now, youngest first: a chain of short processes is caught at its tip."""
@@ -41,17 +42,17 @@ class Search:
             uids={job.uid for job in self.jobs},
             since=min(map(self.book.since, self.jobs)),
             cgroups=[job.cgroup for job in self.jobs if job.cgroup],
+            on_found=self._note_login,
         )
         processes = [process for process in seen if not self._skip(process)]
         verdicts = self._attribute(processes)
         owners = {job.uid for job in self.jobs}
-        tags = {0, *(job.outer_tag for job in self.jobs)}
         self._untied = [
             process
             for process in processes
             if process.pid not in verdicts
             and process.uid in owners
-            and process.tag in tags
+            and process.tag in self._untagged
             and not sessions.is_transport(process)
         ]
         if any(job.marks for job in self.jobs) and self.book.learn(self._untied):
@@ -72,6 +73,10 @@ class Search:
             and not marks.strong(process.marks)
             and not any(claim.marks for claim in self.book.claims_on(process.uid, process.login))
         ]
+
+    def _note_login(self, process: Process) -> None:
+        if process.tag in self._untagged:
+            self.book.login_of(process)
 
     def _attribute(self, processes: list[Process]) -> dict[int, Verdict]:
         annotated = self.book.annotated(processes)

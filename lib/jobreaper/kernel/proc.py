@@ -85,6 +85,7 @@ def basics(pid: int) -> Process | None:
 def with_evidence(process: Process) -> Process | None:
     """Adds owner, groups, tag and cgroup. None if it is gone, or is only a thread."""
     folder = f"/proc/{process.pid}"
+    cgroup = cgroup_of(process.pid)  # first, so that an exit meanwhile does not read as "in none"
     try:
         status = read_file(f"{folder}/status")
         limits = read_file(f"{folder}/limits")
@@ -96,7 +97,7 @@ def with_evidence(process: Process) -> Process | None:
         uid=int(_line(status, b"Uid:").split()[0]),
         groups=tuple(map(int, _line(status, b"Groups:").split())),
         tag=_tag(_line(limits, b"Max file locks").split()[1]),
-        cgroup=cgroup_of(process.pid),
+        cgroup=cgroup,
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 
 from jobreaper.kernel import cgroup, proc
@@ -16,9 +16,15 @@ _FORKS_IN_FLIGHT = 64
 
 
 def processes(
-    uids: Collection[int] | None = None, since: int = 0, cgroups: Collection[str] = ()
+    uids: Collection[int] | None = None,
+    since: int = 0,
+    cgroups: Collection[str] = (),
+    on_found: Callable[[Process], None] = lambda process: None,
 ) -> list[Process]:
-    """All that live in `cgroups`, and those of `uids` that started at `since` or later."""
+    """All that live in `cgroups`, and those of `uids` that started at `since` or later.
+
+    `on_found` can read more of each at once: after the pass a short-lived one is gone.
+    """
     found: list[Process] = []
     seen: set[int] = set()
 
@@ -33,8 +39,10 @@ def processes(
             process = proc.basics(pid) if wanted else None
             if process or not wanted:
                 seen.add(pid)
-            if process and process.start >= since and process.alive:
-                found.extend(filter(None, [proc.with_evidence(process)]))
+            is_sought = process and process.start >= since and process.alive
+            if process and is_sought and (whole := proc.with_evidence(process)):
+                on_found(whole)
+                found.append(whole)
 
     cursor = _last_pid()
     pids: Iterable[int] = all_pids()

@@ -25,6 +25,7 @@ class Book:
         self.unread: set[ProcessId] = set()
         self.named: dict[tuple[int, str], marks.Name] = {}  # by uid and mark: the jobs met
         self._facts: dict[ProcessId, tuple[str, tuple[str, ...]]] = {}
+        self._logins: dict[ProcessId, str] = {}
         self._opened = proc.now_ticks()
         self._files: dict[int, dict[str, Claim]] = defaultdict(dict)
         self._noted: dict[int, dict[str, list[Claim]]] = {}
@@ -53,6 +54,12 @@ class Book:
         facts = (self._facts.get(process.id, ("", ())) for process in processes)
         return [p._replace(login=login, marks=found) for p, (login, found) in zip(processes, facts)]
 
+    def login_of(self, process: Process) -> str:
+        """As it was when first known, which outlasts the process."""
+        if not self._logins.get(process.id):
+            self._logins[process.id] = sessions.login_of(process)
+        return self._logins[process.id]
+
     def learn(self, processes: Iterable[Process]) -> bool:
         """True if any of them was new."""
         new = [
@@ -61,7 +68,7 @@ class Book:
             if process.id not in self._facts
             and not sessions.is_in_session_since(process, self._opened)
         ]
-        logins = {process.id: sessions.login_of(process) for process in new}
+        logins = {process.id: self.login_of(process) for process in new}
         for uid in {process.uid for process in new if logins[process.id]}:
             self.read_claims(uid)  # another session may have joined a login meanwhile
         # What sshrc has noted counts, so there is no need to read, which takes time and may block.
