@@ -111,9 +111,12 @@ class Roller:
     def _finish(self, node: str, how: str) -> None:
         del self._turns[node]
         self._state.last_turn[node] = self._site.now()
-        self._state.stuck = [each for each in self._state.stuck if each != node]
+        self._forget_stuck(node)
         self._moved = True
         self._say(node, how)
+
+    def _forget_stuck(self, node: str) -> None:
+        self._state.stuck = [each for each in self._state.stuck if each != node]
 
     def _miss(self, node: str, remark: str) -> None:
         """A node that is out and cannot be found would hold its place for ever."""
@@ -274,7 +277,7 @@ class Roller:
     def _put_last(self, node: str) -> None:
         """Or dead nodes, being idle and old, would use up every tick's tries."""
         self._state.boots.pop(node, None)  # until a poll finds it again
-        self._state.stuck = [each for each in self._state.stuck if each != node]
+        self._forget_stuck(node)
         if node in self._turns:
             self._turns[node].remark = _UNREACHED
 
