@@ -104,7 +104,7 @@ reboot:
   health_check:        # must pass before the node is resumed
   max_out: 1           # nodes out at once, failed ones included
   max_failures: 1      # with so many failed, no further node is started
-  return_within: 30m   # from the command to a new boot id
+  return_within: 30m   # from the command to a new boot id; also for one that is lost while out
   healthy_within: 15m  # the check is tried again for so long
   max_uptime:          # such as 10d; with none, nodes are rebooted only on request
   stuck: ignore        # for a node with a leftover that outlived KILL: ignore, drain or reboot
