@@ -89,6 +89,8 @@ metrics_file:
 #   max_count  for each user; over it, the oldest break the rule
 #   action     report (the default), or reap
 #   in_jobs    true to count the processes of running jobs too
+#   jobs_gone  true to match only Globus job managers whose jobs have all left the queue;
+#              with no max_age or max_count, each of them breaks the rule
 rules:
 #  old-agents:
 #    program: ssh-agent
@@ -109,7 +111,7 @@ reboot:
   max_uptime:          # such as 10d; with none, nodes are rebooted only on request
   stuck: ignore        # for a node with a leftover that outlived KILL: ignore, drain or reboot
   nodes:               # those that max_uptime and stuck apply to; by default all but this host
-  scheduler:           # sge or torque; by default the one that answers
+  scheduler:           # sge, torque or slurm; by default the one that answers
 
 # Queues that differ in any of the keys from mode to remove_ipc.
 queues:

@@ -209,15 +209,19 @@ def _rules(node: yaml.Node) -> dict[str, Rule | None]:
         "max_count": _count,
         "action": _one_of(REPORT, REAP),
         "in_jobs": _switch,
+        "jobs_gone": _switch,
     }
     rules: dict[str, Rule | None] = {}
     for name, key, value in _pairs(node, str):
         if not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII):
             raise _Mistake(key, f"{name!r} is not a rule's name: up to 40 letters, digits, - and _")
         fields = _settings(value, readers)
-        for either in (("program", "command"), ("max_age", "max_count")):
-            if fields and fields.keys().isdisjoint(either):
-                raise _Mistake(key, f"the rule {name!r} needs {' or '.join(either)}")
+        if fields and fields.keys().isdisjoint(("program", "command")):
+            raise _Mistake(key, f"the rule {name!r} needs program or command")
+        has_limit = fields.get("jobs_gone") or fields.keys() & {"max_age", "max_count"}
+        if fields and not has_limit:
+            problem = f"the rule {name!r} needs max_age or max_count, or `jobs_gone: true`"
+            raise _Mistake(key, problem)
         rules[name] = Rule(name, **fields) if fields else None
     return rules
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import NamedTuple
 
+from jobreaper import schedulers
 from jobreaper.model import mark
 
 # What only a job has. ssh forwards these, and a login that has them claims that job.
-FORWARDED = ("SGE_JOB_SPOOL_DIR", "PBS_JOBCOOKIE", "PBS_JOBID")
+FORWARDED = schedulers.gathered("FORWARDED")
 # Variables that people export in their own shells too.
-_HINTS = ("JOB_ID", "PBS_JOBID")
-VARIABLES = (*FORWARDED, *_HINTS, "SGE_TASK_ID")
+_HINTS = schedulers.gathered("HINTS")
+VARIABLES = (*FORWARDED, *_HINTS, *schedulers.gathered("VARIABLES"))
 
 
 class Name(NamedTuple):
@@ -24,40 +25,33 @@ class Name(NamedTuple):
 
 
 def of(environment: Mapping[str, str]) -> tuple[str, ...]:
-    found = [mark(name, environment[name]) for name in _HINTS if name in environment]
-    _, is_folder, job = environment.get("SGE_JOB_SPOOL_DIR", "").rpartition("/active_jobs/")
-    if is_folder:  # each node and task has a folder of its own, under the same job's name
-        found.append(of_sge_job(*job.partition("/")[0].partition(".")[::2]))
-    if cookie := environment.get("PBS_JOBCOOKIE"):
-        found.append(mark("PBS_JOBCOOKIE", cookie))
-        if label := environment.get("PBS_JOBID"):
-            found.append(of_torque_job(label))
-    return tuple(found)
+    hints = [mark(name, environment[name]) for name in _HINTS if name in environment]
+    return (*hints, *(each for reader in _readers(environment) for each in reader.of(environment)))
 
 
 def job_named(environment: Mapping[str, str]) -> Name | None:
     """Its owner's word."""
-    folder = environment.get("SGE_JOB_SPOOL_DIR", "").rpartition("/active_jobs/")[2]
-    if sge := re.fullmatch(r"(\d{1,10})\.(\d{1,10})(/.*)?", folder, re.ASCII):
-        is_array = sge[2] != "1" or environment.get("SGE_TASK_ID") == "1"
-        label = f"{sge[1]}.{sge[2]}" if is_array else sge[1]
-        return Name("sge", sge[1], sge[2], label, of_sge_job(sge[1], sge[2]))
-    label = environment.get("PBS_JOBID", "") if environment.get("PBS_JOBCOOKIE") else ""
-    if torque := re.fullmatch(
-        r"(\d[\w-]{0,20})(?:\[(\d{1,10})\])?\.[\w.-]{1,200}", label, re.ASCII
-    ):
-        return Name("torque", torque[1], torque[2] or "", label, of_torque_job(label))
-    return None
+    names = (reader.job_named(environment) for reader in _readers(environment))
+    return next(filter(None, names), None)
 
 
 def of_sge_job(job_id: str, task: str) -> str:
-    return mark("SGE_JOB_SPOOL_DIR", f"{job_id}.{task or 1}")
+    return str(schedulers.module("sge", "marks").of_job(job_id, task))
 
 
 def of_torque_job(label: str) -> str:
-    """Its id beside any cookie: for when the cookie is not known, or no longer."""
-    return mark("PBS_JOB", label)
+    return str(schedulers.module("torque", "marks").of_job(label))
 
 
 def strong(marks: Iterable[str]) -> tuple[str, ...]:
     return tuple(each for each in marks if each.partition("=")[0] not in _HINTS)
+
+
+def _readers(environment: Mapping[str, str]) -> list[ModuleType]:
+    """Of the schedulers of which it has any variable."""
+    adapters = map(schedulers.module, schedulers.NAMES if environment else ())
+    return [
+        schedulers.module(adapter.NAME, "marks")
+        for adapter in adapters
+        if any(environment.get(name) for name in (*adapter.FORWARDED, *adapter.VARIABLES))
+    ]

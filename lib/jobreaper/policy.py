@@ -20,6 +20,7 @@ class Rule(NamedTuple):
     max_count: int | None = None
     action: str = REPORT
     in_jobs: bool = False
+    jobs_gone: bool = False  # only Globus job managers whose jobs have all left the queue
 
 
 class Reboot(NamedTuple):

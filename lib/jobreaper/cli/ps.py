@@ -16,6 +16,7 @@ from jobreaper.upkeep.portraits import Portrait
 EXAMPLE = "jobreaper ps --rogue --evidence -w 'node[01-32]'"
 
 _NAMED_PIDS = 10
+_NAMED_JOBS = 3
 _NUMBERS = {"PID", "AGE", "CPU", "MEM"}
 
 
@@ -47,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tracked", action="store_true", help="only those of jobs that a hook here has tracked"
     )
+    parser.add_argument("--managers", action="store_true", help="only Globus job managers")
     common.add_nodes(parser, "these nodes, over ssh, in place of this one")
     common.add_policy(parser)
     common.add_json(parser)
@@ -55,7 +57,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     for job in options.jobs:
         find.split_label(job)
-    if options.check and not (options.verdicts or options.jobs or options.users):
+    if options.check and not (
+        options.verdicts or options.jobs or options.users or options.managers
+    ):
         options.verdicts = [ROGUE]
     replies, unreached = _ask(options, config.load(options.policy))
     found = portraits.in_order([each for reply in replies.values() for each in reply["processes"]])
@@ -79,7 +83,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _ask(options: argparse.Namespace, policy: Policy) -> tuple[dict[str, Any], dict[str, str]]:
-    request = {key: getattr(options, key) for key in ("users", "jobs", "verdicts", "tracked")}
+    filters = ("users", "jobs", "verdicts", "tracked", "managers")
+    request = {key: getattr(options, key) for key in filters}
     if not (names := common.nodes(options)):
         return {common.this_node(): listing.run(request, policy)}, {}
     from jobreaper.cluster import nodes
@@ -108,6 +113,7 @@ def _ordered(found: list[Portrait], as_tree: bool) -> list[tuple[str, Portrait]]
 def _cells(each: Portrait, indent: str, options: argparse.Namespace) -> dict[str, str]:
     evidence = "; ".join(filter(None, (",".join(each["evidence"]), each["remark"])))
     stuck = f" STUCK in {each['waits_on']}" if each["waits_on"] else " STUCK"
+    manager = each.get("manager")
     return {
         "NODE": each["node"] if options.nodes else "",
         "PID": str(each["pid"]),
@@ -121,10 +127,30 @@ def _cells(each: Portrait, indent: str, options: argparse.Namespace) -> dict[str
         "HOLDS": " ".join(
             [*each["devices"], *(f":{port}" for port in each["ports"][:_NAMED_PIDS])]
         ),
+        "SERVES": _served(manager) if manager else "",
+        "SAFE TO END": _safety(manager, options.evidence) if manager else "",
         "RULE": each["rule"] or "",
         "EVIDENCE": evidence if options.evidence else "",
         "COMMAND": indent + (each["command"] or f"[{each['name']}]"),
     }
+
+
+def _served(manager: dict[str, Any]) -> str:
+    """As `sge 12,15 queued; 7,8,9,+40 gone`."""
+    by_state = defaultdict(list)
+    for job in manager["jobs"]:
+        by_state[job["state"]].append(job["id"] or "?")
+    groups = []
+    for state, ids in by_state.items():
+        more = [f"+{len(ids) - _NAMED_JOBS}"] * (len(ids) > _NAMED_JOBS)
+        groups.append(f"{','.join(ids[:_NAMED_JOBS] + more)} {state}")
+    return f"{manager['lrm'] or ''} {'; '.join(groups)}".strip()
+
+
+def _safety(manager: dict[str, Any], with_reason: bool) -> str:
+    answer = "yes" if manager["safe_to_end"] else "unknown" if manager["doubt"] else "no"
+    reason = f": {manager['doubt']}" if with_reason and manager["doubt"] else ""
+    return answer + ", HUNG" * manager["hung"] + reason
 
 
 def _unread(found: list[Portrait]) -> dict[str, str]:

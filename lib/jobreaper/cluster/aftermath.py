@@ -61,9 +61,8 @@ def _look_up(order: Order, policy: Policy) -> Past:
     recorded = _from_record(records[-1]) if records else None
     doubts: list[str] = []
     absent: list[str] = []
-    for name in (
-        schedulers.NAMES if not recorded else {recorded.job.scheduler} & {*schedulers.NAMES}
-    ):
+    known = schedulers.offering("history")
+    for name in known if not recorded else {recorded.job.scheduler} & {*known}:
         history = schedulers.module(name, "history")
         try:
             task_of = recorded.job.task if recorded else task or ""
@@ -87,7 +86,7 @@ def _look_up(order: Order, policy: Policy) -> Past:
             )
         if told:
             return told
-    if recorded or len(absent) == len(schedulers.NAMES):
+    if recorded or len(absent) == len(known):
         doubts += absent
     if recorded:
         return recorded._replace(doubt="; ".join(doubts) or recorded.doubt)

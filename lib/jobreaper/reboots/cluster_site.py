@@ -28,6 +28,8 @@ class ClusterSite:
         # Nodes that are out must be resumed through the scheduler that drained them.
         chosen = stored.scheduler if stored.turns else policy.reboot.scheduler
         stored.scheduler = chosen or _only_scheduler()
+        if stored.scheduler not in schedulers.offering("drain"):
+            raise Failure(f"jobreaper cannot drain the nodes of {stored.scheduler}")
         self._adapter = schedulers.module(stored.scheduler, "drain")
         self._automatic = fanout.expand([policy.reboot.nodes]) if policy.reboot.nodes else None
         self.note: str = self._adapter.NOTE
@@ -80,7 +82,7 @@ class ClusterSite:
 def _only_scheduler() -> str:
     """The one that answers."""
     answering, faults = [], []
-    for name in schedulers.NAMES:
+    for name in schedulers.offering("drain"):
         try:
             schedulers.module(name, "drain").survey()
             answering.append(name)
@@ -91,5 +93,5 @@ def _only_scheduler() -> str:
     if len(answering) > 1:
         raise Failure(f"{' and '.join(answering)} both answer: set reboot.scheduler in the policy")
     if not answering:
-        raise Failure("; ".join(faults) or "neither qconf nor pbsnodes is on PATH")
+        raise Failure("; ".join(faults) or "none of qconf, pbsnodes and scontrol is on PATH")
     return answering[0]

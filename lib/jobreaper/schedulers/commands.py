@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from typing import TYPE_CHECKING
 
+from jobreaper import schedulers
 from jobreaper.errors import Failure
 from jobreaper.schedulers import hook_files
 
@@ -18,16 +19,6 @@ if TYPE_CHECKING:
 PATIENCE = 30
 ENVIRONMENT_FILE = f"{hook_files.STATE_FOLDER}/environment.json"
 
-_SETTINGS = (
-    "SGE_ROOT",
-    "SGE_CELL",
-    "SGE_QMASTER_PORT",
-    "SGE_EXECD_PORT",
-    "PBS_HOME",
-    "PBS_DEFAULT",
-)
-_OWN_PROGRAMS = ("qconf", "pbsnodes")
-
 
 class NotInstalled(Failure):
     """This host has none of that scheduler's commands."""
@@ -35,9 +26,12 @@ class NotInstalled(Failure):
 
 def own_environment() -> dict[str, str]:
     """What of ours finds a scheduler's commands, and their server."""
-    found = filter(None, map(shutil.which, _OWN_PROGRAMS))
+    found = filter(None, map(shutil.which, schedulers.gathered("PROGRAMS")))
     path = os.pathsep.join(dict.fromkeys(os.path.dirname(os.path.abspath(each)) for each in found))
-    settings = {"PATH": path, **{name: os.environ.get(name, "") for name in _SETTINGS}}
+    settings = {
+        "PATH": path,
+        **{name: os.environ.get(name, "") for name in schedulers.gathered("SETTINGS")},
+    }
     return {name: value for name, value in settings.items() if value}
 
 

@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from functools import partial
 
 from jobreaper.kernel import witness
-from jobreaper.schedulers import commands, hook_files, wiring
+from jobreaper.schedulers import commands, wired, wiring
 from jobreaper.schedulers.wiring import Change, Plan
 
 MINUTES = 2
 
-_WIRED = f"{hook_files.STATE_FOLDER}/wired"
 _CRON = "/etc/cron.d/jobreaper"
 _UNIT = "jobreaper-sweep"
 _SERVICE = f"/etc/systemd/system/{_UNIT}.service"
@@ -55,7 +54,7 @@ _CRON_TEXT = f"""\
 def install(target: str, environment: Mapping[str, str]) -> Plan:
     """`environment` finds the scheduler's commands, which a timer's own would not."""
     settings = json.dumps({**commands.noted_environment(), **environment}, indent=2, sort_keys=True)
-    changes = wiring.write_file(f"{_WIRED}/{target}", b"")
+    changes = wiring.write_file(f"{wired.FOLDER}/{target}", b"")
     changes += wiring.write_file(commands.ENVIRONMENT_FILE, f"{settings}\n".encode())
     if not _has_systemd():
         return Plan(changes + wiring.write_file(_CRON, _CRON_TEXT.encode()))
@@ -69,8 +68,8 @@ def install(target: str, environment: Mapping[str, str]) -> Plan:
 
 
 def uninstall(target: str) -> Plan:
-    changes = wiring.remove_file(f"{_WIRED}/{target}")
-    if set(os.listdir(_WIRED) if os.path.isdir(_WIRED) else ()) - {target}:
+    changes = wiring.remove_file(f"{wired.FOLDER}/{target}")
+    if set(wired.targets()) - {target}:
         return Plan(changes)
     if witness.is_on():
         changes.append(Change("remove the signal witness", witness.turn_off))

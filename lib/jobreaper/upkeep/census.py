@@ -12,7 +12,7 @@ from jobreaper.kernel import accounts, children, proc, scan, sessions
 from jobreaper.logins import judge
 from jobreaper.logins.book import ANY_ADDRESS, Book
 from jobreaper.model import Job, Process, Verdict
-from jobreaper.schedulers import standing
+from jobreaper.schedulers import standing, wired
 from jobreaper.schedulers.standing import OVER, Listed
 from jobreaper.search import without_dead_anchor
 from jobreaper.spool import live
@@ -103,15 +103,24 @@ class Census:
             if p.uid == 0 and p.id not in watched and p.ppid not in parents
         ]
 
+        names = {process.name for process in others}
+        adapters = [
+            name
+            for name in schedulers.NAMES
+            if wired.has(name) or not names.isdisjoint(schedulers.module(name).SUPERVISORS)
+        ]
+
         def find() -> Iterable[dict[str, object]]:
-            for name in schedulers.NAMES:
+            for name in adapters:
                 for job in schedulers.module(name, "presence").unwatched(others):
                     yield job.to_json()
 
         try:
-            for job in map(Job.from_json, children.stream(_FILES_PATIENCE, find)):
+            for job in map(
+                Job.from_json, children.stream(_FILES_PATIENCE, find) if adapters else ()
+            ):
                 self._book.read_claims(job.uid)
-                self._add(job, standing.LIVE)
+                self._add(job, OVER if job.until else standing.LIVE)
         except OSError as error:
             self.doubts.append(f"the scheduler's files on this node could not be read: {error}")
 
@@ -183,8 +192,14 @@ class Census:
         """Where the files here leave a doubt, the scheduler's list may settle it."""
         for watch in self.watches:
             job = watch.job
-            if self.standings[job.key] == standing.UNKNOWN and self.is_confirmed_over(job):
+            if self.standings[job.key] != standing.UNKNOWN:
+                continue
+            if self.is_confirmed_over(job):
                 self.standings[job.key] = OVER
+            elif not job.supervisors and self._mark_of(job) in (
+                self._listings.get(job.scheduler) or ()
+            ):
+                self.standings[job.key] = standing.LIVE  # it has had no supervisor to lose
 
     def is_confirmed_over(self, job: Job) -> bool:
         """By the scheduler, for any attempt on any node."""

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from jobreaper import lifecycle, model, schedulers
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import accounts, memory, proc
-from jobreaper.model import Job
+from jobreaper.model import Job, ProcessId
 from jobreaper.policy import ENFORCE, OBSERVE, REAP, Policy
 from jobreaper.report import story, text
 from jobreaper.spool.live import Watch
 from jobreaper.upkeep import rules
-from jobreaper.upkeep.census import SYSTEM, Census
+from jobreaper.upkeep.census import SYSTEM, Census, Entry
 from jobreaper.upkeep.memo import Deed, Memo
 from jobreaper.upkeep.rules import Breach
 
+if TYPE_CHECKING:
+    from jobreaper.schedulers.globus.survey import Survey
+
 SCHEDULER = "rule"
+_QUEUE_PATIENCE = 20.0
 _NEVER = 1 << 62
 
 
@@ -35,12 +40,14 @@ def run(census: Census, policy: Policy, memo: Memo, *, dry_run: bool) -> Iterato
         and not (enforces and entry.job and entry.job.key in observed)
     ]
     commands = memory.commands(entry.process for entry in entries)
+    survey = _survey(census.entries) if any(rule.jobs_gone for rule in policy.rules) else None
+    for doubt in survey.doubts if survey else ():
+        yield Deed(None, doubt, undone=True)
     reported, memo.reported = set(memo.reported), []
     for rule in policy.rules:
         reaps = rule.action == REAP and enforces
-        breaches = list(
-            rules.breaches([rule], [e for e in entries if proc.current(e.process.id)], commands)
-        )
+        living = [entry for entry in entries if proc.current(entry.process.id)]
+        breaches = list(rules.breaches([rule], living, commands, survey.finished if survey else ()))
         names = accounts.names_of({breach.uid for breach in breaches})
         watches = []
         for breach in breaches:
@@ -55,18 +62,50 @@ def run(census: Census, policy: Policy, memo: Memo, *, dry_run: bool) -> Iterato
                     _watch(breach, names[breach.uid], policy, ENFORCE if reaps else OBSERVE)
                 )
         if watches:
-            yield from _act(watches, policy._replace(owner_report=False))
+            rechecks = survey if rule.jobs_gone and reaps else None
+            yield from _act(_RuleHarvest(watches, rechecks), policy._replace(owner_report=False))
 
 
-def _act(watches: list[Watch], policy: Policy) -> Iterator[Deed]:
-    harvest = Harvest(watches)
+def _survey(entries: Sequence[Entry]) -> Survey | None:
+    if not (processes := rules.possible_managers(entries)):
+        return None
+    from jobreaper.schedulers.globus.survey import Survey
+
+    return Survey(processes, _QUEUE_PATIENCE)
+
+
+class _RuleHarvest(Harvest):
+    """With a survey, lets go of each job manager that has taken a job since, as late as it can."""
+
+    def __init__(self, watches: Sequence[Watch], survey: Survey | None) -> None:
+        self._survey = survey
+        self.let_go: set[ProcessId] = set()
+        super().__init__(watches, lambda process: process.id in self.let_go)
+
+    def reap(self, **options: Any) -> None:
+        if self._survey:
+            named = {identity for watch in self.watches for identity in watch.job.named}
+            found = [verdict.process for verdict in self.verdicts]
+            self.let_go = named - self._survey.still_finished(found)
+            for identity in self.let_go:
+                self.search.found.pop(identity, None)
+        super().reap(**options)
+
+
+def _act(harvest: _RuleHarvest, policy: Policy) -> Iterator[Deed]:
+    watches = harvest.watches
     for watch in watches:
         lifecycle.add_start(harvest, watch, [], at=proc.now_ticks())
     lifecycle.conclude(harvest, policy, keep_observed=False)
     for watch in (each for each in watches if each.mode == ENFORCE):
         fates = harvest.counts(watch.job)
-        what = f"{story.outcome(fates) or 'none left'} of {watch.job.owner}"
-        yield Deed(watch.job.label, what, undone=bool(fates["stuck"]))
+        spared = sum(bool(proc.current(each)) for each in harvest.let_go & set(watch.job.named))
+        if any(fates.values()) or not spared:
+            what = f"{story.outcome(fates) or 'none left'} of {watch.job.owner}"
+            yield Deed(watch.job.label, what, undone=bool(fates["stuck"]))
+        if spared:
+            what = f"spared {spared} of {watch.job.owner}, whose state files changed meanwhile"
+            yield Deed(watch.job.label, what)
 
 
 def _watch(breach: Breach, owner: str, policy: Policy, mode: str) -> Watch:

@@ -2,24 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 from jobreaper.policy import Policy
 from jobreaper.spool import find
-from jobreaper.upkeep import portraits
+from jobreaper.upkeep import portraits, rules
 from jobreaper.upkeep.census import UNKNOWN, Census
 from jobreaper.upkeep.portraits import Portrait
+
+if TYPE_CHECKING:
+    from jobreaper.schedulers.globus.survey import Survey
+
+_QUEUE_PATIENCE = 3.0
 
 
 def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
     census = Census()
-    everyone = portraits.draw(census, policy)
+    survey = _survey(census, request.get("verdicts") or ())
+    everyone = portraits.draw(census, policy, survey)
     return {
         "processes": [each for each in everyone if _passes(each, request)],
         "unknown": sum(each["verdict"] == UNKNOWN for each in everyone),
-        "doubts": census.doubts,
+        "doubts": census.doubts + (survey.doubts if survey else []),
     }
+
+
+def _survey(census: Census, verdicts: Collection[str]) -> Survey | None:
+    """Only if a job manager may be listed: a health check's `--rogue` asks no queue for them."""
+    if not rules.possible_managers(
+        e for e in census.entries if not verdicts or e.verdict in verdicts
+    ):
+        return None
+    from jobreaper.schedulers.globus.survey import Survey
+
+    return Survey(rules.possible_managers(census.entries), _QUEUE_PATIENCE)
 
 
 def _passes(portrait: Portrait, request: Mapping[str, Any]) -> bool:
@@ -28,6 +45,7 @@ def _passes(portrait: Portrait, request: Mapping[str, Any]) -> bool:
         (not users or portrait["user"] in users or str(portrait["uid"]) in users)
         and (not verdicts or portrait["verdict"] in verdicts)
         and (portrait["tracked"] or not request.get("tracked"))
+        and (portrait["manager"] is not None or not request.get("managers"))
         and (not jobs or any(_is_job(portrait["job"], wanted) for wanted in jobs))
     )
 

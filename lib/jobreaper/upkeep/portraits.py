@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jobreaper.kernel import accounts, holdings, memory, proc
 from jobreaper.policy import Policy
 from jobreaper.upkeep import rules
 from jobreaper.upkeep.census import LIVE, ROGUE, SYSTEM, VERDICTS, Census, Entry
 
+if TYPE_CHECKING:
+    from jobreaper.schedulers.globus.survey import Survey
+
 Portrait = dict[str, Any]
 
 
-def draw(census: Census, policy: Policy) -> list[Portrait]:
+def draw(census: Census, policy: Policy, survey: Survey | None = None) -> list[Portrait]:
     """The fields of `ps --json`; stuck processes first, then by verdict, then eldest first."""
     processes = [entry.process for entry in census.entries]
     known_stuck = {each for watch in census.watches for each in watch.stuck}
@@ -24,9 +27,10 @@ def draw(census: Census, policy: Policy) -> list[Portrait]:
     names = accounts.names_of({entry.process.uid for entry in entries})
     devices = holdings.devices([e.process for e in entries if e.verdict != SYSTEM], policy.devices)
     ports = holdings.listening_ports() if any(e.verdict == ROGUE for e in entries) else {}
+    managers, finished = (survey.managers, survey.finished) if survey else ({}, set())
     broken = {
         process.id: breach.rule.name
-        for breach in rules.breaches(policy.rules, entries, commands)
+        for breach in rules.breaches(policy.rules, entries, commands, finished)
         for process in breach.processes
     }
     watched = {watch.job.key for watch in census.watches}
@@ -35,6 +39,7 @@ def draw(census: Census, policy: Policy) -> list[Portrait]:
     def portrait(entry: Entry) -> Portrait:
         process = entry.process
         is_unread = process.id not in commands and not process.of_kernel
+        manager = managers.get(process.id)
         return {
             "pid": process.pid,
             "ppid": process.ppid,
@@ -60,6 +65,7 @@ def draw(census: Census, policy: Policy) -> list[Portrait]:
             "command": commands.get(process.id, ""),
             "unread": _unread(entry, is_unread, process.id in census.unread),
             "node": proc.node_name(),
+            "manager": manager.to_json(stuck=process.id in stuck) if manager else None,
         }
 
     return in_order([portrait(entry) for entry in entries])
@@ -70,6 +76,7 @@ def in_order(portraits: Sequence[Portrait]) -> list[Portrait]:
         by_job = each["job"] if each["verdict"] in (ROGUE, LIVE) else ""
         return (
             not each["stuck"],
+            not (each.get("manager") or {}).get("hung"),  # a node of an older release sends none
             VERDICTS.index(each["verdict"]),
             each["node"],
             by_job,

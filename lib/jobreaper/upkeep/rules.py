@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobreaper.kernel import proc
 from jobreaper.model import NAME_LENGTH, Process, ProcessId
 from jobreaper.policy import Rule
 from jobreaper.upkeep.census import LIVE, SYSTEM, UNKNOWN, Entry
+
+_MANAGER = "globus-job-manager"[:NAME_LENGTH]
 
 
 class Breach(NamedTuple):
@@ -19,12 +21,24 @@ class Breach(NamedTuple):
     processes: list[Process]
 
 
+def possible_managers(entries: Iterable[Entry]) -> list[Process]:
+    """By name alone, so that a node with none loads nothing of Globus's."""
+    return [entry.process for entry in entries if entry.process.name == _MANAGER]
+
+
 def breaches(
-    rules: Iterable[Rule], entries: Sequence[Entry], commands: Mapping[ProcessId, str]
+    rules: Iterable[Rule],
+    entries: Sequence[Entry],
+    commands: Mapping[ProcessId, str],
+    finished: Collection[ProcessId] = (),
 ) -> Iterator[Breach]:
+    """`finished` are the job managers whose jobs have all left the queue."""
     for rule in rules:
         by_user = defaultdict(list)
+        has_limit = rule.max_age is not None or rule.max_count is not None
         for entry in entries:
+            if rule.jobs_gone and entry.process.id not in finished:
+                continue
             if _is_subject(rule, entry) and _matches(rule, entry.process, commands):
                 by_user[entry.process.uid].append(entry.process)
         for uid, processes in by_user.items():
@@ -34,6 +48,7 @@ def breaches(
                 process
                 for position, process in enumerate(processes)
                 if position < surplus
+                or (rule.jobs_gone and not has_limit)
                 or (rule.max_age is not None and proc.age(process) > rule.max_age)
             ]
             if over:

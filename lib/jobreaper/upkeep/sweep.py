@@ -17,7 +17,7 @@ from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.reaper import OBSERVED, STUCK
 from jobreaper.report import story, text
 from jobreaper.residue import scratch
-from jobreaper.schedulers import standing
+from jobreaper.schedulers import standing, wired
 from jobreaper.spool import expiry, live
 from jobreaper.spool.live import Watch
 from jobreaper.upkeep import enforcement, metrics, portraits, snapshots
@@ -47,9 +47,10 @@ class _Sweep:
     def __init__(self, policy: Policy, dry_run: bool) -> None:
         self._policy = policy
         self._dry_run = dry_run
+        begun = _start_records(policy, dry_run)
         self._census = Census()
         self._memo = Memo.load()
-        self._deeds = [Deed(None, doubt, undone=True) for doubt in self._census.doubts]
+        self._deeds = begun + [Deed(None, doubt, undone=True) for doubt in self._census.doubts]
 
     def run(self) -> list[Deed]:
         # No step may keep the others from their work, least of all on a full disk.
@@ -307,6 +308,19 @@ class _Sweep:
         if not self._dry_run:
             self._memo.swept = self._census.taken
             self._memo.save()
+
+
+def _start_records(policy: Policy, dry_run: bool) -> list[Deed]:
+    """For the schedulers that run no hook of root's at a job's start."""
+    deeds = []
+    for name in filter(wired.has, schedulers.NAMES):
+        presence = schedulers.module(name, "presence")
+        try:
+            if hasattr(presence, "start_records"):
+                presence.start_records(policy, dry_run=dry_run)
+        except (Failure, OSError) as error:
+            deeds.append(Deed(None, f"no record of {name}'s jobs was begun: {error}", undone=True))
+    return deeds
 
 
 def _processes(count: int) -> str:

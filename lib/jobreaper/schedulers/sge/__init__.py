@@ -1,3 +1,9 @@
 """Grid Engine."""
 
 NAME = "sge"
+SUPERVISORS = ("sge_shepherd",)
+PROGRAMS = ("qconf",)
+SETTINGS = ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
+FORWARDED = ("SGE_JOB_SPOOL_DIR",)
+HINTS = ("JOB_ID",)
+VARIABLES = ("SGE_TASK_ID",)

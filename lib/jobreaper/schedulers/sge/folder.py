@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from jobreaper import files, marks, units
+from jobreaper import files, units
 from jobreaper.kernel import proc
 from jobreaper.model import Job, Process, mark
-from jobreaper.schedulers.sge import NAME
+from jobreaper.schedulers.sge import NAME, marks
 
 _ATTEMPT_LINK = "jobreaper-attempt"
 _MAX_FILE_BYTES = 8 << 20

@@ -8,13 +8,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from jobreaper import marks
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import accounts, proc
+from jobreaper.marks import strong
 from jobreaper.model import Job, Process, mark
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.past import Past
-from jobreaper.schedulers.sge import NAME, qconf
+from jobreaper.schedulers.sge import NAME, marks, qconf
 from jobreaper.search import Revise
 
 _TIME_FORMATS = (
@@ -62,7 +62,7 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
         name=last["jobname"],
         queue=last["qname"],
         nodes=hosts,
-        marks=(marks.of_sge_job(job_id, task),),
+        marks=(marks.of_job(job_id, task),),
         hints=(mark("JOB_ID", job_id),),
     )
     places, gid_range = hosts, ""
@@ -91,7 +91,7 @@ def reviser(job: Job, gid_range: Any) -> Revise:
     def revise(jobs: list[Job], processes: list[Process]) -> list[Job]:
         for process in processes:
             groups = {g for g in process.groups if any(low <= g <= high for low, high in ranges)}
-            found = marks.strong(process.marks)
+            found = strong(process.marks)
             if set(found) & set(job.marks):
                 learnt.update(groups)
             elif groups and (found or _is_under_a_shepherd(process)):

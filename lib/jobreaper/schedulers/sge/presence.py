@@ -7,11 +7,11 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from jobreaper import marks
 from jobreaper.kernel import proc, signals
+from jobreaper.marks import Name
 from jobreaper.model import Job, Process
 from jobreaper.policy import ENFORCE, OBSERVE
-from jobreaper.schedulers.sge import history, site
+from jobreaper.schedulers.sge import history, marks, site
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.schedulers.standing import LIVE, OVER, UNKNOWN, Listed
 from jobreaper.spool import live
@@ -74,20 +74,20 @@ def unwatched(processes: Sequence[Process]) -> Iterator[Job]:
 
 
 def mark_of(job: Job) -> str:
-    return marks.of_sge_job(job.id, job.task)
+    return marks.of_job(job.id, job.task)
 
 
 def listing(patience: float) -> dict[str, Listed]:
     """By `mark_of`. One question to the qmaster."""
     jobs: dict[str, Listed] = {}
     for entry in history.running(patience):
-        key = marks.of_sge_job(entry["jobnumber"], entry["taskid"])
+        key = marks.of_job(entry["jobnumber"], entry["taskid"])
         label = ".".join(filter(None, (entry["jobnumber"], entry["taskid"])))
         jobs[key] = Listed(label, (*jobs.get(key, Listed("", ())).nodes, entry["hostname"]))
     return jobs
 
 
-def is_here(name: marks.Name) -> bool:
+def is_here(name: Name) -> bool:
     """A shepherd of it would have been found."""
     return False
 

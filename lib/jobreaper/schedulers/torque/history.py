@@ -7,13 +7,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from jobreaper import marks
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import accounts
 from jobreaper.model import Job, mark
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.past import Past
-from jobreaper.schedulers.torque import NAME, mom
+from jobreaper.schedulers.torque import NAME, marks, mom
 
 _ACCOUNTING_DAYS = 90
 
@@ -42,7 +41,7 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
         name=fields["Job_Name"],
         queue=fields["queue"],
         nodes=nodes,
-        marks=(marks.of_torque_job(fields["Job_Id"]),),
+        marks=(marks.of_job(fields["Job_Id"]),),
         hints=(mark("PBS_JOBID", fields["Job_Id"]),),
     )
     started = float(fields["start_time"]) if fields["start_time"].isdigit() else 0.0

@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from jobreaper import config, lifecycle, marks
+from jobreaper import config, lifecycle
 from jobreaper.causes import inquest
 from jobreaper.kernel import accounts, children, proc, tag
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import hook_files
-from jobreaper.schedulers.torque import NAME, arguments, coroner, mom, site, watches
+from jobreaper.schedulers.torque import NAME, arguments, coroner, marks, mom, site, watches
 from jobreaper.schedulers.torque.arguments import Call
 from jobreaper.spool import find, live
 from jobreaper.spool.live import Watch
@@ -164,7 +164,7 @@ class _Hook:
             nodes=(proc.node_name(),) if self._first_node else (),
             first_node=self._first_node,
             outer_tag=me.tag if me else 0,
-            marks=(marks.of_torque_job(call.label),),
+            marks=(marks.of_job(call.label),),
             hints=(mark("PBS_JOBID", call.label),),
             trust_marks=True,  # a MOM may not run our starter, and then its tasks carry no tag
         )

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from jobreaper import marks
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc, scan
+from jobreaper.marks import Name
 from jobreaper.model import Job, Process, ProcessId
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.standing import LIVE, OVER, Listed
-from jobreaper.schedulers.torque import mom, site
+from jobreaper.schedulers.torque import marks, mom, site
 from jobreaper.spool.live import Watch
 
 LISTS_EVERY_JOB = False  # not those that are suspended
@@ -49,7 +49,7 @@ def unwatched(processes: Sequence[Process]) -> Iterator[Job]:
 
 
 def mark_of(job: Job) -> str:
-    return marks.of_torque_job(job.label)
+    return marks.of_job(job.label)
 
 
 def listing(patience: float) -> dict[str, Listed]:
@@ -62,14 +62,14 @@ def listing(patience: float) -> dict[str, Listed]:
         name = re.search("<name>([^<]*)<", node)
         slots = re.search("<jobs>([^<]*)<", node)
         for label in set(re.findall(r"/([^,\s]+)", slots[1])) if name and slots else ():
-            key = marks.of_torque_job(label)
+            key = marks.of_job(label)
             jobs[key] = Listed(
                 label, (*jobs.get(key, Listed("", ())).nodes, name[1] if name else "")
             )
     return jobs
 
 
-def is_here(name: marks.Name) -> bool:
+def is_here(name: Name) -> bool:
     for home in mom.homes():
         with suppress(OSError):
             return mom.has_files(f"{home}/mom_priv", name.label)
