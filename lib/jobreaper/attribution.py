@@ -63,10 +63,7 @@ class _Index:
         """Strongest first."""
         if job := self._named.get(process.id):
             yield job, job.named_by
-        path = process.cgroup
-        while path and path not in self._cgroups:
-            path = path.rpartition("/")[0]
-        if path:
+        if path := self._jobs_cgroup(process.cgroup) or self._jobs_cgroup(process.freezer):
             yield self._cgroups[path], model.CGROUP
         for job, evidence in self._claims_outside_cgroup(process, verdicts):
             is_known_otherwise = self._cgroups.get(path) is job or 0 != job.tag == process.tag
@@ -76,6 +73,11 @@ class _Index:
             # A login that several jobs share may be older than the last of them.
             if (process.start >= job.start or evidence == model.LOGIN) and not lapsed:
                 yield job, evidence
+
+    def _jobs_cgroup(self, path: str) -> str:
+        while path and path not in self._cgroups:
+            path = path.rpartition("/")[0]
+        return path
 
     def _claims_outside_cgroup(
         self, process: Process, verdicts: Mapping[int, Verdict]
@@ -113,7 +115,11 @@ def _judge(process: Process, claims: list[Claim]) -> Verdict | None:
     if not claims:
         return None
     job = claims[0][0]
-    evidence = tuple(dict.fromkeys(kind for claimant, kind in claims if claimant is job))
+    evidence = tuple(
+        dict.fromkeys(
+            kind for claimant, kind in claims if claimant is job or claimant.key == job.key
+        )
+    )
     if model.CGROUP not in evidence and process.uid != job.uid and model.ANCESTRY not in evidence:
         return None
     if evidence[0] in (model.MARK, model.HINT) and _is_of_other_job(process, job):

@@ -15,6 +15,8 @@ TAG_BITS = 61
 # The cgroups that we make are named with this, then the job's key.
 CGROUP_PREFIX = "jobreaper-"
 
+# A path in the v1 freezer's tree has this before it; one in the v2 tree has nothing.
+FREEZER = "freezer:"
 NAME_LENGTH = 15  # the kernel cuts a process's name here
 
 # Kinds of evidence, strongest first.
@@ -55,6 +57,7 @@ class Process(NamedTuple):
     cgroup: str = ""  # in the v2 tree
     login: str = ""  # as kernel/sessions.py names it
     marks: tuple[str, ...] = ()  # of its environment, as `mark` makes them
+    freezer: str = ""  # its cgroup in the v1 freezer's tree, behind FREEZER
 
     @property
     def id(self) -> ProcessId:

@@ -9,6 +9,7 @@ from jobreaper.kernel import proc
 from jobreaper.model import Event
 from jobreaper.spool.record import RUNNING, STALE, Record
 
+_LOGS = ("execd", "mom", "slurmd")  # of the schedulers' daemons, as testimonies name them
 _BY_SIGNAL = 128  # a shell adds this to the signal that killed its command
 _CRASHES = ("SEGV", "BUS", "ILL", "FPE", "ABRT")
 _JUST_BEFORE = 1.5  # seconds from a command's death to that of a shell that ends with it
@@ -278,7 +279,7 @@ class _Case:
         if self._status is not None:
             death = f"by {self._end['signal']}" if self._end.get("signal") else "not by a signal"
             lines.append(f"Its top process ended {death}; the status was {self._status}.")
-        for source in ("execd", "mom", "kernel"):
+        for source in (*_LOGS, "kernel"):
             lines += [
                 f"{source}: {line}" for line in self._said.get(source, {}).get("lines", [])[:5]
             ]
@@ -289,11 +290,11 @@ class _Case:
     def ruled_out(self, cause: str) -> list[str]:
         if not self._end or self._end["how"] == STALE:
             return []
-        logs = [name for name in ("execd", "mom") if self._said.get(name, {}).get("readable")]
+        logs = [name for name in _LOGS if self._said.get(name, {}).get("readable")]
         reasons = {causes.NODE_REBOOT: "the node kept its boot id"}
         if self._end["how"] != "supervisor-lost":
             reasons[causes.SUPERVISOR_LOST] = "its supervisor saw it to its end"
-        if not self._order and not self._request and (self._was_wrapped or "mom" in logs):
+        if not self._order and not self._request and (self._was_wrapped or set(logs) - {"execd"}):
             reasons[causes.DELETED] = "no order to kill it came from the scheduler"
         if logs and not self._order and not self._soft_limit():
             reasons[f"{causes.TIME_LIMIT}, {causes.MEMORY_LIMIT}"] = f"the {logs[0]} told of none"
@@ -339,7 +340,9 @@ class _Case:
             and event["uptime"] < before
         ]
         outside = [
-            event for event in seen if event["sender"]["name"] not in ("pbs_mom", "sge_execd")
+            event
+            for event in seen
+            if event["sender"]["name"] not in ("pbs_mom", "sge_execd", "slurmstepd")
         ]
         return outside[-1] if outside else None
 

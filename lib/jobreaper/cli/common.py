@@ -86,6 +86,16 @@ def some_of(listed: str, choices: Sequence[str]) -> list[str]:
     return chosen
 
 
+def job(label: str) -> str:
+    """As the records name it."""
+    head, mark, task = label.strip().replace("+", "_").partition("_")
+    if mark and head.isdecimal() and task.isdecimal():
+        from jobreaper.schedulers.slurm import history
+
+        return history.own_id(label.strip())
+    return label
+
+
 def count(word: str) -> int:
     if not word.isdecimal():
         raise argparse.ArgumentTypeError(f"{word!r} is not a whole number")

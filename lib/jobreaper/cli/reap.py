@@ -13,7 +13,9 @@ EXAMPLE = "jobreaper reap 123 --dry-run"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="as its scheduler's users name it")
+    parser.add_argument(
+        "job", metavar="JOB", type=common.job, help="as its scheduler's users name it"
+    )
     parser.add_argument(
         "--pid",
         dest="pids",

@@ -16,7 +16,9 @@ _USUAL_RECORDS = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="as its scheduler's users name it")
+    parser.add_argument(
+        "job", metavar="JOB", type=common.job, help="as its scheduler's users name it"
+    )
     parser.add_argument(
         "--all",
         action="store_true",

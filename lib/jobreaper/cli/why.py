@@ -20,7 +20,9 @@ _USUAL_STEPS = 40
 
 def configure(parser: argparse.ArgumentParser) -> None:
     subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("job", metavar="JOB", nargs="?", help="as its scheduler's users name it")
+    subject.add_argument(
+        "job", metavar="JOB", type=common.job, nargs="?", help="as its scheduler's users name it"
+    )
     subject.add_argument(
         "--trace",
         metavar="FILE",

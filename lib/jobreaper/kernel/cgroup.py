@@ -1,4 +1,4 @@
-"""The cgroup v2 tree. Paths are as /proc/PID/cgroup gives them."""
+"""The cgroup v2 tree, and a look into the v1 freezer's. Paths are as `Process` has them."""
 
 from __future__ import annotations
 
@@ -7,18 +7,28 @@ from contextlib import suppress
 from functools import cache
 
 from jobreaper.kernel import proc
+from jobreaper.model import FREEZER
 
 
 @cache
-def _mount() -> str | None:
+def _mount(tree: str) -> str | None:
     for line in _lines("/proc/self/mountinfo"):
         fields, _, source = line.partition(" - ")
+        is_freezer = source.startswith("cgroup ") and "freezer" in source.split()[-1].split(",")
+        is_wanted = is_freezer if tree == FREEZER else source.startswith("cgroup2 ")
         # A mount of only a part of the tree would not match /proc's paths.
-        if source.startswith("cgroup2 ") and fields.split()[3] == "/":
+        if is_wanted and fields.split()[3] == "/":
             folder = fields.split()[4]
             if os.path.exists(f"{folder}/cgroup.procs"):
                 return folder
     return None
+
+
+def _folder(path: str) -> str:
+    """Empty for the top of a tree, and where the tree is not mounted."""
+    tree, _, below = path.partition("/")
+    mount = _mount(tree) if below else None
+    return f"{mount}/{below}" if mount else ""
 
 
 def _lines(path: str) -> list[str]:
@@ -27,7 +37,7 @@ def _lines(path: str) -> list[str]:
 
 
 def available() -> bool:
-    return _mount() is not None
+    return _mount("") is not None
 
 
 def enclose(pid: int, name: str) -> str:
@@ -40,8 +50,10 @@ def enclose(pid: int, name: str) -> str:
         return ""
     path = os.path.join(parent, name)
     try:
-        os.mkdir(f"{_mount()}{path}")
-        os.chmod(f"{_mount()}{path}", 0o755)  # runtimes read their limits here, whatever our umask
+        os.mkdir(f"{_mount('')}{path}")
+        os.chmod(
+            f"{_mount('')}{path}", 0o755
+        )  # runtimes read their limits here, whatever our umask
         _write(path, "cgroup.procs", str(pid))
     except OSError:
         remove(path)
@@ -58,10 +70,20 @@ def members(path: str) -> list[int]:
     return [pid for pid in pids if pid]  # 0 stands for one in another pid namespace
 
 
+def children_of(path: str) -> list[str]:
+    mount = _mount(path.partition("/")[0])
+    below = next(os.walk(f"{mount}/{path.partition('/')[2]}"), None) if mount else None
+    return [f"{path.rstrip('/')}/{name}" for name in below[1]] if below else []
+
+
+def exists(path: str) -> bool:
+    return os.path.isdir(_folder(path))
+
+
 def oom_kills(path: str) -> int | None:
     """None where the cgroup has no memory controller."""
     with suppress(OSError, KeyError):
-        return int(dict(map(str.split, _lines(f"{_mount()}{path}/memory.events")))["oom_kill"])
+        return int(dict(map(str.split, _lines(f"{_folder(path)}/memory.events")))["oom_kill"])
     return None
 
 
@@ -82,15 +104,13 @@ def remove(path: str) -> bool:
 
 
 def _folders(path: str) -> list[str]:
-    if not available() or not path.strip("/"):
-        return []
-    return [folder for folder, _, _ in os.walk(f"{_mount()}{path}")]
+    return [folder for folder, _, _ in os.walk(_folder(path))]
 
 
 def _write(path: str, control: str, value: str) -> None:
-    if not available() or not path.strip("/"):
+    if not (folder := _folder(path)):
         raise FileNotFoundError(path)
-    descriptor = os.open(f"{_mount()}{path}/{control}", os.O_WRONLY)
+    descriptor = os.open(f"{folder}/{control}", os.O_WRONLY)
     try:
         os.write(descriptor, value.encode())
     finally:

@@ -7,7 +7,7 @@ import signal
 import time
 from functools import cache
 
-from jobreaper.model import TAG_BASE, TAG_BITS, Process, ProcessId
+from jobreaper.model import FREEZER, TAG_BASE, TAG_BITS, Process, ProcessId
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -85,7 +85,8 @@ def basics(pid: int) -> Process | None:
 def with_evidence(process: Process) -> Process | None:
     """Adds owner, groups, tag and cgroup. None if it is gone, or is only a thread."""
     folder = f"/proc/{process.pid}"
-    cgroup = cgroup_of(process.pid)  # first, so that an exit meanwhile does not read as "in none"
+    # First, so that an exit meanwhile does not read as "in none".
+    cgroup, freezer = _cgroups_of(process.pid)
     try:
         status = read_file(f"{folder}/status")
         limits = read_file(f"{folder}/limits")
@@ -98,6 +99,7 @@ def with_evidence(process: Process) -> Process | None:
         groups=tuple(map(int, _line(status, b"Groups:").split())),
         tag=_tag(_line(limits, b"Max file locks").split()[1]),
         cgroup=cgroup,
+        freezer=freezer,
     )
 
 
@@ -107,10 +109,21 @@ def read(pid: int) -> Process | None:
 
 
 def cgroup_of(pid: int) -> str:
+    return _cgroups_of(pid)[0]
+
+
+def _cgroups_of(pid: int) -> tuple[str, str]:
     try:
-        return os.fsdecode(_line(b"\n" + read_file(f"/proc/{pid}/cgroup"), b"0::"))
+        lines = b"\n" + read_file(f"/proc/{pid}/cgroup")
     except OSError:
-        return ""
+        return "", ""
+    # Its own line comes before that of the v2 tree, in which users can name cgroups.
+    v1, _, v2 = lines.partition(b"\n0::")
+    freezer = v1.partition(b":freezer:")[2].partition(b"\n")[0]
+    return (
+        os.fsdecode(v2.partition(b"\n")[0]),
+        FREEZER + os.fsdecode(freezer) if len(freezer) > 1 else "",
+    )
 
 
 def current(identity: ProcessId) -> Process | None:

@@ -31,7 +31,14 @@ def render(name: str, **constants: str) -> bytes:
         first_line = f"#!{sys.executable} -I"
     for constant, value in constants.items():
         script = script.replace(f'\n{constant} = ""\n', f"\n{constant} = {value!a}\n")
+        script = script.replace(f'\n{constant}=""\n', f"\n{constant}={_shell_word(value)}\n")
     return os.fsencode(f"{first_line}\n{script}")
+
+
+def _shell_word(text: str) -> str:
+    import shlex  # hooks load this module too
+
+    return shlex.quote(text)
 
 
 def is_ours(script: bytes) -> bool:

@@ -11,9 +11,9 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import proc, scan
 from jobreaper.marks import Name
 from jobreaper.model import Job, Process, ProcessId
-from jobreaper.schedulers import commands
+from jobreaper.schedulers import commands, queue_modes
 from jobreaper.schedulers.standing import LIVE, OVER, Listed
-from jobreaper.schedulers.torque import marks, mom, site
+from jobreaper.schedulers.torque import NAME, marks, mom, site
 from jobreaper.spool.live import Watch
 
 LISTS_EVERY_JOB = False  # not those that are suspended
@@ -78,8 +78,7 @@ def is_here(name: Name) -> bool:
 
 def modes() -> list[str]:
     """Of each queue that is wired here."""
-    notes = site.read()
-    return [mode for mode in notes.modes.values() if mode != site.UNWIRED] if notes else []
+    return queue_modes.in_force(queue_modes.read(NAME))
 
 
 def mode_of(queue: str) -> str | None:

@@ -5,12 +5,10 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-from jobreaper.policy import ENFORCE
-from jobreaper.schedulers import hook_files
+from jobreaper.schedulers import queue_modes
+from jobreaper.schedulers.torque import NAME
 
-NOTES = f"{hook_files.STATE_FOLDER}/torque.json"
-EVERY_QUEUE = "*"
-UNWIRED = "unwired"  # a queue that is an exception to EVERY_QUEUE
+NOTES = queue_modes.notes_path(NAME)
 
 
 class Notes(NamedTuple):
@@ -32,7 +30,5 @@ def read() -> Notes | None:
 
 
 def mode_of(queue: str) -> str | None:
-    """None if the queue is not ours. Hooks that were copied in by hand serve every queue."""
-    notes = read()
-    mode = notes.modes.get(queue, notes.modes.get(EVERY_QUEUE)) if notes else ENFORCE
-    return None if mode == UNWIRED else mode
+    """None if the queue is not ours."""
+    return queue_modes.mode_of(queue_modes.read(NAME), queue)

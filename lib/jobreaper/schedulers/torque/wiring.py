@@ -10,9 +10,9 @@ from functools import partial
 from typing import Any
 
 from jobreaper import files
-from jobreaper.errors import Failure, UsageError
-from jobreaper.policy import ENFORCE, OBSERVE
-from jobreaper.schedulers import hook_files, wiring
+from jobreaper.errors import Failure
+from jobreaper.policy import ENFORCE
+from jobreaper.schedulers import hook_files, queue_modes, wiring
 from jobreaper.schedulers.torque import mom, reload, site
 from jobreaper.schedulers.wiring import Change, Plan, Wish
 
@@ -30,12 +30,10 @@ def on_node(wish: Wish, order: Any) -> Plan:
 
 
 def _install(queues: Sequence[str], *, observe: bool) -> Plan:
-    """With no queues named: all, also those made later. Queues wired before stay so."""
     advice = wiring.check_interpreter()
     mom_priv = _mom_priv()
     notes = site.read() or site.Notes(mom_priv, {}, {})
-    mode = OBSERVE if observe else ENFORCE
-    modes = {**notes.modes, **dict.fromkeys(queues, mode)} if queues else {site.EVERY_QUEUE: mode}
+    modes = queue_modes.after_install(notes.modes, queues, observe=observe)
     site_hooks = [name for name in HOOKS if _is_sites(f"{mom_priv}/{name}")]
     for name in site_hooks:
         if os.path.islink(path := f"{mom_priv}/{name}"):
@@ -72,13 +70,8 @@ def _install(queues: Sequence[str], *, observe: bool) -> Plan:
 def _uninstall(queues: Sequence[str]) -> Plan:
     """The starter's file stays: the MOM calls it until it has read its config again."""
     mom_priv = _mom_priv()
-    notes = site.read() or site.Notes(mom_priv, {site.EVERY_QUEUE: ENFORCE}, {})
-    modes = {**notes.modes, **dict.fromkeys(queues, site.UNWIRED)}
-    if queues and set(modes.values()) != {site.UNWIRED}:
-        if unknown := [
-            name for name in queues if not site.mode_of(name) and name not in notes.modes
-        ]:
-            raise UsageError(f"queue {unknown[0]!r} is not wired")
+    notes = site.read() or site.Notes(mom_priv, {queue_modes.EVERY_QUEUE: ENFORCE}, {})
+    if modes := queue_modes.after_uninstall(notes.modes, queues):
         content = notes._replace(modes=modes).to_json().encode()
         return Plan(wiring.write_file(site.NOTES, content), stays_wired=True)
     changes = []

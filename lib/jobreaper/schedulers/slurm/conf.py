@@ -1,0 +1,80 @@
+"""slurm.conf and the files that it includes, read as slurmd reads them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jobreaper import files
+
+USUAL_PATHS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf")
+_MAX_BYTES = 16 << 20
+_DEEPEST_INCLUDE = 8
+_NO_TIMEOUT = 65534
+
+
+class Setting(NamedTuple):
+    value: str
+    path: str
+    start: int  # of the value, with any quotes, in the file's text
+    end: int
+
+
+class Conf:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._texts: dict[str, str] = {}
+
+    def text(self, path: str) -> str:
+        if path not in self._texts:
+            self._texts[path] = os.fsdecode(files.read_plain(path, _MAX_BYTES, follow=True))
+        return self._texts[path]
+
+    def setting(self, key: str) -> Setting | None:
+        """The last one, which is the one that counts."""
+        return next(reversed(self.settings(key)), None)
+
+    def settings(self, key: str) -> list[Setting]:
+        return list(self._find(key.lower(), self.path, 0))
+
+    def value(self, key: str, default: str = "") -> str:
+        setting = self.setting(key)
+        return setting.value if setting else default
+
+    def file_of_node(self, key: str, node: str, default: str = "") -> str:
+        host = os.uname().nodename.partition(".")[0]
+        return self.value(key, default).replace("%n", node).replace("%h", host)
+
+    def hook_timeout(self, kind: str) -> float:
+        """After which Slurm kills a "prolog" or "epilog", and drains the node."""
+        seconds = self.value(f"{kind}Timeout") or self.value("PrologEpilogTimeout")
+        is_set = seconds.isdecimal() and int(seconds) < _NO_TIMEOUT
+        return int(seconds) if is_set else float("inf")
+
+    def _find(self, key: str, path: str, depth: int) -> Iterator[Setting]:
+        offset = 0
+        for line in self.text(path).split("\n"):
+            lowered = line.lower()
+            if lowered.startswith(("include ", "include\t")) and depth < _DEEPEST_INCLUDE:
+                for name in line.partition("#")[0].split()[1:2]:
+                    yield from self._find(key, self._included(name), depth + 1)
+            elif key in lowered and lowered.partition("=")[0].strip() == key:
+                start, end = _place_of_value(line)
+                value = line[start:end].strip('"').replace("\\#", "#")
+                yield Setting(value, path, offset + start, offset + end)
+            offset += len(line) + 1
+
+    def _included(self, name: str) -> str:
+        if "%c" in name:
+            own = self._find("clustername", self.path, _DEEPEST_INCLUDE)
+            name = name.replace("%c", next((each.value.lower() for each in own), "%c"))
+        return os.path.join(os.path.dirname(self.path), name)
+
+
+def _place_of_value(line: str) -> tuple[int, int]:
+    """Blanks may surround the sign, and a quoted value may hold some."""
+    line = line.replace("\\#", "__").partition("#")[0].replace("\t", " ").replace("\r", " ")
+    start = len(line) - len(line.partition("=")[2].lstrip())
+    quoted = line.find('"', start + 1) + 1 if line[start : start + 1] == '"' else 0
+    return start, quoted or f"{line} ".find(" ", start)

@@ -1,0 +1,183 @@
+"""The Prolog and the Epilog. Slurm runs both on each of a job's nodes, so no ssh is needed."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from jobreaper import config, files, lifecycle
+from jobreaper.causes import inquest
+from jobreaper.kernel import children, proc, tag
+from jobreaper.model import Job, Process, mark
+from jobreaper.policy import ENFORCE, OBSERVE, Policy
+from jobreaper.schedulers import queue_modes
+from jobreaper.schedulers.slurm import NAME, coroner, hostlist, marks, node
+from jobreaper.schedulers.slurm.conf import Conf
+from jobreaper.spool import find, live
+from jobreaper.spool.live import Watch
+
+PATIENCE = {"prolog": 4.0, "epilog": 120.0}
+_LIFETIME = 30
+_TWICE_WITHIN = 60  # seconds in which a second Epilog is taken for the same
+
+
+def patience(kind: str, conf: Conf) -> float:
+    """For how long Slurm is kept waiting. The site's own hook may need the other half."""
+    return min(PATIENCE[kind], conf.hook_timeout(kind) / 2)
+
+
+def main(kind: str) -> None:
+    """Work that takes longer goes on by itself."""
+    called, conf = proc.uptime(), Conf(os.environ["SLURM_CONF"])
+    released_at = called + patience(kind, conf)
+    done, working = os.pipe()
+
+    def work() -> None:
+        os.setsid()
+        os.chdir("/")
+        children.isolate(keep=[working], lifetime=_LIFETIME)
+        policy, fault = config.load_for_hook()
+        try:
+            hook = _Hook(os.environ, conf, policy, fault, called)
+            hook.start(slurmd) if kind == "prolog" else hook.end(released_at)
+        except Exception as error:
+            subject = f"{kind} of job {os.environ.get('SLURM_JOB_ID')}"
+            lifecycle.note_fault(None, policy, "hook_failed", f"{subject}: {error!r}")
+
+    slurmd = os.getppid()
+    children.fork(work)
+    os.close(working)
+    children.has_input(done, released_at - proc.uptime())
+
+
+class _Hook:
+    def __init__(
+        self, given: Mapping[str, str], conf: Conf, policy: Policy, fault: str, called: float
+    ) -> None:
+        self._given = given
+        self._conf = conf
+        self._policy = policy
+        self._fault = fault
+        self._called = int(called * proc.TICKS_PER_SECOND)
+        self._id = str(int(given["SLURM_JOB_ID"]))
+        self._modes = queue_modes.read(NAME)
+        self._watches = [w for w in live.of_job(NAME, self._id, "") if w.state == live.RUNNING]
+
+    def start(self, caller: int) -> None:
+        restarts = self._given.get("SLURM_JOB_RESTART_COUNT")
+        if restarts and any(watch.notes["restarts"] == restarts for watch in self._watches):
+            return  # called twice
+        files.remove(f"{node.TASK_NOTES}/{self._id}")
+        if not (watch := self._new_watch(self._called)):
+            return
+        watch = watch._replace(job=watch.job._replace(tag=tag.for_key(watch.job.key)))
+        tree = [each for each in proc.lineage(caller, 3) if each.name == "slurmd"]
+        watch = lifecycle.start(watch, self._policy, _forwarding(watch.mode == OBSERVE), tree)
+        files.make_folders(node.TASK_NOTES)
+        notes = f"{watch.job.tag}\n{watch.notes.get('scratch', '')}\n"
+        files.replace(f"{node.TASK_NOTES}/{self._id}", os.fsencode(notes))
+        if self._fault:
+            lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
+
+    def end(self, released_at: float) -> None:
+        files.remove(f"{node.TASK_NOTES}/{self._id}")
+        ending = list(map(self._ending, self._watches or self._watch_after_the_fact()))
+        with live.claim(watch.job.key for watch in ending) as claimed:
+            if not (ending := [watch for watch in ending if watch.job.key in claimed]):
+                return
+            for watch in ending:
+                live.save(watch)
+                signal.alarm(int(lifecycle.deadline(watch)))
+                if self._fault and watch.mode != OBSERVE:
+                    lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
+            # Once Slurm has been let go, the job may start again, in a cgroup of the same name.
+            late = int(released_at * proc.TICKS_PER_SECOND)
+            tags = {watch.job.tag for watch in ending} - {0}
+
+            def is_not_the_jobs(process: Process) -> bool:
+                is_stepd = process.uid == 0 and process.name == "slurmstepd"
+                is_in_step = bool(node.cgroup_above((process.cgroup, process.freezer)))
+                return is_stepd or (process.start > late and is_in_step and process.tag not in tags)
+
+            lifecycle.end(ending, self._policy, self._how_it_ended(ending[-1]), is_not_the_jobs)
+
+    def _how_it_ended(self, watch: Watch) -> lifecycle.Ending:
+        if not watch.job.first_node:
+            return lifecycle.Ending()
+        status = self._given.get("SLURM_JOB_EXIT_CODE", "")
+        return coroner.ending(
+            int(status) if status.isdigit() else None,
+            inquest.guarded(lambda: coroner.examine(watch)),
+        )
+
+    def _ending(self, watch: Watch) -> Watch:
+        job = watch.job
+        own = node.cgroup_of(job.id, job.uid, watch.notes["opaque_id"])
+        # An `install` or `uninstall` since the job started holds for it too.
+        mode = watch.mode if queue_modes.mode_of(self._modes, job.queue) == ENFORCE else OBSERVE
+        job = job._replace(cgroup=own, until=self._called)
+        return watch._replace(job=job, mode=mode, state=live.ENDING)
+
+    def _watch_after_the_fact(self) -> list[Watch]:
+        """A node on which the job ran no step has had no Prolog, but may have had its logins."""
+        started = self._given.get("SLURM_JOB_START_TIME", "")  # since Slurm 23.02
+        watch = self._new_watch(proc.ticks_at(int(started) - 1) if started.isdigit() else 0)
+        lately = proc.moment_of(self._called)["time"] - _TWICE_WITHIN
+        restarts = int(self._given.get("SLURM_JOB_RESTART_COUNT") or 0)
+        if not watch or (not restarts and find.attempt_since(watch.spool, watch.job, lately)):
+            return []
+        return [lifecycle.start(watch, self._policy._replace(scratch=""), [])]
+
+    def _new_watch(self, start: int) -> Watch | None:
+        given, here = self._given, self._given["SLURMD_NODENAME"]
+        partition = given.get("SLURM_JOB_PARTITION", "")
+        if (mode := queue_modes.mode_of(self._modes, partition)) is None:
+            return None
+        nodes = hostlist.expand(given.get("SLURM_NODELIST", here))
+        me = proc.read(os.getpid())
+        job = Job(
+            NAME,
+            self._id,
+            int(given["SLURM_JOB_UID"]),
+            proc.boot_id(),
+            start,
+            attempt=lifecycle.new_attempt(),
+            label=self._id,
+            owner=given.get("SLURM_JOB_USER", given["SLURM_JOB_UID"]),
+            queue=partition,
+            node=proc.node_name(),
+            nodes=tuple(proc.node_name() if name == here else name for name in nodes),
+            first_node=nodes[0] == here,
+            outer_tag=me.tag if me else 0,
+            marks=(marks.of_job(self._id),),
+            hints=(mark("SLURM_JOB_ID", self._id),),
+            trust_marks=True,  # a task that started before we were done has no tag
+        )
+        watch = lifecycle.watch_for(job, self._policy, **self._notes(here, start == self._called))
+        return watch._replace(mode=OBSERVE if mode == OBSERVE else watch.mode, ssh_timeout=0.0)
+
+    def _notes(self, here: str, is_start: bool) -> dict[str, Any]:
+        log, log_from = self._conf.file_of_node("SlurmdLogFile", here), 0
+        with suppress(OSError):  # what is older may be of an earlier attempt
+            log_from = os.path.getsize(log) if is_start else 0
+        return {
+            "spool": self._conf.file_of_node("SlurmdSpoolDir", here, node.USUAL_SPOOL),
+            "log": log,
+            "log_from": log_from,
+            "restarts": self._given.get("SLURM_JOB_RESTART_COUNT"),
+            "opaque_id": self._given.get("SLURM_JOB_SLUID", ""),
+        }
+
+
+def _forwarding(observe: bool) -> list[dict[str, Any]]:
+    path = ["slurmd", "slurmstepd", "what its proctrack follows"]
+    stages = [] if observe else ["Epilog", "the stages"]
+    kill = "KILL after KillWait"
+    return [
+        {"on": "scancel, the time limit", "signal": "CONT, TERM", "path": [*path, kill, *stages]},
+        {"on": "a step's end", "signal": "KILL", "path": path},
+        {"on": "the job's end", "signal": "KILL", "path": [*path, *stages]},
+    ]

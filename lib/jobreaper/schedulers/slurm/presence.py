@@ -1,0 +1,102 @@
+"""Which of Slurm's jobs are on this node, for `ps` and `sweep`."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from jobreaper.kernel import memory, proc, scan
+from jobreaper.marks import Name
+from jobreaper.model import Job, Process
+from jobreaper.schedulers import queue_modes
+from jobreaper.schedulers.slurm import NAME, hostlist, marks, node
+from jobreaper.schedulers.standing import LIVE, UNKNOWN, Listed
+from jobreaper.spool import live
+from jobreaper.spool.live import Watch
+
+LISTS_EVERY_JOB = True
+
+
+def standing(watch: Watch) -> str:
+    """A job that has no step here just now may still hold the node: only the controller knows."""
+    return LIVE if any(node.steps(watch.notes["spool"], watch.job.id)) else UNKNOWN
+
+
+def lost(watch: Watch) -> Watch:
+    """Its id and its cgroup's name pass to any later attempt."""
+    job = watch.job
+    later = [w.job.start for w in live.of_job(NAME, job.id, "") if w.job.start > job.start]
+    if later:
+        return watch._replace(job=job._replace(until=later[0], marks=(), hints=()))
+    own = node.cgroup_of(job.id, job.uid, watch.notes["opaque_id"])
+    return watch._replace(job=job._replace(until=proc.now_ticks(), cgroup=own))
+
+
+def mend(watch: Watch) -> str:
+    return ""
+
+
+def unwatched(processes: Sequence[Process]) -> Iterator[Job]:
+    """Each running step, as its job. No watch can name these, as steps come and go."""
+    daemons = [each for each in processes if each.name == "slurmstepd" and each.uid == 0]
+    titles = memory.commands(daemons)
+    tasks = defaultdict(list)
+    for process in scan.once():
+        tasks[process.ppid].append(process)
+    watched = {w.job.id: w.job for w in live.load_all(f"{NAME}_") if w.state == live.RUNNING}
+    for daemon in daemons:
+        # It forks to start a task, and for a moment the fork has its title.
+        title = re.match(r"slurmstepd: \[(\d+)\.", titles.get(daemon.id, ""))
+        if title and (job := watched.get(title[1]) or _job_of(title[1], daemon, tasks[daemon.pid])):
+            paths = (path for each in tasks[daemon.pid] for path in (each.cgroup, each.freezer))
+            yield job._replace(
+                anchor=daemon.id, supervisors=(daemon.id,), cgroup=node.cgroup_above(paths)
+            )
+
+
+def _job_of(job_id: str, daemon: Process, tasks: Sequence[Process]) -> Job | None:
+    uid = next((task.uid for task in tasks if task.uid), 0 if tasks else None)
+    if uid is None:
+        return None
+    return Job(
+        NAME,
+        job_id,
+        uid,
+        proc.boot_id(),
+        0,
+        label=job_id,
+        node=proc.node_name(),
+        outer_tag=daemon.tag,
+        marks=(marks.of_job(job_id),),
+        trust_marks=True,
+    )
+
+
+def mark_of(job: Job) -> str:
+    return marks.of_job(job.id)
+
+
+def listing(patience: float) -> dict[str, Listed]:
+    """By `mark_of`. One question to the controller."""
+    from jobreaper.schedulers.slurm import controller
+
+    rows = controller.jobs("%A|%N", "-t", controller.ON_NODES, patience=patience)
+    return {
+        marks.of_job(job_id): Listed(job_id, tuple(hostlist.expand(nodes)))
+        for job_id, nodes in rows
+    }
+
+
+def is_here(name: Name) -> bool:
+    """A slurmstepd of it would have been found."""
+    return False
+
+
+def modes() -> list[str]:
+    return queue_modes.in_force(queue_modes.read(NAME))
+
+
+def mode_of(queue: str) -> str | None:
+    noted = queue_modes.read(NAME)
+    return None if noted is None else queue_modes.mode_of(noted, queue)

@@ -1,0 +1,126 @@
+"""`why`, `ps`, `sweep` and `reap` under Slurm."""
+
+import pytest
+
+from tests.lab.cluster import bystander
+
+HOOK = "/var/lib/jobreaper/hooks/slurm_hook"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def timed_job(lab, slurm):
+    """Slurm's least limit is a minute, which passes while the other tests run."""
+    return slurm.submit(lab.workspace(), "sleep 300", "-w node2 -t 1")
+
+
+@pytest.fixture(autouse=True)
+def _login(lab):
+    with bystander(lab, "ana@login", "ssh node1"):
+        yield
+
+
+def without_hook(lab):
+    return lab.changed("node1", f"chmod -x {HOOK}", f"chmod +x {HOOK}")
+
+
+def verdict_on(lab, listener, where="node1"):
+    (found,) = (each for each in lab.processes(where) if each["pid"] == listener.pid)
+    return found["job"], found["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("script", "cause", "status"),
+    [
+        ("exit 0", "exit", 0),
+        ("exit 137", "exit", 137),
+        ("kill -KILL $$", "signal", 137),
+        ("srun sleep 60 & until scancel $SLURM_JOB_ID.0; do :; done; exit 3", "exit", 3),
+    ],
+)
+def test_why_by_itself(lab, slurm, space, script, cause, status):
+    job = slurm.submit(space, script)
+    slurm.finish(job)
+    answer = lab.why("node1", job)
+    assert (answer["cause"], answer["exit_status"]) == (cause, status)
+
+
+@pytest.mark.parametrize("script", ["", "trap 'exit 0' TERM"])
+def test_why_scancel(lab, slurm, space, script):
+    job = slurm.start(space, script)
+    slurm.cancel(job)
+    slurm.finish(job)
+    assert lab.why("node1", job)["cause"] == "deleted"
+
+
+def test_ps_knows_live_jobs_with_the_controller_stopped(lab, slurm, space):
+    with without_hook(lab):
+        unwatched = slurm.submit(space, f"listener {space}/old")
+        space.listener("old").ready()
+    job = slurm.start(space, f"env -i /usr/local/bin/listener {space}/log --detach")
+    with slurm.controller_stopped():
+        assert lab.call("node1", "jobreaper ps").stderr == ""
+        assert verdict_on(lab, space.listener("log")) == (job, "live")
+        assert verdict_on(lab, space.listener("log"), "ana@node1") == (job, "live")
+        assert verdict_on(lab, space.listener("old")) == (unwatched, "live")
+    slurm.cancel(f"{job} {unwatched}")
+    slurm.finish(job)
+
+
+def test_sweep_stands_in_for_an_epilog_but_not_on_a_guess(lab, slurm, space):
+    job = slurm.start(space, f"strays leave {space}/strays; listener {space}/log --detach")
+    with without_hook(lab):
+        space.proceed()
+        slurm.finish(job)
+    with slurm.controller_stopped():
+        assert verdict_on(lab, space.listener("log")) == (job, "unknown")
+        assert (lab.call("node1", "jobreaper sweep").returncode, space.strays()) == (1, "14 of 14")
+    assert verdict_on(lab, space.listener("log")) == (job, "rogue")
+    assert "its end hook never came" in lab.run("node1", "jobreaper sweep")
+    assert space.strays() == "0 of 14"
+
+
+def test_between_two_steps_a_job_is_live(lab, slurm, space):
+    step = f"srun -N1 -n1 -w node2 listener {space}/log --detach"
+    job = slurm.start(space, step, "-N 2")
+    listener = space.listener("log")
+    assert (lab.run("node2", "jobreaper sweep"), listener.heard) == ("", [])
+    assert verdict_on(lab, listener, "node2") == (job, "live")
+    space.proceed()
+    assert (slurm.finish(job), listener.alive) == ("COMPLETED", False)
+
+
+def test_sweep_ends_a_login_on_a_node_that_the_job_was_not_given(lab, slurm, space):
+    job = slurm.start(space, f"ssh node2 strays leave {space}/strays")
+    assert (lab.run("node2", "jobreaper sweep"), space.strays()) == ("", "14 of 14")
+    space.proceed()
+    slurm.finish(job)
+    lab.run("node2", "jobreaper sweep")
+    assert space.strays() == "0 of 14"
+
+
+def test_reap_a_job_that_no_hook_saw(lab, slurm, space):
+    with without_hook(lab):
+        job = slurm.start(space, f"listener {space}/log --detach")
+        assert "still runs" in lab.call("login", f"jobreaper reap {job}").stderr
+        space.proceed()
+        slurm.finish(job)
+    assert space.listener("log").alive
+    lab.run("login", f"jobreaper reap {job}")
+    assert not space.listener("log").alive
+
+
+def test_an_arrays_tasks_are_jobs_of_their_own(lab, slurm, space):
+    script = f"listener {space}/log-$SLURM_ARRAY_TASK_ID --detach; sleep 300"
+    array = slurm.submit(space, script, "-w node1 --array 4-5")
+    first, second = (space.listener(f"log-{task}").ready() for task in (4, 5))
+    slurm.cancel(f"{array}_4")
+    slurm.finish(f"{array}_4")
+    assert (first.alive, second.alive, second.heard) == (False, True, [])
+    assert lab.why("node1", f"{array}_4")["cause"] == "deleted"
+    assert lab.why("node1", f"{array}_5")["state"] == "running"
+    slurm.cancel(array)
+
+
+def test_why_time_limit(lab, slurm, timed_job):
+    assert slurm.finish(timed_job, 120) == "TIMEOUT"
+    assert lab.why("node2", timed_job)["cause"] == "time-limit"
