@@ -19,6 +19,7 @@ from jobreaper.report import story, text
 from jobreaper.residue import scratch
 from jobreaper.schedulers import standing, wired
 from jobreaper.spool import expiry, live
+from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import Watch
 from jobreaper.upkeep import enforcement, metrics, portraits, snapshots
 from jobreaper.upkeep.census import LIVE, ROGUE, UNKNOWN, Census
@@ -47,10 +48,11 @@ class _Sweep:
     def __init__(self, policy: Policy, dry_run: bool) -> None:
         self._policy = policy
         self._dry_run = dry_run
-        begun = _start_records(policy, dry_run)
+        self._deeds: list[Deed] = []
+        self._begun = self._start_records()
         self._census = Census()
         self._memo = Memo.load()
-        self._deeds = begun + [Deed(None, doubt, undone=True) for doubt in self._census.doubts]
+        self._deeds += [Deed(None, doubt, undone=True) for doubt in self._census.doubts]
 
     def run(self) -> list[Deed]:
         # No step may keep the others from their work, least of all on a full disk.
@@ -72,6 +74,18 @@ class _Sweep:
             except (Failure, OSError) as error:
                 self._deeds.append(Deed(None, str(error), undone=True))
         return self._deeds
+
+    def _start_records(self) -> list[Watch]:
+        """For the schedulers that run no hook of root's."""
+        begun = []
+        for name in filter(_has_no_hooks, filter(wired.has, schedulers.NAMES)):
+            presence = schedulers.module(name, "presence")
+            try:
+                begun += presence.start_records(self._policy, dry_run=self._dry_run)
+            except (Failure, OSError) as error:
+                doubt = f"not every job of {name}'s has a record: {error}"
+                self._deeds.append(Deed(None, doubt, undone=True))
+        return begun
 
     def _with_standing(self, wanted: str) -> list[Watch]:
         return [w for w in self._census.watches if self._census.standings[w.job.key] == wanted]
@@ -105,8 +119,9 @@ class _Sweep:
             # A hook may have come for one since the census.
             unchanged = [w for w in over if w.job.key in claimed and live.load(w.job.key) == w]
             alike: dict[object, list[Watch]] = defaultdict(list)
-            for watch in filter(self._needs_finishing, unchanged):
-                watch = self._as_now(watch)
+            unsaved = [watch for watch in self._begun if self._dry_run and watch.job.until]
+            due = map(self._as_now, filter(self._needs_finishing, [*unchanged, *unsaved]))
+            for watch in filter(None, map(self._in_place_of_end_hook, due)):
                 alike[lifecycle.observes(watch, self._policy), watch.stages].append(watch)
             for watches in alike.values():
                 self._finish(watches)
@@ -115,6 +130,20 @@ class _Sweep:
         for watch in self._with_standing(standing.UNKNOWN):
             doubt = "its supervisor is gone, but the scheduler has not let go of it"
             self._deeds.append(Deed(watch.job.label, doubt, undone=True))
+
+    def _in_place_of_end_hook(self, watch: Watch) -> Watch | None:
+        """Records the end of a job that has no hook for it. None if it left nothing to reap."""
+        is_open = watch.state == live.RUNNING and watch.job.boot_id == proc.boot_id()
+        if not (is_open and _has_no_hooks(watch.job.scheduler)):
+            return watch
+        if self._dry_run:
+            return watch if Harvest([watch], ending=False).verdicts else None
+        ending = schedulers.module(watch.job.scheduler, "coroner").ending(watch)
+        journal = Journal(watch.spool, watch.job)
+        journal.add_stamped(ending.facts)
+        journal.flush()
+        waits = lifecycle.end_part(watch, self._policy, ending._replace(facts=()))
+        return live.load(watch.job.key) if waits else None
 
     def _call_on_other_nodes(self, lost: Watch) -> Watch | None:
         """For a job whose first node never told the others of its end."""
@@ -182,8 +211,9 @@ class _Sweep:
     def _tell(self, watch: Watch, harvest: Harvest) -> None:
         fates = harvest.counts(watch.job)
         kept = live.load(watch.job.key)
+        was_missed = watch.state != live.ENDED and not _has_no_hooks(watch.job.scheduler)
         news = [
-            "its end hook never came" if watch.state != live.ENDED else "",
+            "its end hook never came" if was_missed else "",
             story.outcome(fates)
             if watch.state != live.ENDED or fates["ended"] or fates[STUCK]
             else "",
@@ -310,17 +340,11 @@ class _Sweep:
             self._memo.save()
 
 
-def _start_records(policy: Policy, dry_run: bool) -> list[Deed]:
-    """For the schedulers that run no hook of root's at a job's start."""
-    deeds = []
-    for name in filter(wired.has, schedulers.NAMES):
-        presence = schedulers.module(name, "presence")
-        try:
-            if hasattr(presence, "start_records"):
-                presence.start_records(policy, dry_run=dry_run)
-        except (Failure, OSError) as error:
-            deeds.append(Deed(None, f"no record of {name}'s jobs was begun: {error}", undone=True))
-    return deeds
+def _has_no_hooks(scheduler: str) -> bool:
+    """None that runs as root: its records are ours to start and to end."""
+    return scheduler in schedulers.NAMES and hasattr(
+        schedulers.module(scheduler, "presence"), "start_records"
+    )
 
 
 def _processes(count: int) -> str:

@@ -1,4 +1,4 @@
-"""HTCondor."""
+"""HTCondor. No hook of it runs as root, so `sweep` starts and ends the records."""
 
 NAME = "htcondor"
 SUPERVISORS = ("condor_starter",)
@@ -6,4 +6,4 @@ PROGRAMS = ("condor_config_val",)
 SETTINGS = ("CONDOR_CONFIG",)
 FORWARDED = ()
 HINTS = ()
-VARIABLES = ()
+VARIABLES = ("_CONDOR_SCRATCH_DIR",)

@@ -1,0 +1,105 @@
+"""What the wrapper leaves for `sweep` about each job that it tags.
+
+A notice is its user's word. At worst it gives her own tagged processes to a job of her naming.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import NamedTuple
+
+from jobreaper import files
+from jobreaper.kernel import proc, tag
+from jobreaper.schedulers import hook_files
+from jobreaper.schedulers.htcondor import NAME, ad
+
+FOLDER = f"{hook_files.STATE_FOLDER}/htcondor-notices"
+
+_MOST_OF_A_USER = 1000  # at a time; the next sweep takes the rest
+_MAX_BYTES = 1024
+_CONTENT = re.compile(
+    rf"([1-9]\d{{0,8}}) (\d{{1,15}}) ({ad.LABEL}) ({ad.GLOBAL_ID}) ({ad.SLOT})\n", re.ASCII
+)
+
+
+class Notice(NamedTuple):
+    uid: int
+    name: str  # the same for all that one starter runs, and for no other's
+    starter: int  # its pid
+    ticks: int  # when the job's top process started
+    names: ad.Names
+
+    @property
+    def tag(self) -> int:
+        return tag.for_key(f"{NAME}_{self.uid}_{self.name}")
+
+
+def name_for(token: int) -> str:
+    return f"{proc.boot_id()}_{token:016x}"
+
+
+def leave(notice: Notice) -> None:
+    """As the job's owner. The first stands: `condor_ssh_to_job` runs the wrapper too."""
+    with suppress(FileExistsError):
+        os.mkdir(f"{FOLDER}/{notice.uid}", 0o700)
+    with _her_folder(notice.uid) as folder:
+        if not os.access(notice.name, os.F_OK, dir_fd=folder):
+            content = " ".join(map(str, (notice.starter, notice.ticks, *notice.names)))
+            files.replace(f"{FOLDER}/{notice.uid}/{notice.name}", f"{content}\n".encode(), 0o600)
+
+
+def read_all() -> Iterator[Notice]:
+    """Those of this boot. Without root: the caller's own."""
+    for uid, folder, name in _entries():
+        if notice := _read(uid, folder, name):
+            yield notice
+
+
+def remove(notice: Notice) -> None:
+    with suppress(OSError), _her_folder(notice.uid) as folder:
+        os.unlink(notice.name, dir_fd=folder)
+
+
+def prune() -> None:
+    """Removes those of former boots, and whatever else is no notice, nor a draft of one."""
+    draft = f".{proc.boot_id()}_"
+    for uid, folder, name in _entries():
+        if not name.startswith(draft) and not _read(uid, folder, name):
+            with suppress(OSError):
+                os.unlink(name, dir_fd=folder)
+
+
+def _entries() -> Iterator[tuple[int, int, str]]:
+    users = os.listdir(FOLDER) if os.access(FOLDER, os.R_OK) else [str(os.geteuid())]
+    for uid in {int(user) for user in users if user.isascii() and user.isdigit()} - {0}:
+        with suppress(OSError), _her_folder(uid) as folder, os.scandir(folder) as entries:
+            for entry in islice(entries, _MOST_OF_A_USER):
+                yield uid, folder, entry.name
+
+
+def _read(uid: int, folder: int, name: str) -> Notice | None:
+    if not re.fullmatch(f"{proc.boot_id()}_[0-9a-f]{{16}}", name):
+        return None
+    try:
+        found = _CONTENT.fullmatch(os.fsdecode(files.read_plain(name, _MAX_BYTES, folder=folder)))
+    except OSError:
+        return None
+    if not found or int(found[2]) > proc.now_ticks():
+        return None
+    return Notice(uid, name, int(found[1]), int(found[2]), ad.Names(*found.groups()[2:]))
+
+
+@contextmanager
+def _her_folder(uid: int) -> Iterator[int]:
+    folder = os.open(f"{FOLDER}/{uid}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(folder)
+        if status.st_uid != uid or status.st_mode & 0o022:
+            raise PermissionError("another user could leave notices in her name")
+        yield folder
+    finally:
+        os.close(folder)

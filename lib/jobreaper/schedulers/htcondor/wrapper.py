@@ -1,0 +1,30 @@
+"""USER_JOB_WRAPPER, as the owner: leaves a notice of the job, and tags it."""
+
+from __future__ import annotations
+
+import os
+
+from jobreaper.kernel import proc, tag
+from jobreaper.model import digest
+from jobreaper.schedulers.htcondor import ad, notices, site
+
+
+def prepare(top: int, starter: int) -> None:
+    """`top` is about to become the job. Raises if it cannot be tagged."""
+    # The starter's pid, its time of birth and a random number, which `hidepid` does not hide.
+    births = sorted(
+        value
+        for name, value in os.environ.items()
+        if name.startswith("_CONDOR_ANCESTOR_") and value.startswith(f"{starter}:")
+    )
+    if not births or not site.read():  # in a pid namespace of its own, or no longer wired
+        return
+    notice = notices.Notice(
+        os.getuid(),
+        notices.name_for(digest(" ".join(births))),
+        starter,
+        proc.identify(top).start,
+        ad.read(os.environ["_CONDOR_JOB_AD"]),
+    )
+    notices.leave(notice)  # first: a tag that root does not know would pass for another job's
+    tag.apply(top, notice.tag)
