@@ -92,6 +92,8 @@ def test_durations_as_admins_type_them(load, word, seconds):
         ("spool_limit: 500", ":1: spool_limit: '500' is less than one record"),
         ("rules:\n  a: {max_age: 1h}", ":2: the rule 'a' needs program or command"),
         ("rules:\n  a: {program: x}", ":2: the rule 'a' needs max_age or max_count"),
+        ("rules:\n  a: {program: x, jobs_gone: no}", ":2: the rule 'a' needs max_age or"),
+        ("rules:\n  a: {jobs_gone: true}", ":2: the rule 'a' needs program or command"),
         ("rules:\n  a: {command: '(', max_count: 1}", ":2: command: '(' is not a regular"),
         ("rules:\n  a: {command: 'x|', max_count: 1}", ":2: command: 'x|' would match every"),
         ("mode: observe\n---\nmode: enforce", ":2: expected a single document"),

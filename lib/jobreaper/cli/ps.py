@@ -150,7 +150,7 @@ def _served(manager: dict[str, Any]) -> str:
 def _safety(manager: dict[str, Any], with_reason: bool) -> str:
     answer = "yes" if manager["safe_to_end"] else "unknown" if manager["doubt"] else "no"
     reason = f": {manager['doubt']}" if with_reason and manager["doubt"] else ""
-    return answer + ", HUNG" * manager["hung"] + reason
+    return answer + (", HUNG" if manager["hung"] else "") + reason
 
 
 def _unread(found: list[Portrait]) -> dict[str, str]:

@@ -46,8 +46,17 @@ def _passes(portrait: Portrait, request: Mapping[str, Any]) -> bool:
         and (not verdicts or portrait["verdict"] in verdicts)
         and (portrait["tracked"] or not request.get("tracked"))
         and (portrait["manager"] is not None or not request.get("managers"))
-        and (not jobs or any(_is_job(portrait["job"], wanted) for wanted in jobs))
+        and (
+            not jobs
+            or any(_is_job(portrait["job"], wanted) for wanted in jobs)
+            or (bool(request.get("managers")) and _serves(portrait["manager"], jobs))
+        )
     )
+
+
+def _serves(manager: Mapping[str, Any], jobs: Collection[str]) -> bool:
+    numbers = {find.split_label(wanted)[0] for wanted in jobs}
+    return any(job["id"] in numbers for job in manager["jobs"])
 
 
 def _is_job(label: str | None, wanted: str) -> bool:
