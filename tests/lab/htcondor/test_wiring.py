@@ -1,0 +1,77 @@
+import pytest
+
+from tests.support import until
+
+WRAPPER = "/var/lib/jobreaper/hooks/job_wrapper"
+SITE_CONFIG = "/etc/condor/condor_config.local"
+SELF_PORTRAIT = """#!/bin/sh
+cat /proc/$$/cmdline; echo; cat /proc/$$/environ; echo; cat; ls /proc/$$/fd
+grep -E '^(Sig(Blk|Ign)|Umask)' /proc/self/status; exit 7
+"""
+
+
+def is_tagged(lab, pid):
+    return "unlimited" not in lab.run("node1", f"grep locks /proc/{pid}/limits")
+
+
+def configuration(lab):
+    return lab.run("node1", "find /etc/condor /etc/cron.d -type f -exec md5sum {} + | sort")
+
+
+def test_install_and_uninstall_with_a_job_running(lab, pool):
+    before = configuration(lab)
+    assert "would write" in lab.run("node1", "jobreaper install htcondor --dry-run")
+    assert lab.call("node1", "jobreaper install htcondor --queue q").returncode == 2
+    assert configuration(lab) == before
+    lab.run("node1", "jobreaper install htcondor")
+    assert "jobreaper sweep" in lab.run("node1", "cat /etc/cron.d/jobreaper")
+    assert "Nothing to change" in lab.run("login", "jobreaper install htcondor -w node1")
+    with pool.listening() as job:
+        assert is_tagged(lab, job.top)
+        lab.run("node1", "jobreaper uninstall htcondor")
+        assert configuration(lab) == before
+        assert lab.run("node1", "jobreaper uninstall htcondor") == "Nothing to change."
+        assert [p["job"] for p in lab.processes("node1") if p["pid"] == job.top] == [job.label]
+        with pool.listening() as later:
+            assert not is_tagged(lab, later.top)
+
+
+def test_a_sites_wrapper_runs_on(lab, pool, space):
+    sites = space.script("wrapper", f'echo "$@" >{space}/wrapped; exec "$@"')
+    setting = f"echo USER_JOB_WRAPPER = {sites} >{SITE_CONFIG}"
+    with lab.changed("node1", setting, f"rm {SITE_CONFIG}; jobreaper uninstall htcondor"):
+        lab.run("node1", "jobreaper install htcondor && jobreaper install htcondor")
+        with pool.listening() as job:
+            assert is_tagged(lab, job.top)
+        assert space.outside("wrapped").read_text() == f"{job.space}/job\n"
+        lab.run("node1", f"sed -i s/^/STARTER./ {SITE_CONFIG}")
+        assert "rename it" in lab.call("node1", "jobreaper install htcondor").stderr
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "",
+        "print('noise', flush=True); os.read(0, 99); raise SystemExit(9)",
+        "os.kill(os.getpid(), 9)",
+        "import signal; signal.pause()",
+    ],
+)
+def test_the_job_is_unchanged_whatever_befalls_the_library(lab, space, wired, fault):
+    program = space.script("job", SELF_PORTRAIT)
+
+    def portrait(wrapper):
+        command = f"trap '' PIPE; env -i 'odd-name=\udcff' {wrapper} {program} '' 'a b' -I"
+        done = lab.call("ana@node1", command, "input\n")
+        return done.returncode, done.stdout, done.stderr
+
+    with lab.sabotaged("node1", "schedulers/htcondor/wrapper.py", fault):
+        assert portrait(WRAPPER) == portrait("")
+
+
+def test_a_job_dies_of_its_own_signal(lab, real_pool, wired):
+    job = real_pool.run("kill -USR1 $$")
+    history = f"condor_history {job.label} -af ExitSignal"
+    assert until(lambda: lab.run("node1", history)) == "10"
+    lab.run("node1", "jobreaper sweep")
+    assert lab.why("node1", job.label)["cause"] == "signal"
