@@ -3,8 +3,10 @@ import os
 import pytest
 
 from tests.conftest import running_lab
-from tests.lab.cluster import POLICY, QUICK_POLICY, bystander
+from tests.lab.cluster import POLICY, bystander
 from tests.lab.htcondor.pool import Pool, ReplayedPool
+
+STAGES = "stages: [{signal: TERM, wait: 1}, {signal: KILL, wait: 10}]"
 
 
 @pytest.fixture(scope="package", params=["real", "replayed"])
@@ -15,7 +17,7 @@ def pool(request):
         pytest.skip("set CONDOR_PREFIX to where HTCondor is unpacked")
     with running_lab("htcondor" if is_real else "bare") as lab:
         for node in ("node1", "node2"):
-            lab.write(node, POLICY, QUICK_POLICY)
+            lab.write(node, POLICY, STAGES)
         yield Pool(lab) if is_real else ReplayedPool(lab)
 
 

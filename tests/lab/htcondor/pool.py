@@ -98,12 +98,11 @@ class ReplayedPool(Pool):
         super().__init__(lab)
         self._clusters = {"node1": itertools.count(1), "login": itertools.count(1)}
         self._scripts = lab.folder.parent / "scripts/htcondor"
-        lab.run(
-            "node1",
-            f"""mkdir -p /etc/condor/config.d /var/log/condor && cd /usr/local/bin &&
-            for name in condor_starter condor_config_val condor_who condor_q condor_history; do
-                ln -s {self._scripts}/stand_in $name; done""",
-        )
+        links = f"""mkdir -p /etc/condor/config.d /var/log/condor && cd /usr/local/bin &&
+            for name in starter config_val who q history; do
+                ln -s {self._scripts}/stand_in condor_$name; done"""
+        for host in ("node1", "login"):
+            lab.run(host, links)
 
     def submit(self, program, universe, node, space, *, schedd="node1"):
         label = f"{next(self._clusters[schedd])}.1"
