@@ -15,7 +15,14 @@ def make_folders(path: str, mode: int = 0o755) -> None:
             os.chmod(path, mode)
 
 
-def replace(path: str, content: bytes, mode: int = 0o644, *, durable: bool = False) -> None:
+def replace(
+    path: str,
+    content: bytes,
+    mode: int = 0o644,
+    *,
+    durable: bool = False,
+    owner: tuple[int, int] = (-1, -1),
+) -> None:
     """A reader sees the old content or the new; a full disk leaves the old."""
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{os.getpid()}")
@@ -23,6 +30,7 @@ def replace(path: str, content: bytes, mode: int = 0o644, *, durable: bool = Fal
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
         with open(os.open(draft, flags, 0o600), "wb") as file:
             file.write(content)
+            os.fchown(file.fileno(), *owner)
             os.fchmod(file.fileno(), mode)
             if durable:
                 file.flush()

@@ -292,7 +292,7 @@ class _Case:
             return []
         logs = [name for name in _LOGS if self._said.get(name, {}).get("readable")]
         reasons = {causes.NODE_REBOOT: "the node kept its boot id"}
-        if self._end["how"] != "supervisor-lost":
+        if self._end["how"] not in ("supervisor-lost", "unseen"):
             reasons[causes.SUPERVISOR_LOST] = "its supervisor saw it to its end"
         if not self._order and not self._request and (self._was_wrapped or set(logs) - {"execd"}):
             reasons[causes.DELETED] = "no order to kill it came from the scheduler"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from jobreaper import schedulers
+from jobreaper import causes, schedulers
 from jobreaper.causes import diagnosis, inquest
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import children
@@ -34,6 +34,8 @@ def run(request: Mapping[str, Any], policy: Policy, complain: Complain) -> dict[
     if record.state() == RUNNING and not record.of_kind("end") and len(own) > 1:
         record, notes = own[-2], ["It is running again; this is about the attempt before."]
     found = diagnosis.diagnose(record)
+    if found.cause == causes.UNKNOWN and record.state() == ENDED and not notes:
+        found = diagnosis.diagnose(_with_schedulers_word(record))
     if record.job["scheduler"] in schedulers.NAMES and not notes:
         notes += _schedulers_view(record)
     summary = record.summary()
@@ -80,6 +82,16 @@ def _with_what_no_hook_saw(record: Record) -> Record:
         events = [*inquest.gather(watches[0]), *events]
     merged = sorted([*record.events, *events], key=lambda event: event["uptime"])
     return record._replace(events=merged, known_state=record.state())
+
+
+def _with_schedulers_word(record: Record) -> Record:
+    name = record.job["scheduler"]
+    coroner = schedulers.module(name, "coroner") if name in schedulers.NAMES else None
+    with suppress(Failure, OSError):
+        if ask := getattr(coroner, "ask_scheduler", None):
+            orders = ask(record.job["id"], record.summary()["exit_status"], _PATIENCE)
+            return record._replace(events=[*orders, *record.events])
+    return record
 
 
 def _schedulers_view(record: Record) -> list[str]:

@@ -18,6 +18,7 @@ _HOW = {
     "exited": "ended",
     "terminated": "was terminated",
     "supervisor-lost": "lost its supervisor",
+    "unseen": "was found ended",
 }
 
 

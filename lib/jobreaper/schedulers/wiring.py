@@ -48,21 +48,23 @@ class Central(NamedTuple):
 
 
 def rewrite_file(path: str, content: bytes) -> list[Change]:
-    """A site's own file, which keeps its mode and stays behind any link to it."""
-    path = os.path.realpath(path)
-    return write_file(
-        path, content, os.stat(path).st_mode & 0o777 if os.path.exists(path) else 0o644
-    )
+    """A site's own file, which keeps its mode and owner and stays behind any link to it."""
+    if not os.path.exists(path := os.path.realpath(path)):
+        return write_file(path, content)
+    status = os.stat(path)
+    return write_file(path, content, status.st_mode & 0o777, (status.st_uid, status.st_gid))
 
 
-def write_file(path: str, content: bytes, mode: int = 0o644) -> list[Change]:
+def write_file(
+    path: str, content: bytes, mode: int = 0o644, owner: tuple[int, int] = (-1, -1)
+) -> list[Change]:
     """No change if the file is so already."""
     if read_file(path) == content and os.lstat(path).st_mode == stat.S_IFREG | mode:
         return []
 
     def write() -> None:
         files.make_folders(os.path.dirname(path))
-        files.replace(path, content, mode)
+        files.replace(path, content, mode, owner=owner)
         if mode & 0o100 and not os.access(path, os.X_OK):
             raise Failure(f"{path} cannot be run: is its file system mounted noexec?")
 

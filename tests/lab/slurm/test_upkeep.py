@@ -121,6 +121,36 @@ def test_an_arrays_tasks_are_jobs_of_their_own(lab, slurm, space):
     slurm.cancel(array)
 
 
+def test_a_job_that_is_being_signalled_is_live(lab, slurm, space):
+    job = slurm.start(space, f"srun -N1 -n1 -w node2 listener {space}/log --detach", "-N 2")
+    slurmd = slurm.daemon("node1")
+    with lab.changed("node1", f"kill -STOP {slurmd}", f"kill -CONT {slurmd}"):
+        lab.run("login", f"scancel -f -s CONT {job}")
+        assert slurm.state(job) == "SIGNALING"
+        assert (lab.run("node2", "jobreaper sweep"), space.listener("log").heard) == ("", [])
+    space.proceed()
+    slurm.finish(job)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("srun -K -n2 sh -c 'exit 3'", "exit"), ("salloc sh -c 'scancel $SLURM_JOB_ID'", "deleted")],
+)
+def test_why_with_no_batch_script(lab, slurm, space, command, cause):
+    lab.call("ana@login", command.replace(" ", f" -w node1 -J {space} ", 1))
+    job = lab.run("login", f"squeue -h -t all -n {space} -o %A")
+    slurm.finish(job)
+    assert lab.why("node1", job)["cause"] == cause
+
+
+def test_each_part_of_a_heterogeneous_job(lab, slurm, space):
+    task = space.script("task", f"listener {space}/$SLURMD_NODENAME --detach --save 0")
+    lab.run("ana@login", f"srun -J {space} -w node1 {task} : -w node2 {task}")
+    job = min(lab.run("login", f"squeue -h -t all -n {space} -o %A").split(), key=int)
+    assert lab.closed_record("node2", f"{job}+1")["fates"]["ended"] == 1
+    assert lab.closed_record("node1", job)["fates"]["ended"] == 1
+
+
 def test_why_time_limit(lab, slurm, timed_job):
     assert slurm.finish(timed_job, 120) == "TIMEOUT"
     assert lab.why("node2", timed_job)["cause"] == "time-limit"

@@ -52,6 +52,27 @@ def test_the_sites_hooks_run_on_and_come_back(lab, slurm, space):
         assert lab.run("login", "od -c /etc/slurm/extra.conf") == before
 
 
+def test_a_daemon_of_the_sites_prolog_is_spared(lab, slurm, space):
+    as_owner = "/usr/bin/setpriv --reuid ana --regid ana --clear-groups /usr/local/bin/"
+    with slurm.configure(f"Prolog={space.script('prolog', as_owner + LEAVE.format(space))}"):
+        slurm.wire()
+        slurm.finish(slurm.submit(space, "true"))
+        assert (space.listener("log").alive, space.listener("log").heard) == (True, [])
+        lab.run("login", "jobreaper uninstall slurm -w node[1-2]")
+
+
+def test_uninstall_holds_for_a_running_job_and_keeps_the_files_owner(lab, slurm, space):
+    with lab.changed("login", f"chown ben {CONF}", f"chown root {CONF}"):
+        slurm.wire()
+        job = slurm.start(space, LEAVE.format(space))
+        lab.run("login", "jobreaper uninstall slurm -w node[1-2]")
+        assert lab.run("login", f"stat -c %U {CONF}") == "ben"
+    space.proceed()
+    slurm.finish(job)
+    assert "1 observed" in lab.call("node1", "jobreaper sweep").stdout
+    assert space.listener("log").heard == []
+
+
 def test_a_sites_failing_prolog_still_drains(lab, slurm, space):
     with slurm.configure("Prolog=/bin/false"):
         slurm.wire()

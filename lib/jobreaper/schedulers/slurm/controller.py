@@ -6,9 +6,20 @@ from collections.abc import Sequence
 
 from jobreaper.errors import Failure
 from jobreaper.schedulers import commands
+from jobreaper.schedulers.slurm import hostlist
 
-# Every state in which a job may still have processes. Its Epilog runs while it is completing.
-ON_NODES = "RUNNING,SUSPENDED,COMPLETING,CONFIGURING,STOPPED,RESIZING"
+# The controller remembers such a job for a while. In any other state, known or not, it is live.
+ENDED = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
 
 
 def ask(program: str, *arguments: str, patience: float = commands.PATIENCE) -> str:
@@ -25,9 +36,22 @@ def ask(program: str, *arguments: str, patience: float = commands.PATIENCE) -> s
 
 
 def jobs(fields: str, *choice: str, patience: float = commands.PATIENCE) -> list[Sequence[str]]:
-    """A row for each job. The heading tells an empty list from no answer."""
-    text = ask("squeue", "--all", "--local", "--array", "-o", fields, *choice, patience=patience)
-    heading, *rows = text.splitlines() or [""]
-    if not heading.startswith("JOBID"):
-        raise Failure("squeue's answer holds no list")
-    return [row.split("|", fields.count("|")) for row in rows]
+    """A row for each. Asked for some states only, squeue omits a job that is being signalled."""
+    options = ("--all", "--local", "--states=all", f"--format={fields}")
+    heading, *lines = ask("squeue", *options, *choice, patience=patience).splitlines() or [""]
+    rows: list[Sequence[str]] = [line.split("|", fields.count("|")) for line in lines]
+    # The heading tells an empty list from no answer. Only a job's name can break a line.
+    if not heading.startswith("JOBID") or not (choice or all(row[0].isdigit() for row in rows)):
+        raise Failure("squeue's answer is no list of jobs")
+    return rows
+
+
+def holds_nodes(state: str) -> bool:
+    """Its Epilog runs while it is completing."""
+    return state.partition(" ")[0] not in (*ENDED, "PENDING")
+
+
+def on_nodes(patience: float = commands.PATIENCE) -> dict[str, list[str]]:
+    """The jobs that may have processes, with their nodes."""
+    rows = jobs("%A|%T|%N", patience=patience)
+    return {job: hostlist.expand(nodes) for job, state, nodes in rows if holds_nodes(state)}

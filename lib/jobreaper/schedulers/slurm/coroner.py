@@ -23,6 +23,15 @@ _ORDERS = (
     ("DUE TO NODE FAILURE", causes.DELETED, "Slurm ended it, as one of its nodes had failed."),
     (" CANCELLED AT ", causes.DELETED, "Slurm ended it on request, as by scancel."),
 )
+_NO_SCRIPT = "It had no batch script here, and only the controller knows what ends such a job."
+_STATES = {
+    "COMPLETED": causes.EXIT,
+    "FAILED": causes.EXIT,
+    "CANCELLED": causes.DELETED,
+    "PREEMPTED": causes.DELETED,
+    "TIMEOUT": causes.TIME_LIMIT,
+    "OUT_OF_MEMORY": causes.OOM,
+}
 _ADVICE = {
     causes.TIME_LIMIT: "Ask for more with `--time`.",
     causes.MEMORY_LIMIT: "Ask for more with `--mem`.",
@@ -40,11 +49,26 @@ def examine(watch: Watch) -> list[Event]:
     is_batch = bool(own) or any(f"Launching batch job {job_id} " in each for each in lines or ())
     is_lost = has_dead_socket and not any("] done with " in line for line in own)
     events = [inquest.testimony("slurmd", lines or [], readable=bool(lines), lost=is_lost)]
-    for phrase, cause, text in _ORDERS:
-        if any(phrase in line for line in (own if is_batch else (lines or [])[-3:])):
-            advice = _ADVICE.get(cause, f"`sacct -j {job_id} -o State%30` says who asked.")
-            return [*events, append.stamped("order", cause=cause, text=text, advice=advice)]
-    return events
+    if lines is not None and not is_batch:
+        return [*events, _order(job_id, causes.UNKNOWN, _NO_SCRIPT)]
+    told = ((cause, text) for phrase, cause, text in _ORDERS if any(phrase in e for e in own))
+    return events + [_order(job_id, *each) for each in told][:1]
+
+
+def ask_scheduler(job_id: str, exit_status: int | None, patience: float) -> list[Event]:
+    """For an end that this node cannot explain."""
+    from jobreaper.schedulers.slurm import history
+
+    row = history.find(job_id, patience)
+    state = row.state.partition(" ")[0] if row else ""
+    if state not in _STATES or (_STATES[state] == causes.EXIT and (exit_status or 0) > 128):
+        return []
+    return [_order(job_id, _STATES[state], f"Slurm lists it as {state}.")]
+
+
+def _order(job_id: str, cause: str, text: str) -> Event:
+    advice = _ADVICE.get(cause, f"`sacct -j {job_id} -o JobID,State%30,ExitCode` says more.")
+    return append.stamped("order", cause=cause, text=text, advice=advice)
 
 
 def ending(wait_status: int | None, facts: Sequence[Event]) -> lifecycle.Ending:
@@ -55,13 +79,13 @@ def ending(wait_status: int | None, facts: Sequence[Event]) -> lifecycle.Ending:
     number = (wait_status or 0) & 0x7F
     died_of = units.describe_signal(number) if number else ""
     status = 128 + number if number else wait_status and (wait_status >> 8) & 0xFF
-    is_ordered = any(fact["event"] == "order" for fact in facts)
-    if died_of in ("TERM", "KILL") and not is_ordered and not said.get("readable"):
+    orders = [fact["cause"] for fact in facts if fact["event"] == "order"]
+    if died_of in ("TERM", "KILL") and not orders and not said.get("readable"):
         text = f"It died of {died_of}; without slurmd's log, scancel and a time limit look alike."
         advice = "`sacct` tells them apart. Set SlurmdLogFile, to have it told here next time."
         facts = [*facts, append.stamped("order", cause=causes.UNKNOWN, text=text, advice=advice)]
-    how = lifecycle.TERMINATED if is_ordered else lifecycle.EXITED
-    return lifecycle.Ending(how, status, died_of, facts=facts if status or is_ordered else ())
+    how = lifecycle.TERMINATED if set(orders) - {causes.UNKNOWN} else lifecycle.EXITED
+    return lifecycle.Ending(how, status, died_of, facts=facts if status or orders else ())
 
 
 def examine_running(watch: Watch) -> list[Event]:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from jobreaper.errors import Failure
 from jobreaper.schedulers.sight import Sight
-from jobreaper.schedulers.slurm import controller, hostlist
+from jobreaper.schedulers.slurm import controller
 
 NOTE = "jobreaper: drained for upkeep"
 _WHOLE = frozenset(["node"])
@@ -18,8 +18,7 @@ def survey() -> dict[str, Sight]:
     text = controller.ask(
         "sinfo", "--all", "--local", "-hN", "-O", "NodeList:|,StateComplete:|,Reason:"
     )
-    rows = controller.jobs("%A|%N", "-t", controller.ON_NODES)
-    jobs = Counter(name for _, nodes in rows for name in hostlist.expand(nodes))
+    jobs = Counter(name for nodes in controller.on_nodes().values() for name in nodes)
     sights = {}
     for name, state, reason in (line.split("|", 2) for line in text.splitlines() if "|" in line):
         flags = set(state.lower().split("+"))

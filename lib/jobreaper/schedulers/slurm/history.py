@@ -3,76 +3,77 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from jobreaper.errors import Failure
 from jobreaper.model import Job, mark
-from jobreaper.schedulers.commands import NotInstalled
+from jobreaper.schedulers import commands
 from jobreaper.schedulers.past import Past
 from jobreaper.schedulers.slurm import NAME, controller, hostlist, marks
 
-_ON_NODES = controller.ON_NODES.split(",")
+
+class Row(NamedTuple):
+    id: str
+    label: str
+    uid: str
+    owner: str
+    partition: str
+    state: str
+    start: str
+    nodes: str
+    name: str
 
 
 def look_up(label: str, job_id: str, task: str) -> Past | None:
-    if not marks.is_id(label) or not (row := _find(label)):
+    row = find(label) if marks.is_id(label) else None
+    if not row or not row.nodes or row.nodes.startswith(("None", "(")):
         return None
-    _, uid, owner, partition, state, start, nodes, name = row
-    if not nodes or nodes.startswith(("None", "(")):
-        return None
-    hosts = tuple(hostlist.expand(nodes))
+    hosts = tuple(hostlist.expand(row.nodes))
     job = Job(
         NAME,
         job_id,
-        int(uid),
+        int(row.uid),
         "",
         0,
         label=job_id,
-        owner=owner,
-        name=name,
-        queue=partition,
+        owner=row.owner,
+        name=row.name,
+        queue=row.partition,
         nodes=hosts,
         marks=(marks.of_job(job_id),),
         hints=(mark("SLURM_JOB_ID", job_id),),
     )
     started = 0.0
     with suppress(ValueError):
-        started = time.mktime(time.strptime(start, "%Y-%m-%dT%H:%M:%S"))
-    return Past(job, started, hosts, running=state in _ON_NODES)
+        started = time.mktime(time.strptime(row.start, "%Y-%m-%dT%H:%M:%S"))
+    return Past(job, started, hosts, running=controller.holds_nodes(row.state))
 
 
 def own_id(label: str) -> str:
     """Hooks are told only the number that each task of an array has for itself."""
-    rows = _rows(label)
-    if len(rows) != 1:
+    if not (row := find(label)):
         raise Failure(f"Slurm does not know job {label}: give the task's own SLURM_JOB_ID")
-    return rows[0][0]
+    return row.id
 
 
 def reviser(job: Job, facts: Any) -> None:
     """Slurm leaves no evidence that only the processes themselves could give."""
 
 
-def _find(job_id: str) -> Sequence[str] | None:
-    """An array's number gives all of its tasks; the last of them has that number itself."""
-    return next((row for row in reversed(_rows(job_id)) if row[0] == job_id), None)
-
-
-def _rows(label: str) -> list[Sequence[str]]:
-    """The controller forgets a job some minutes after its end."""
+def find(label: str, patience: float = commands.PATIENCE) -> Row | None:
+    """Asked for one part of an array or of a heterogeneous job, Slurm may list them all."""
     try:
-        rows = controller.jobs("%A|%U|%u|%P|%T|%S|%N|%j", "-t", "all", "-j", label)
-    except NotInstalled:
-        raise
+        fields = "%A|%i|%U|%u|%P|%T|%S|%N|%j"
+        rows = controller.jobs(fields, "--array", "-j", label, patience=patience)
     except Failure as failure:
         if "Invalid job id" not in str(failure):
             raise
         rows = []
-    if not rows:
-        fields = "JobIDRaw,UID,User,Partition,State,Start,NodeList,JobName"
+    if not rows:  # the controller forgets a job some minutes after its end
+        fields = "JobIDRaw,JobID,UID,User,Partition,State,Start,NodeList,JobName"
         with suppress(Failure):  # a site need keep no accounts
-            text = controller.ask("sacct", "-nXP", "-o", fields, "-j", label)
-            rows = [line.split("|", 7) for line in text.splitlines()]
-    return [row for row in rows if len(row) == 8 and row[1].isdigit()]
+            text = controller.ask("sacct", "-nXP", "-o", fields, "-j", label, patience=patience)
+            rows = [line.split("|", fields.count(",")) for line in text.splitlines()]
+    whole = (Row(*row) for row in rows if len(row) == len(Row._fields) and row[2].isdigit())
+    return next((row for row in whole if label in (row.id, row.label)), None)

@@ -168,6 +168,7 @@ class _Hook:
             "log": log,
             "log_from": log_from,
             "restarts": self._given.get("SLURM_JOB_RESTART_COUNT"),
+            "installed": self._modes is not None,
             "opaque_id": self._given.get("SLURM_JOB_SLUID", ""),
         }
 

@@ -16,6 +16,8 @@ def of(environment: Mapping[str, str]) -> tuple[str, ...]:
 
 def job_named(environment: Mapping[str, str]) -> Name | None:
     """Only slurmd sets its node's name. `sbatch` passes ours on from the job that submits."""
+    if environment.get("SLURM_SCRIPT_CONTEXT", "").endswith("_slurmd"):
+        return None  # a site's Prolog or Epilog has started it
     variable = "SLURM_JOB_ID" if "SLURMD_NODENAME" in environment else FORWARDED[0]
     job_id = environment.get(variable, "")
     return Name(NAME, job_id, "", job_id, of_job(job_id)) if is_id(job_id) else None

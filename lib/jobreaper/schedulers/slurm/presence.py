@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from jobreaper.kernel import memory, proc, scan
 from jobreaper.marks import Name
 from jobreaper.model import Job, Process
+from jobreaper.policy import OBSERVE
 from jobreaper.schedulers import queue_modes
-from jobreaper.schedulers.slurm import NAME, hostlist, marks, node
+from jobreaper.schedulers.slurm import NAME, marks, node
 from jobreaper.schedulers.standing import LIVE, UNKNOWN, Listed
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
@@ -26,6 +27,8 @@ def standing(watch: Watch) -> str:
 def lost(watch: Watch) -> Watch:
     """Its id and its cgroup's name pass to any later attempt."""
     job = watch.job
+    if watch.notes["installed"] and mode_of(job.queue) is None:
+        watch = watch._replace(mode=OBSERVE)  # an `uninstall` has taken its Epilog away
     later = [w.job.start for w in live.of_job(NAME, job.id, "") if w.job.start > job.start]
     if later:
         return watch._replace(job=job._replace(until=later[0], marks=(), hints=()))
@@ -81,11 +84,8 @@ def listing(patience: float) -> dict[str, Listed]:
     """By `mark_of`. One question to the controller."""
     from jobreaper.schedulers.slurm import controller
 
-    rows = controller.jobs("%A|%N", "-t", controller.ON_NODES, patience=patience)
-    return {
-        marks.of_job(job_id): Listed(job_id, tuple(hostlist.expand(nodes)))
-        for job_id, nodes in rows
-    }
+    jobs = controller.on_nodes(patience)
+    return {marks.of_job(job_id): Listed(job_id, tuple(jobs[job_id])) for job_id in jobs}
 
 
 def is_here(name: Name) -> bool:

@@ -53,7 +53,8 @@ def on_node(wish: Wish, order: Any) -> Plan:
 
 
 def folder_of(conf: str) -> str:
-    return f"{os.path.dirname(conf)}/jobreaper"
+    """Beside the file itself, which nodes may share through a link."""
+    return f"{os.path.dirname(os.path.realpath(conf))}/jobreaper"
 
 
 def conf_path() -> str:
@@ -69,7 +70,7 @@ def conf_path() -> str:
         given.append(json.load(file)["conf"])
     for path in filter(None, (*given, *USUAL_PATHS)):
         if os.path.isfile(path):
-            return os.path.realpath(path)
+            return os.path.abspath(path)
     raise Failure(f"there is no {USUAL_PATHS[0]}: set SLURM_CONF to where it is")
 
 
@@ -87,7 +88,7 @@ def _shared(path: str, plan: Callable[[str], list[Change]]) -> list[Change]:
     """Other nodes may be changing the same files, so each step is planned again under a lock."""
 
     def make() -> None:
-        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        folder = os.open(os.path.dirname(folder_of(path)), os.O_RDONLY)
         try:
             with suppress(OSError):  # some network file systems lock no folder
                 fcntl.flock(folder, fcntl.LOCK_EX)
