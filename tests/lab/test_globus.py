@@ -247,7 +247,9 @@ def test_qstats_defaults_hide_no_job(lab, gatekeeper, jobs, defaults, state):
     manager = gatekeeper.add(jobs["held"])
     gatekeeper.start()
     with lab.changed(HOST, f"echo '{defaults}' >~/.sge_qstat", "rm ~/.sge_qstat"):
-        assert gatekeeper.listed()[manager.pid]["jobs"][0]["state"] == state
+        for prefix in ("", "HOME=/home/ana"):
+            (found,) = lab.json(HOST, f"{prefix} jobreaper ps --managers")
+            assert (found["pid"], found["manager"]["jobs"][0]["state"]) == (manager.pid, state)
 
 
 def test_grid_monitors_are_only_reported(lab, space, gatekeeper):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import pwd
 from contextlib import suppress
 
 from jobreaper.errors import Failure
@@ -32,7 +33,11 @@ def _refuse_default_filters() -> None:
         settings.get("SGE_ROOT", "/var/lib/gridengine"),
         settings.get("SGE_CELL", "default"),
     )
-    for path in (f"{root}/{cell}/common/sge_qstat", os.path.expanduser("~/.sge_qstat")):
+    try:
+        home = pwd.getpwuid(os.getuid()).pw_dir  # as qstat does: `sudo -E` keeps another's HOME
+    except KeyError:
+        raise Failure("this account has no name") from None
+    for path in (f"{root}/{cell}/common/sge_qstat", f"{home}/.sge_qstat"):
         with suppress(FileNotFoundError), open(path, "rb") as file:
             if found := _FILTERS & {w for line in file for w in line.partition(b"#")[0].split()}:
                 raise Failure(f"{min(found).decode()} in {path} hides jobs from qstat")
