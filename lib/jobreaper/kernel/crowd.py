@@ -20,36 +20,49 @@ _SLACK = 1.0
 
 
 def each(
-    items: Sequence[Item], work: Callable[[Item], Result], *, quiet: float, in_all: float
+    items: Sequence[Item],
+    work: Callable[[Item], Result],
+    *,
+    quiet: float,
+    in_all: float,
+    progress: Callable[[], int] = lambda: 0,
 ) -> dict[Item, Result]:
     """A thread for each item, in one child. Results are of plain types; a late one is missing.
 
-    It gives up after `quiet` seconds with no result, or `in_all` from the start.
+    It gives up after `quiet` seconds with neither a result nor a change in `progress`, or `in_all`
+    from the start. The threads take turns, so long pieces of work all finish late, and together.
     """
     deadline = time.monotonic() + in_all
 
-    def produce() -> Iterator[tuple[int, Result] | None]:
+    def produce() -> Iterator[list[tuple[int, Result]] | None]:
         finished: queue.SimpleQueue[tuple[int, Result]] = queue.SimpleQueue()
 
         def attempt(position: int) -> None:
             finished.put((position, work(items[position])))
 
-        threading.stack_size(_STACK_BYTES)
-        with suppress(RuntimeError):  # no more threads: the rest go unanswered
-            for position in range(len(items)):
-                threading.Thread(target=attempt, args=[position], daemon=True).start()
-        try:
-            for _ in items:
-                yield finished.get(timeout=quiet)
-        except queue.Empty:
-            yield None  # a child that says "done" is waited for, and this one may never exit
+        def launch() -> None:
+            with suppress(RuntimeError):  # no more threads: the rest go unanswered
+                for position in range(len(items)):
+                    threading.Thread(target=attempt, args=[position], daemon=True).start()
 
-    results = {}
+        threading.stack_size(_STACK_BYTES)
+        threading.Thread(target=launch, daemon=True).start()
+        left = len(items)
+        while left:
+            before = progress()
+            try:
+                yield [finished.get(timeout=quiet)]
+                left -= 1
+            except queue.Empty:
+                # Not "done": a child that says so is waited for, and this one may never exit.
+                yield None if progress() == before else []
+
+    results: dict[Item, Result] = {}
     with suppress(OSError):
-        for answer in children.stream(quiet + _SLACK, produce) if items else ():
-            if answer is None or time.monotonic() > deadline:
+        for answers in children.stream(quiet + _SLACK, produce) if items else ():
+            if answers is None or time.monotonic() > deadline:
                 break
-            results[items[answer[0]]] = answer[1]
+            results.update((items[position], result) for position, result in answers)
     return results
 
 

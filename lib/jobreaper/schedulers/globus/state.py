@@ -50,6 +50,7 @@ class Reader:
     def __init__(self) -> None:
         self._locks: dict[object, threading.Lock] = {}
         self._known: dict[object, Any] = {}
+        self.files_read = 0
 
     def requests(self, service: Service, uid: int) -> list[Request]:
         """Raises Failure or OSError unless every file could be understood."""
@@ -67,7 +68,7 @@ class Reader:
                 if not _OWN_NAME.fullmatch(name.removesuffix(".tmp")):
                     raise Failure(f"{own}/{name} is not named as a state file is")
                 with suppress(FileNotFoundError):  # its job has just been cleared away
-                    yield f"{own}/{name}", _lines(f"{own}/{name}", uid)
+                    yield f"{own}/{name}", self._read(f"{own}/{name}", uid)
         for folder in sorted({folder for folder, _ in service.places}):
             for path, lines in self._flat(folder, uid, service.host):
                 if lines is None or not _is_anothers(lines, service):
@@ -77,10 +78,14 @@ class Reader:
         def read() -> Iterator[tuple[str, list[str] | None]]:
             for path in self._once(folder, lambda: _flat_paths(folder)).get((uid, host), ()):
                 with suppress(FileNotFoundError):
-                    lines = _lines(path, uid)
+                    lines = self._read(path, uid)
                     yield path, lines and [*lines[: _LRM_LINE + 1], *lines[_LRM_LINE + 1 :][-4:]]
 
         return self._once((folder, uid, host), lambda: list(read()))
+
+    def _read(self, path: str, uid: int) -> list[str] | None:
+        self.files_read += 1
+        return _lines(path, uid)
 
     def _once(self, key: object, work: Callable[[], Value]) -> Value:
         with self._locks.setdefault(key, threading.Lock()):

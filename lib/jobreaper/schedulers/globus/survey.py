@@ -96,7 +96,9 @@ class Survey:
                 return lrm, [], str(error)[:_MOST_DOUBT_LETTERS]
             return lrm, list(map(tuple, requests)), "" if requests else "it has no state file"
 
-        answers = crowd.each(processes, read, quiet=_QUIET, in_all=_IN_ALL)
+        answers = crowd.each(
+            processes, read, quiet=_QUIET, in_all=_IN_ALL, progress=lambda: reader.files_read
+        )
         parents = {process.pid for process in processes if answers.get(process, True)}
         readings = {}
         for process in processes:
