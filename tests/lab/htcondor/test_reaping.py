@@ -137,3 +137,14 @@ def test_a_slots_cgroup_and_reap_from_the_submit_host(lab, real_pool, space):
         assert space.listener("left").alive
         lab.run("node1", f"jobreaper reap {job.label}")
         assert not space.listener("left").alive
+
+
+def test_another_user_cannot_keep_her_jobs_untagged(lab, pool, space):
+    hers = "/var/lib/jobreaper/htcondor-notices/2001"
+    sweep(lab)
+    lab.run("node1", f"rmdir {hers}")
+    lab.run("ben@node1", f"mkdir {hers} {hers}{'0' * 20}")
+    sweep(lab)
+    pool.run(escape(space))
+    sweep(lab)
+    assert not space.listener("left").alive

@@ -75,3 +75,28 @@ def test_a_job_dies_of_its_own_signal(lab, real_pool, wired):
     assert until(lambda: lab.run("node1", history)) == "10"
     lab.run("node1", "jobreaper sweep")
     assert lab.why("node1", job.label)["cause"] == "signal"
+
+
+def test_a_hung_library_leaves_the_job_no_child(lab, wired):
+    with lab.sabotaged("node1", "schedulers/htcondor/wrapper.py", "import signal; signal.pause()"):
+        assert lab.run("ana@node1", f"{WRAPPER} /usr/bin/perl -e 'print wait'") == "-1"
+
+
+def test_a_python_that_jobs_cannot_see_is_refused(lab, real_pool):
+    with lab.changed("node1", f"cp -a {lab.venv} /tmp/venv", "rm -r /tmp/venv"):
+        done = lab.call("node1", "/tmp/venv/bin/python -m jobreaper install htcondor --dry-run")
+    assert "MOUNT_UNDER_SCRATCH hides /tmp" in done.stderr
+
+
+def test_a_transfer_plugin_starts_no_record(lab, wired, space):
+    """A starter forks to fetch a URL, and the fork runs the plugin as the owner."""
+    plugin = space.script("plugin", f"echo $PPID $$ >{space}/pids; {space.pause()}")
+    as_ana = "setpriv --reuid ana --regid ana --clear-groups"
+    starter = space.script("condor_starter", f"({as_ana} {plugin}; true); true")
+    lab.run("node1", f"{starter} </dev/null >/dev/null 2>&1 &")
+    space.reach("go")
+    fork, pid = map(int, space.outside("pids").read_text().split())
+    assert [p["verdict"] for p in lab.processes("node1") if p["pid"] == pid] == ["live"]
+    lab.run("node1", "jobreaper sweep")
+    space.proceed()
+    assert lab.records("node1", f"starter-{fork}") == []

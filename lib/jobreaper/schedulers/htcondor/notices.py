@@ -21,6 +21,7 @@ FOLDER = f"{hook_files.STATE_FOLDER}/htcondor-notices"
 
 _MOST_OF_A_USER = 1000  # at a time; the next sweep takes the rest
 _MAX_BYTES = 1024
+_NO_UID = (1 << 32) - 1
 _CONTENT = re.compile(
     rf"([1-9]\d{{0,8}}) (\d{{1,15}}) ({ad.LABEL}) ({ad.GLOBAL_ID}) ({ad.SLOT})\n", re.ASCII
 )
@@ -73,9 +74,25 @@ def prune() -> None:
                 os.unlink(name, dir_fd=folder)
 
 
-def _entries() -> Iterator[tuple[int, int, str]]:
+def reclaim_folders() -> None:
+    """As root. While another user holds the name of her folder, her jobs run untagged."""
+    for uid in _uids():
+        path = f"{FOLDER}/{uid}"
+        with suppress(OSError):
+            if os.lstat(path).st_uid != uid:
+                os.rename(path, f"{path}.taken-{os.urandom(8).hex()}")
+                os.mkdir(path, 0o700)
+                os.chown(path, uid, -1, follow_symlinks=False)
+
+
+def _uids() -> set[int]:
     users = os.listdir(FOLDER) if os.access(FOLDER, os.R_OK) else [str(os.geteuid())]
-    for uid in {int(user) for user in users if user.isascii() and user.isdigit()} - {0}:
+    uids = {int(user) for user in users if user.isascii() and user.isdigit()}
+    return {uid for uid in uids if 0 < uid < _NO_UID}
+
+
+def _entries() -> Iterator[tuple[int, int, str]]:
+    for uid in _uids():
         with suppress(OSError), _her_folder(uid) as folder, os.scandir(folder) as entries:
             for entry in islice(entries, _MOST_OF_A_USER):
                 yield uid, folder, entry.name

@@ -70,3 +70,4 @@ def _retire_notices() -> None:
         if notice.tag in tags:
             notices.remove(notice)
     notices.prune()
+    notices.reclaim_folders()

@@ -21,7 +21,7 @@ class Run(NamedTuple):
     job: Job  # with `until` set if its starter has gone
     starter: int  # its pid
     slot: str
-    is_starting: bool = False  # its wrapper may yet tag it
+    is_starting: bool = False  # too soon for a record: its wrapper may yet tag it
 
 
 def watches() -> list[Watch]:
@@ -57,7 +57,9 @@ def unwatched() -> Iterator[Run]:
             yield Run(over, notice.starter, notice.names.slot)
     naming = Naming(starters)
     for starter in starters:
-        yield _under(starter, below[starter.pid], claimed[starter.pid], naming)
+        run = _under(starter, below[starter.pid], claimed[starter.pid], naming)
+        # A fork's transfer plugin is the job's, but the fork's end is not the job's end.
+        yield run._replace(is_starting=True) if starter.ppid in daemons else run
 
 
 def _claim(

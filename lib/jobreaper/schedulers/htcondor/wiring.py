@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import Any
 
 from jobreaper import files
@@ -32,6 +33,7 @@ def on_node(wish: Wish, order: Any) -> Plan:
 
 def _install(mode: str) -> Plan:
     advice = wiring.check_interpreter()
+    _refuse_hidden_wrapper()
     if _value(_OUR_SETTING) not in ("", _WRAPPER):
         raise Failure(f"the site sets {_OUR_SETTING}: rename it to {_SETTING}, which is kept")
     sites = _value(_SETTING)
@@ -51,6 +53,15 @@ def _install(mode: str) -> Plan:
     if former and former.drop_in != notes.drop_in:
         changes += wiring.remove_file(former.drop_in)
     return Plan(changes, advice)
+
+
+def _refuse_hidden_wrapper() -> None:
+    """Jobs get these folders empty, so all would fail. The setting may be an expression."""
+    needed = [find(path) for path in (sys.executable, _WRAPPER) for find in (str, os.path.realpath)]
+    for folder in re.findall(r'/[^\s,"]+', _value("MOUNT_UNDER_SCRATCH")):
+        for path in needed:
+            if path.startswith(f"{folder.rstrip('/')}/"):
+                raise Failure(f"MOUNT_UNDER_SCRATCH hides {folder} from jobs, which need {path}")
 
 
 def _uninstall() -> Plan:
