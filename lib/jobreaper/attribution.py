@@ -31,12 +31,14 @@ def attribute(
     index = _Index(jobs, logins or {})
     verdicts: dict[int, Verdict] = {}
     # Eldest first, so that a parent or a session's leader is judged before its offspring.
-    for process in sorted(processes, key=lambda process: (process.start, process.pid)):
-        if process.id in index.supervisors:
+    for process in sorted(processes, key=model.eldest_first):
+        if (identity := process.id) in index.supervisors:
             continue
-        former = earlier.get(process.id) if earlier else None
+        former = earlier.get(identity) if earlier else None
         if former and not former.objection:
-            verdicts[process.pid] = former._replace(process=process)
+            verdicts[process.pid] = Verdict(process, former.job, former.evidence)
+        elif process.is_brief and (job := index.cgroups.get(process.cgroup)):
+            verdicts[process.pid] = Verdict(process, job, (model.CGROUP,))
         elif verdict := _judge(process, list(index.claims(process, verdicts))):
             if verdict.evidence[0] == model.LOGIN and not verdict.objection:
                 verdict = verdict._replace(objection=index.logins[process.login][1])
@@ -52,7 +54,7 @@ class _Index:
         jobs = sorted(jobs, key=lambda job: job.start)  # of two that shared a mark, the later wins
         self.supervisors = {each for job in jobs for each in job.supervisors}
         self._named = {each: job for job in jobs for each in job.named}
-        self._cgroups = {job.cgroup: job for job in jobs if job.cgroup}
+        self.cgroups = {job.cgroup: job for job in jobs if job.cgroup}
         self._groups = {job.group: job for job in jobs if job.group}
         self._tags = {job.tag: job for job in jobs if job.tag}
         self._anchors = {job.anchor.pid: job for job in jobs if job.anchor}
@@ -64,9 +66,9 @@ class _Index:
         if job := self._named.get(process.id):
             yield job, job.named_by
         if path := self._jobs_cgroup(process.cgroup) or self._jobs_cgroup(process.freezer):
-            yield self._cgroups[path], model.CGROUP
+            yield self.cgroups[path], model.CGROUP
         for job, evidence in self._claims_outside_cgroup(process, verdicts):
-            is_known_otherwise = self._cgroups.get(path) is job or 0 != job.tag == process.tag
+            is_known_otherwise = self.cgroups.get(path) is job or 0 != job.tag == process.tag
             lapsed = (
                 evidence in _REUSABLE and 0 < job.until < process.start and not is_known_otherwise
             )
@@ -75,7 +77,7 @@ class _Index:
                 yield job, evidence
 
     def _jobs_cgroup(self, path: str) -> str:
-        while path and path not in self._cgroups:
+        while path and path not in self.cgroups:
             path = path.rpartition("/")[0]
         return path
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 
+from jobreaper import config_cache
 from jobreaper.errors import PolicyError
 from jobreaper.files import writable_by_others
 from jobreaper.policy import OBSERVE, Policy
@@ -17,13 +18,12 @@ MAX_BYTES = 128 * 1024
 def load(main_file: str | None = None) -> Policy:
     """The defaults, then the main file, then `conf.d/*.yaml` beside it in name order."""
     policy = Policy()
+    is_roots_own = not main_file and os.geteuid() == 0
     try:
         for path in _files(main_file):
-            from jobreaper import config_syntax  # YAML is slow to import, and no file is needed
-
             if not main_file and not _exists(path):
                 continue  # removed since it was listed
-            changes = config_syntax.parse(_read(path), path)
+            changes = config_cache.parse(_read(path), path, remember=is_roots_own)
             queues = dict(policy.queues)
             for queue, settings in changes.pop("queues", {}).items():
                 queues[queue] = {**queues.get(queue, {}), **settings}

@@ -4,16 +4,30 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from jobreaper.cluster.spread import OtherNodes
+from jobreaper.beginning import supervising
 from jobreaper.kernel import memory, proc
-from jobreaper.model import Job, Process, ProcessId, Stage, Verdict
-from jobreaper.reaper import ENDED, OBSERVED, SPARED, STUCK, Fate, Reaper
+from jobreaper.model import (
+    ENDED,
+    OBSERVED,
+    SPARED,
+    STUCK,
+    Fate,
+    Job,
+    Process,
+    ProcessId,
+    Stage,
+    Verdict,
+)
 from jobreaper.residue import shared
 from jobreaper.search import Revise, Search, Skip, skip_none
 from jobreaper.spool import entries
 from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import Watch
+
+if TYPE_CHECKING:
+    from jobreaper.cluster.spread import OtherNodes
 
 _MOST_TELLING_FIRST = (STUCK, SPARED, OBSERVED, ENDED)
 
@@ -68,7 +82,11 @@ class Harvest:
 
         The other nodes of the watches in `spread` follow as soon as this one has been warned.
         """
-        others = {watch.job.key: OtherNodes(watch, observe=observe) for watch in spread}
+        others = {}
+        for watch in (each for each in spread if each.unreached or each.job.nodes[1:]):
+            from jobreaper.cluster.spread import OtherNodes
+
+            others[watch.job.key] = OtherNodes(watch, observe=observe)
         if self.verdicts:
             self._reap_here(observe, main, launchers_elsewhere, list(others.values()))
         last_alive = proc.uptime() if self.verdicts and not observe else 0.0
@@ -83,6 +101,8 @@ class Harvest:
     def _reap_here(
         self, observe: bool, main: int, launchers_elsewhere: bool, others: list[OtherNodes]
     ) -> None:
+        from jobreaper.reaper import Reaper  # a job that ends clean has no use for it
+
         plan = self.watches[0]
         known_stuck = {identity for watch in self.watches for identity in watch.stuck}
 
@@ -145,13 +165,6 @@ class Harvest:
 def count(fates: Iterable[Fate]) -> dict[str, int]:
     counts = Counter(fate.outcome for fate in fates)
     return {outcome: counts[outcome] for outcome in _MOST_TELLING_FIRST}
-
-
-def supervising(job: Job) -> list[Process]:
-    """The job's supervisors that live, and the daemon above them."""
-    living = [identity for identity in job.supervisors if proc.current(identity)]
-    found = proc.lineage(living[0].pid, 2) if living else []
-    return found + [process for each in living[1:] if (process := proc.read(each.pid))]
 
 
 def _detached(processes: Iterable[Process], main: int) -> set[ProcessId]:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import os
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jobreaper import log
-from jobreaper.causes import inquest
-from jobreaper.harvest import Harvest, supervising
-from jobreaper.kernel import cgroup, proc, tag
-from jobreaper.model import CGROUP_PREFIX, Event, Job, Process
+from jobreaper import beginning, log
+from jobreaper.beginning import Forwarding as Forwarding
+from jobreaper.beginning import deadline as deadline
+from jobreaper.beginning import enclose as enclose
+from jobreaper.beginning import new_attempt as new_attempt
+from jobreaper.beginning import note_fault as note_fault
+from jobreaper.beginning import start as start
+from jobreaper.beginning import watch_for as watch_for
+from jobreaper.harvest import Harvest
+from jobreaper.kernel import cgroup, proc
+from jobreaper.model import CGROUP_PREFIX, OBSERVED, STUCK, Event, Job
 from jobreaper.policy import OBSERVE, Policy
-from jobreaper.reaper import OBSERVED, STUCK
-from jobreaper.residue import scratch, shared
+from jobreaper.residue import shared
 from jobreaper.search import Skip, skip_none
-from jobreaper.spool import entries, layout, live
+from jobreaper.spool import entries, live
 from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import Watch
 
@@ -27,12 +30,8 @@ TERMINATED = "terminated"
 SUPERVISOR_LOST = "supervisor-lost"
 STALE = "stale"
 
-# What a hook may take beyond its stages' waits: looking, reading, writing.
-_SLACK = 15.0
 _OPEN = (live.RUNNING, live.TERMINATED, live.ENDING)
 _RETRY_TICKS = 86400 * proc.TICKS_PER_SECOND  # a node that is away longer has been rebooted
-
-Forwarding = Sequence[dict[str, Any]]
 
 
 class Ending(NamedTuple):
@@ -49,85 +48,10 @@ class Ending(NamedTuple):
 _PLAIN_EXIT = Ending()
 
 
-def new_attempt() -> str:
-    now = time.time_ns() // 1_000_000
-    return time.strftime(f"%Y%m%dT%H%M%S.{now % 1000:03}", time.gmtime(now // 1000))
-
-
-def deadline(watch: Watch) -> float:
-    """Seconds after which a run of the stages has surely hung."""
-    once = sum(stage.wait for stage in watch.stages) + watch.ssh_timeout + _SLACK
-    return once * (2 if len(watch.job.nodes) > 1 else 1)  # other nodes may be called twice
-
-
-def enclose(job: Job, pid: int) -> Job:
-    """Tags the process that the job will descend from, and gives it a cgroup if it has none."""
-    wanted = tag.for_key(job.key)
-    if tag.apply(pid, wanted):
-        job = job._replace(tag=wanted)
-    elif process := proc.read(pid):
-        job = job._replace(outer_tag=process.tag)
-    if not job.cgroup and os.geteuid() == 0:
-        job = job._replace(cgroup=cgroup.enclose(pid, CGROUP_PREFIX + job.key))
-    return job
-
-
-def watch_for(job: Job, policy: Policy, **notes: Any) -> Watch:
-    """A job keeps the stages that it started with."""
-    policy = policy.for_queue(job.queue)
-    spool = policy.spool if os.geteuid() == 0 else layout.home_spool()
-    ssh_timeout = policy.ssh_timeout if policy.other_nodes else 0.0
-    return Watch(job, policy.mode, policy.stages, policy.launchers, spool, notes, ssh_timeout)
-
-
-def start(
-    watch: Watch, policy: Policy, forwarding: Forwarding, tree: Sequence[Process] = ()
-) -> Watch:
-    """Begins the record. Raises OSError if later hooks could not know of the job."""
-    top = next((each.id for each in tree[-1:] if each.id not in watch.job.supervisors), None)
-    witnessed = policy.signal_witness and os.geteuid() == 0
-    baseline = inquest.baseline(
-        watch.job, top if watch.job.first_node else None, witnessed=witnessed
-    )
-    faults = (
-        [f"no signal witness: {baseline['witness_fault']}"] if "witness_fault" in baseline else []
-    )
-    if (base := policy.for_queue(watch.job.queue).scratch) and os.geteuid() == 0:
-        try:
-            baseline["scratch"] = scratch.make(base, watch.job)
-        except OSError as error:
-            faults.append(f"no scratch in {base}: {error}")
-    if policy.for_queue(watch.job.queue).remove_ipc:
-        baseline.update(shared.baseline(watch.job))
-    watch = watch._replace(notes={**watch.notes, **baseline})
-    live.save(watch)
-    journal = Journal(watch.spool, watch.job)
-    journal.add("start", **_start_fields(watch, forwarding, tree))
-    journal.flush()
-    _log_lost_events(journal, watch.job, policy)
-    for fault in faults:
-        note_fault(watch, policy, "hook_failed", fault)
-    return watch
-
-
-def _start_fields(watch: Watch, forwarding: Forwarding, tree: Sequence[Process]) -> dict[str, Any]:
-    return {
-        "mode": watch.mode,
-        "nodes": watch.job.nodes,
-        "first_node": watch.job.first_node,
-        "tracking": entries.tracking(watch.job),
-        "supervisors": watch.job.supervisors,
-        "stages": [stage._asdict() for stage in watch.stages],
-        "forwarding": forwarding,
-        "scratch": watch.notes.get("scratch", ""),
-        **entries.tree(list({p.id: p for p in [*supervising(watch.job), *tree]}.values()), {}),
-    }
-
-
 def add_start(harvest: Harvest, watch: Watch, forwarding: Forwarding, *, at: int) -> None:
     """For a job that no hook saw start. `at` is in ticks."""
     journal = harvest.journals[watch.job.key]
-    journal.add("start", **_start_fields(watch, forwarding, ()))
+    journal.add("start", **beginning.start_fields(watch, forwarding, ()))
     journal.events[-1].update(proc.moment_of(at))
 
 
@@ -225,11 +149,14 @@ def conclude(
     observe = any(observes(watch, policy) for watch in watches)
     for watch in (each for each in watches if each.state in _OPEN and each.job.boot_id == boot_id):
         # Before the stages, which take time and add signals of our own.
-        is_odd = ending.facts or ending.exit_status or ending.how == SUPERVISOR_LOST
-        facts = [*ending.facts, *(inquest.gather(watch) if is_odd else ())]
-        harvest.journals[watch.job.key].add_stamped(facts)
+        if ending.facts or ending.exit_status or ending.how == SUPERVISOR_LOST:
+            from jobreaper.causes import inquest
+
+            harvest.journals[watch.job.key].add_stamped([*ending.facts, *inquest.gather(watch)])
     closing = [w for w in watches if w.state != live.ENDED and w.job.boot_id == boot_id]
     held = {watch.job.key: harvest.held(watch.job) for watch in closing}
+    if harvest.verdicts and log_finds:
+        log.get_ready()
     harvest.reap(observe=observe, spread=spread)
     for watch in closing:
         removes = policy.for_queue(watch.job.queue).remove_ipc and not observe
@@ -247,6 +174,8 @@ def conclude(
         else:
             live.forget(watch)
         if "scratch" in watch.notes and watch.state != live.ENDED and not _has_running_part(job):
+            from jobreaper.residue import scratch
+
             scratch.discard(job)
         if journal.events and (log_finds or harvest.stuck(job) or journal.fault):
             _log_harvest(harvest, job, policy, "leftovers_found")
@@ -334,15 +263,6 @@ def note_signal(watch: Watch, name: str, pids: list[int]) -> None:
         journal.flush()
 
 
-def note_fault(watch: Watch | None, policy: Policy, event: str, error: str) -> None:
-    """A fault of ours, or of the policy, goes to the log and to the job's record."""
-    log.write(policy.log, "error", event, watch.job if watch else None, error=error)
-    if watch:
-        journal = Journal(watch.spool, watch.job)
-        journal.add("fault", error=error)
-        journal.flush()
-
-
 def _over(watch: Watch) -> Watch:
     """From now on the scheduler may give the job's group id, or its name, to another."""
     return watch._replace(job=watch.job._replace(until=watch.job.until or proc.now_ticks()))
@@ -358,12 +278,7 @@ def _log_harvest(harvest: Harvest, job: Job, policy: Policy, event: str) -> None
             log.write(policy.log, "info", "other_nodes_reaped", job, nodes=found)
         if nodes["unreached"]:
             log.write(policy.log, "warning", "nodes_not_reached", job, nodes=nodes["unreached"])
-    _log_lost_events(harvest.journals[job.key], job, policy)
-
-
-def _log_lost_events(journal: Journal, job: Job, policy: Policy) -> None:
-    if journal.fault:
-        log.write(policy.log, "error", "record_not_written", job, error=journal.fault)
+    beginning.log_lost_events(harvest.journals[job.key], job, policy)
 
 
 def _tell_owner(watch: Watch, policy: Policy, *, wait: bool = False) -> None:

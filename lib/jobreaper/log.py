@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,24 @@ from jobreaper.model import Job
 
 SYSLOG = "syslog"
 _PATIENCE = 1.0
+_ready: dict[int, tuple[int, children.Errand[None]]] = {}  # by pid, as a fork has not the pipe
+
+
+def get_ready() -> None:
+    """For a caller that will soon log: structlog loads meanwhile, in the child that is to write."""
+
+    def await_line() -> list[None]:
+        import structlog  # noqa: F401
+
+        with open(reader, "rb") as pipe:
+            _emit(*marshal.loads(pipe.read()))
+        return []
+
+    with suppress(OSError):
+        if os.getpid() not in _ready:
+            reader, writer = os.pipe()
+            _ready[os.getpid()] = (writer, children.Errand(await_line, _PATIENCE, keep=[reader]))
+            os.close(reader)
 
 
 def write(destination: str, level: str, event: str, job: Job | None = None, **fields: Any) -> None:
@@ -18,6 +37,12 @@ def write(destination: str, level: str, event: str, job: Job | None = None, **fi
     if job:
         fields = {"job": job.label, "scheduler": job.scheduler, "owner": job.owner, **fields}
     with suppress(OSError):
+        if ready := _ready.pop(os.getpid(), None):
+            with suppress(BrokenPipeError):  # the stages have outlasted it
+                with open(ready[0], "wb") as pipe:
+                    marshal.dump((destination, level, event, fields), pipe)
+                list(ready[1].results(_PATIENCE, finish=True))
+                return
         children.within(_PATIENCE, lambda: _emit(destination, level, event, fields), finish=True)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 # A line of a record, as docs/record.md describes it.
@@ -17,6 +19,7 @@ CGROUP_PREFIX = "jobreaper-"
 
 # A path in the v1 freezer's tree has this before it; one in the v2 tree has nothing.
 FREEZER = "freezer:"
+SCRATCH_VARIABLE = "JOB_SCRATCH"
 NAME_LENGTH = 15  # the kernel cuts a process's name here
 
 # Kinds of evidence, strongest first.
@@ -58,15 +61,19 @@ class Process(NamedTuple):
     login: str = ""  # as kernel/sessions.py names it
     marks: tuple[str, ...] = ()  # of its environment, as `mark` makes them
     freezer: str = ""  # its cgroup in the v1 freezer's tree, behind FREEZER
+    is_brief: bool = False  # of its evidence only the cgroup and the effective uid were read
 
     @property
     def id(self) -> ProcessId:
-        return ProcessId(self.pid, self.start)
+        return tuple.__new__(ProcessId, self[:2])  # twice as fast, and asked for very often
 
     @property
     def alive(self) -> bool:
         """A zombie whose other threads still run is alive."""
         return self.state not in "ZX" or self.threads > 1
+
+
+eldest_first = attrgetter("start", "pid")
 
 
 class Stage(NamedTuple):
@@ -108,11 +115,12 @@ class Job(NamedTuple):
     named: tuple[ProcessId, ...] = ()
     named_by: str = NAMED
     supervisors: tuple[ProcessId, ...] = ()  # never signalled; the first lives as long as the job
+    births: tuple[int, ...] = ()  # from kernel/births.py, if noted before its first process
 
     @property
     def key(self) -> str:
         """Unique on a node, and safe as a file name."""
-        return "_".join(map(file_name, filter(None, (*self.identity, self.part))))
+        return _key(self.scheduler, self.id, self.task, self.attempt, self.part)
 
     @property
     def identity(self) -> tuple[str, str, str, str]:
@@ -144,14 +152,39 @@ class Verdict(NamedTuple):
     objection: str = ""  # why it must get no signal; empty if it may
 
 
+# What became of a process in the stages.
+ENDED = "ended"
+STUCK = "stuck"
+SPARED = "spared"
+OBSERVED = "observed"
+
+
+class Fate(NamedTuple):
+    verdict: Verdict
+    outcome: str
+    signal: str = ""  # the last that it got from us
+    seconds: float = 0.0  # from that signal to its end, or until we gave up
+
+
+@cache
+def _key(*names: str) -> str:
+    return "_".join(map(file_name, filter(None, names)))
+
+
 def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, tuple) else value
 
 
-def digest(text: str) -> int:
-    import hashlib  # loads OpenSSL, which the end of a clean job has no use for
+def is_jobs_cgroup(path: str) -> bool:
+    """One that we have made for a job. Those for logins have the prefix too."""
+    name = path.rpartition("/")[2]
+    return name.startswith(CGROUP_PREFIX) and not name.startswith(f"{CGROUP_PREFIX}login-")
 
-    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest(), "big")
+
+def digest(text: str) -> int:
+    from _blake2 import blake2b  # the one in hashlib, which would load OpenSSL too
+
+    return int.from_bytes(blake2b(os.fsencode(text), digest_size=8).digest(), "big")
 
 
 def mark(variable: str, value: str) -> str:

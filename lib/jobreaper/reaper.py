@@ -6,29 +6,28 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from jobreaper import launchers, units
 from jobreaper.kernel import cgroup, proc, signals
-from jobreaper.model import CGROUP_PREFIX, NAME_LENGTH, Job, ProcessId, Stage, Verdict
+from jobreaper.model import (
+    CGROUP_PREFIX,
+    ENDED,
+    NAME_LENGTH,
+    OBSERVED,
+    SPARED,
+    STUCK,
+    Fate,
+    Job,
+    ProcessId,
+    Stage,
+    Verdict,
+)
 from jobreaper.search import Search
 
 _LONGEST_PAUSE = 0.05
 # Even KILL takes a moment, whatever wait the policy gives it.
 _LEAST_KILL_WAIT = 0.5
 _STOPPING_ROUNDS = 10
-
-ENDED = "ended"
-STUCK = "stuck"
-SPARED = "spared"
-OBSERVED = "observed"
-
-
-class Fate(NamedTuple):
-    verdict: Verdict
-    outcome: str
-    signal: str = ""  # the last that it got from us
-    seconds: float = 0.0  # from that signal to its end, or until we gave up
 
 
 class Reaper:

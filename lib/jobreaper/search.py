@@ -8,7 +8,15 @@ from jobreaper import marks
 from jobreaper.attribution import attribute
 from jobreaper.kernel import proc, scan, sessions
 from jobreaper.logins.book import Book
-from jobreaper.model import Job, Process, ProcessId, Verdict
+from jobreaper.model import (
+    CGROUP_PREFIX,
+    Job,
+    Process,
+    ProcessId,
+    Verdict,
+    file_name,
+    is_jobs_cgroup,
+)
 
 Skip = Callable[[Process], bool]
 Revise = Callable[[list[Job], list[Process]], list[Job]]
@@ -33,16 +41,26 @@ class Search:
         self._revise = revise
         self._untied: list[Process] = []
         self._untagged = {0, *(job.outer_tag for job in self.jobs)}
+        self._has_marks = any(job.marks for job in self.jobs)
+        self._has_named = any(job.named for job in self.jobs)
+        # What their cgroups' paths hold, of whatever attempt and part.
+        self._own = {f"{CGROUP_PREFIX}{job.scheduler}_{file_name(job.id)}_" for job in self.jobs}
+        self._own.update(job.cgroup for job in self.jobs if job.cgroup)
 
     def look(self) -> list[Verdict]:
         """What lives now, youngest first: a chain of short processes is caught at its tip."""
         if not self.jobs:
             return []
+        since = min(map(self.book.since, self.jobs))
+        only = self.jobs[0] if len(self.jobs) == 1 else None
         seen = scan.processes(
             uids={job.uid for job in self.jobs},
-            since=min(map(self.book.since, self.jobs)),
+            since=since,
             cgroups=[job.cgroup for job in self.jobs if job.cgroup],
             on_found=self._note_login,
+            born=only.births if only and since == only.start else (),
+            known={key: each.process for key, each in self.found.items() if not each.objection},
+            is_anothers=self._is_anothers,
         )
         processes = [process for process in seen if not self._skip(process)]
         verdicts = self._attribute(processes)
@@ -55,7 +73,7 @@ class Search:
             and process.tag in self._untagged
             and not sessions.is_transport(process)
         ]
-        if any(job.marks for job in self.jobs) and self.book.learn(self._untied):
+        if self._has_marks and self.book.learn(self._untied):
             verdicts = self._attribute(processes)
         self._untied = [process for process in self._untied if process.pid not in verdicts]
         for verdict in verdicts.values():
@@ -74,8 +92,16 @@ class Search:
             and not any(claim.marks for claim in self.book.claims_on(process.uid, process.login))
         ]
 
+    def _is_anothers(self, path: str) -> bool:
+        """A cgroup that we made for another job, which is stronger evidence than any of ours."""
+        return (
+            is_jobs_cgroup(path)
+            and not self._has_named
+            and not any(map(path.__contains__, self._own))
+        )
+
     def _note_login(self, process: Process) -> None:
-        if process.tag in self._untagged:
+        if self._has_marks and process.tag in self._untagged:
             self.book.login_of(process)
 
     def _attribute(self, processes: list[Process]) -> dict[int, Verdict]:

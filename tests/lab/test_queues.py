@@ -31,7 +31,11 @@ def test_slurm():
         managers = [gatekeeper.add(each, lrm="slurm") for each in ids]
         gatekeeper.start()
         lab.run(HOST, f"scancel {ids[-1]}")
-        for prefix in ("", "SQUEUE_STATES=R SQUEUE_FORMAT2=name SQUEUE_ARRAY=1", "SQUEUE_USERS=root"):
+        for prefix in (
+            "",
+            "SQUEUE_STATES=R SQUEUE_FORMAT2=name SQUEUE_ARRAY=1",
+            "SQUEUE_USERS=root",
+        ):
             assert states(lab, managers, prefix) == ["queued"] * 3 + ["gone"]
         for prefix in ("SLURM_CONF=/dev/null",):
             assert states(lab, managers, prefix) == ["unknown"] * 4

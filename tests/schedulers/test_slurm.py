@@ -18,7 +18,9 @@ def test_a_hostlist_keeps_its_order(text, names):
 
 
 def test_slurm_conf_as_admins_write_it(tmp_path):
-    (tmp_path / "lab.conf").write_text('prologflags=Alloc\n\tPROLOG = "/a b/c\\#1" # Prolog=/no\r\n')
+    (tmp_path / "lab.conf").write_text(
+        'prologflags=Alloc\n\tPROLOG = "/a b/c\\#1" # Prolog=/no\r\n'
+    )
     (tmp_path / "slurm.conf").write_text(
         "ClusterName=Lab\nProlog=/first\nInclude %c.conf\n#Prolog=/no\nTaskProlog=/task\n"
         "PrologEpilogTimeout=30\nEpilogTimeout=7"

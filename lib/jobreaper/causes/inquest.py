@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from jobreaper import units
+from jobreaper.causes.facts import guarded as guarded
+from jobreaper.causes.facts import testimony as testimony
 from jobreaper.errors import Failure
 from jobreaper.kernel import cgroup, children, oom, proc, witness
 from jobreaper.kernel.witness import Sighting
 from jobreaper.model import Event, Job, ProcessId
 from jobreaper.spool import append, find, layout
 from jobreaper.spool.live import Watch
-
-MAX_LINES = 100
-MAX_LINE_LENGTH = 300
 
 _MAX_SIGHTINGS = 50
 _PATIENCE = 2.0
@@ -42,28 +41,6 @@ def baseline(job: Job, top: ProcessId | None, *, witnessed: bool) -> dict[str, A
                 "direct": pids == [p.pid for p in own],
             }
     return notes
-
-
-def testimony(source: str, lines: Iterable[str], *, readable: bool = True, **fields: Any) -> Event:
-    """Lines of a log or a trace; the last ones, if there are too many."""
-    kept = [line[:MAX_LINE_LENGTH] for line in lines if line.strip()]
-    omitted = max(0, len(kept) - MAX_LINES)
-    return append.stamped(
-        "testimony",
-        source=source,
-        readable=readable,
-        lines=kept[omitted:],
-        omitted=omitted,
-        **fields,
-    )
-
-
-def guarded(examine: Callable[[], list[Event]]) -> list[Event]:
-    """No fault or delay in finding out why a job ended may keep it from being reaped."""
-    try:
-        return children.within(_PATIENCE, examine)
-    except OSError as error:
-        return [append.stamped("fault", error=f"the cause of the end was not examined: {error}")]
 
 
 def gather(watch: Watch) -> list[Event]:

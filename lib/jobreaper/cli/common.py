@@ -120,8 +120,17 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
+def print_json_rows(rows: Sequence[object]) -> None:
+    """A list with one object a line, as indenting thousands of them takes seconds."""
+    print("[")
+    for position, row in enumerate(rows, 1):
+        print(f"  {json.dumps(row)}{',' * (position < len(rows))}")
+    print("]")
+
+
 def print_lines(lines: Iterable[str], *, fit: bool = False) -> None:
     """With `fit`, lines are cut to the terminal's width, as `ps` does."""
     width = os.get_terminal_size(1).columns if fit and os.isatty(1) else 0
-    for line in lines:
-        print(line if not 0 < width < len(line) else f"{line[: width - 1]}>")
+    if width:
+        lines = (line if len(line) <= width else f"{line[: width - 1]}>" for line in lines)
+    print("".join([f"{line}\n" for line in lines]), end="")

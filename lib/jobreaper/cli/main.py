@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -14,6 +15,7 @@ from jobreaper import __version__
 from jobreaper.cli import common
 from jobreaper.errors import Failure
 
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 # Only the module of the command that is called gets imported.
 _COMMANDS = {
     "run": "run a command as a job, and reap what it leaves",
@@ -35,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # No command makes cycles to speak of, and looking for them slows a long listing.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
         status: int = options.run(options)

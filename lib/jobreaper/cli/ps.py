@@ -62,7 +62,8 @@ def run(options: argparse.Namespace) -> int:
     ):
         options.verdicts = [ROGUE]
     replies, unreached = _ask(options, config.load(options.policy))
-    found = portraits.in_order([each for reply in replies.values() for each in reply["processes"]])
+    found = [each for reply in replies.values() for each in reply["processes"]]
+    found = portraits.in_order(found) if len(replies) > 1 else found
     if options.check and not options.json:
         noun = "rogue " if set(options.verdicts) == {ROGUE} else ""
         unknown = sum(reply["unknown"] for reply in replies.values())
@@ -73,7 +74,7 @@ def run(options: argparse.Namespace) -> int:
         )
         return int(bool(found or unreached))
     if options.json:
-        common.print_json(found)
+        common.print_json_rows(found)
     else:
         common.print_lines(_table(found, options) if found else ["No such process."], fit=True)
     common.complain_of({node: "; ".join(r["doubts"]) for node, r in replies.items() if r["doubts"]})
@@ -83,8 +84,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _ask(options: argparse.Namespace, policy: Policy) -> tuple[dict[str, Any], dict[str, str]]:
-    filters = ("users", "jobs", "verdicts", "tracked", "managers")
-    request = {key: getattr(options, key) for key in filters}
+    request = {key: getattr(options, key) for key in listing.FILTERS}
+    request["brief"] = not (options.json or options.evidence)
     if not (names := common.nodes(options)):
         return {common.this_node(): listing.run(request, policy)}, {}
     from jobreaper.cluster import nodes
@@ -93,12 +94,30 @@ def _ask(options: argparse.Namespace, policy: Policy) -> tuple[dict[str, Any], d
 
 
 def _table(found: list[Portrait], options: argparse.Namespace) -> list[str]:
-    rows = [_cells(each, indent, options) for indent, each in _ordered(found, options.tree)]
-    head = [title for title in rows[0] if title == "JOB" or any(row[title] for row in rows)]
-    cells = [[row[title] or "-" for title in head] for row in rows]
-    return text.table(
-        [head, *cells], right={n for n, title in enumerate(head) if title in _NUMBERS}
-    )
+    """Column by column, so that one which is empty throughout costs next to nothing."""
+    indents, rows = zip(*_ordered(found, options.tree))
+    managers = [each.get("manager") for each in rows]
+    columns = {
+        "NODE": [each["node"] for each in rows] if options.nodes else [],
+        "PID": [str(each["pid"]) for each in rows],
+        "USER": [each["user"] for each in rows],
+        "VERDICT": [each["verdict"] for each in rows],
+        "JOB": [each["job"] or "-" for each in rows],
+        "AGE": [text.duration(each["age"]) for each in rows],
+        "CPU": [text.duration(each["cpu_seconds"]) for each in rows],
+        "MEM": [text.size(each["rss_bytes"]) for each in rows],
+        "STATE": [_stuck(each) if each["stuck"] else each["state"] for each in rows],
+        "HOLDS": [(each["devices"] or each["ports"]) and _held(each) for each in rows],
+        "SERVES": [each and _served(each) for each in managers],
+        "SAFE TO END": [each and _safety(each, options.evidence) for each in managers],
+        "RULE": [each["rule"] for each in rows],
+        "EVIDENCE": list(map(_evidence, rows)) if options.evidence else [],
+        "COMMAND": [
+            indent + (each["command"] or f"[{each['name']}]") for indent, each in zip(indents, rows)
+        ],
+    }
+    shown = [[title, *[c or "-" for c in cells]] for title, cells in columns.items() if any(cells)]
+    return text.side_by_side(shown, {n for n, cells in enumerate(shown) if cells[0] in _NUMBERS})
 
 
 def _ordered(found: list[Portrait], as_tree: bool) -> list[tuple[str, Portrait]]:
@@ -110,29 +129,16 @@ def _ordered(found: list[Portrait], as_tree: bool) -> list[tuple[str, Portrait]]
     return [pair for processes in by_node.values() for pair in tree.walk(processes)]
 
 
-def _cells(each: Portrait, indent: str, options: argparse.Namespace) -> dict[str, str]:
-    evidence = "; ".join(filter(None, (",".join(each["evidence"]), each["remark"])))
-    stuck = f" STUCK in {each['waits_on']}" if each["waits_on"] else " STUCK"
-    manager = each.get("manager")
-    return {
-        "NODE": each["node"] if options.nodes else "",
-        "PID": str(each["pid"]),
-        "USER": each["user"],
-        "VERDICT": each["verdict"],
-        "JOB": each["job"] or "",
-        "AGE": text.duration(each["age"]),
-        "CPU": text.duration(each["cpu_seconds"]),
-        "MEM": text.size(each["rss_bytes"]),
-        "STATE": each["state"] + stuck * each["stuck"],
-        "HOLDS": " ".join(
-            [*each["devices"], *(f":{port}" for port in each["ports"][:_NAMED_PIDS])]
-        ),
-        "SERVES": _served(manager) if manager else "",
-        "SAFE TO END": _safety(manager, options.evidence) if manager else "",
-        "RULE": each["rule"] or "",
-        "EVIDENCE": evidence if options.evidence else "",
-        "COMMAND": indent + (each["command"] or f"[{each['name']}]"),
-    }
+def _stuck(each: Portrait) -> str:
+    return f"{each['state']} STUCK{' in ' * bool(each['waits_on'])}{each['waits_on']}"
+
+
+def _held(each: Portrait) -> str:
+    return " ".join([*each["devices"], *(f":{port}" for port in each["ports"][:_NAMED_PIDS])])
+
+
+def _evidence(each: Portrait) -> str:
+    return "; ".join(filter(None, (",".join(each["evidence"]), each["remark"])))
 
 
 def _served(manager: dict[str, Any]) -> str:

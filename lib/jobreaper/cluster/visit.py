@@ -11,9 +11,8 @@ from jobreaper import lifecycle, schedulers
 from jobreaper.errors import Failure
 from jobreaper.harvest import Harvest, count
 from jobreaper.kernel import memory, proc
-from jobreaper.model import Job, Process, Stage, Verdict
+from jobreaper.model import OBSERVED, SPARED, Fate, Job, Process, Stage, Verdict
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
-from jobreaper.reaper import OBSERVED, SPARED, Fate
 from jobreaper.search import Revise, Search
 from jobreaper.spool import entries, find, live
 from jobreaper.spool.live import Watch

@@ -41,33 +41,50 @@ def available() -> bool:
 
 
 def enclose(pid: int, name: str) -> str:
-    """Moves a process to a new cgroup below its own, so that its limits still hold.
+    """Moves a process to a new cgroup. Returns the path, or "" where that cannot be done."""
+    path = make_below(pid, name)
+    return path if path and move(pid, path) else ""
 
-    Returns the path, or "" where that cannot be done.
-    """
+
+def make_below(pid: int, name: str) -> str:
+    """Below the process's own, so that its limits still hold. Empty where that cannot be done."""
     parent = proc.cgroup_of(pid)
     if not available() or not parent or ".." in parent.split("/"):
         return ""
     path = os.path.join(parent, name)
     try:
-        os.mkdir(f"{_mount('')}{path}")
-        os.chmod(
-            f"{_mount('')}{path}", 0o755
-        )  # runtimes read their limits here, whatever our umask
-        _write(path, "cgroup.procs", str(pid))
+        os.mkdir(_folder(path))
+        os.chmod(_folder(path), 0o755)  # runtimes read their limits here, whatever our umask
     except OSError:
-        remove(path)
         return ""
     return path
 
 
+def move(pid: int, path: str) -> bool:
+    """Into a new cgroup, which goes if that fails. The kernel may take some 15 ms."""
+    try:
+        _write(path, "cgroup.procs", str(pid))
+    except OSError:
+        remove(path)
+        return False
+    return True
+
+
 def members(path: str) -> list[int]:
     """Every process in the cgroup or below it. One that has vanished is empty."""
-    pids: list[int] = []
-    for folder in _folders(path):
-        with suppress(OSError):
-            pids += map(int, _lines(f"{folder}/cgroup.procs"))
-    return [pid for pid in pids if pid]  # 0 stands for one in another pid namespace
+    return [pid for folder in _folders(path) for pid in _members_in(folder)]
+
+
+def direct_members(path: str) -> list[int]:
+    return _members_in(folder) if (folder := _folder(path)) else []
+
+
+def _members_in(folder: str) -> list[int]:
+    try:
+        pids = map(int, proc.read_table(f"{folder}/cgroup.procs").split())
+    except OSError:
+        return []
+    return list(filter(None, pids))  # 0 stands for one in another pid namespace
 
 
 def children_of(path: str) -> list[str]:

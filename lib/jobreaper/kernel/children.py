@@ -18,6 +18,9 @@ Result = TypeVar("Result")
 
 _LIFETIME = 60  # seconds that a child gets once nobody waits for it
 _LENGTH_BYTES = 4
+_CHUNK = 1 << 16
+_F_SETPIPE_SZ = 1031
+_LARGEST_PIPE = 1 << 20
 _LAST_WORD = 0.1  # a result that came just in time is not lost for want of its "done"
 
 
@@ -69,11 +72,14 @@ def stream(
 class Errand(Generic[Result]):
     """Work that begins now, and whose results are fetched later."""
 
-    def __init__(self, work: Callable[[], Iterable[Result]], seconds: float) -> None:
+    def __init__(
+        self, work: Callable[[], Iterable[Result]], seconds: float, keep: Collection[int] = ()
+    ) -> None:
+        self._unread = bytearray()
         self._reader, writer = os.pipe()
 
         def produce() -> None:
-            isolate([writer], int(seconds) + _LIFETIME)
+            isolate([writer, *keep], int(seconds) + _LIFETIME)
             try:
                 for result in work():
                     _send(writer, ("result", result))
@@ -93,7 +99,7 @@ class Errand(Generic[Result]):
         kind = "late"
         try:
             while True:
-                kind, value = _receive(self._reader, time.monotonic() + seconds_each)
+                kind, value = self._receive(time.monotonic() + seconds_each)
                 if kind != "result":
                     break
                 yield value
@@ -107,6 +113,27 @@ class Errand(Generic[Result]):
                 os.waitpid(self._pid, 0 if has_ended else os.WNOHANG)
         if kind == "failed":
             raise OSError(value)
+
+    def run_ahead(self) -> None:
+        """Lets the work go on for longer while nobody fetches its results."""
+        with suppress(OSError):
+            fcntl.fcntl(self._reader, _F_SETPIPE_SZ, _LARGEST_PIPE)
+
+    def _receive(self, deadline: float) -> tuple[str, Any]:
+        length = int.from_bytes(self._read(_LENGTH_BYTES, deadline), "big")
+        message: tuple[str, Any] = marshal.loads(self._read(length, deadline))
+        return message
+
+    def _read(self, count: int, deadline: float) -> bytearray:
+        while len(self._unread) < count:
+            if not has_input(self._reader, deadline - time.monotonic()):
+                raise TimeoutError("no answer in time")
+            if not (chunk := os.read(self._reader, _CHUNK)):
+                raise OSError("a child process died")
+            self._unread += chunk
+        content = self._unread[:count]
+        del self._unread[:count]
+        return content
 
 
 def wait(pid: int, seconds: float) -> int | None:
@@ -158,20 +185,3 @@ def _send(writer: int, message: tuple[str, Any]) -> None:
     unsent = len(body).to_bytes(_LENGTH_BYTES, "big") + body
     while unsent:
         unsent = unsent[os.write(writer, unsent) :]
-
-
-def _receive(reader: int, deadline: float) -> tuple[str, Any]:
-    length = int.from_bytes(_read(reader, _LENGTH_BYTES, deadline), "big")
-    message: tuple[str, Any] = marshal.loads(_read(reader, length, deadline))
-    return message
-
-
-def _read(reader: int, count: int, deadline: float) -> bytes:
-    content = b""
-    while len(content) < count:
-        if not has_input(reader, deadline - time.monotonic()):
-            raise TimeoutError("no answer in time")
-        if not (chunk := os.read(reader, count - len(content))):
-            raise OSError("a child process died")
-        content += chunk
-    return content

@@ -7,29 +7,64 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from jobreaper.kernel import children, proc
+from jobreaper.kernel import children, proc, scan
 from jobreaper.model import Process, ProcessId
 
 Value = TypeVar("Value")
 
 MAX_COMMAND_BYTES = 400
+_BATCH = 200
 _PATIENCE_EACH = 0.25
 _PATIENCE_IN_ALL = 1.0
 
 
 def commands(processes: Iterable[Process]) -> dict[ProcessId, str]:
-    def read(pid: int) -> str:
-        with open(f"/proc/{pid}/cmdline", "rb", buffering=0) as file:
-            content = file.read(MAX_COMMAND_BYTES + 1)
-        text = os.fsdecode(content[:MAX_COMMAND_BYTES].rstrip(b"\0").replace(b"\0", b" "))
-        return f"{text}..." if len(content) > MAX_COMMAND_BYTES else text
+    return _read_each(processes, _command)
 
-    return _read_each(processes, read)
+
+class CommandsAhead:
+    """Reads every command line in a child from now on, while the caller passes over /proc."""
+
+    def __init__(self) -> None:
+        def batches() -> Iterator[dict[int, str]]:
+            pids = scan.all_pids()
+            for start in range(0, len(pids), _BATCH):
+                read = ((pid, _attempt(_command, pid)) for pid in pids[start : start + _BATCH])
+                yield {pid: text for pid, text in read if text is not None}
+
+        self._began = proc.now_ticks()
+        self._errand = children.Errand(batches, _PATIENCE_IN_ALL)
+        self._errand.run_ahead()
+
+    def of(self, processes: Sequence[Process]) -> dict[ProcessId, str]:
+        """Those that are younger, or that lie behind one that blocked, are read one by one."""
+        by_pid: dict[int, str] = {}
+        with suppress(OSError):
+            for batch in self._errand.results(_PATIENCE_EACH):
+                by_pid.update(batch)
+        found = {
+            p.id: by_pid[p.pid] for p in processes if p.pid in by_pid and p.start < self._began
+        }
+        if len(found) < len(processes):
+            found.update(commands(p for p in processes if p.id not in found))
+        return found
+
+
+def _command(pid: int) -> str:
+    descriptor = os.open(f"/proc/{pid}/cmdline", os.O_RDONLY)
+    try:
+        content = os.read(descriptor, MAX_COMMAND_BYTES + 1)
+    finally:
+        os.close(descriptor)
+    words = content[:MAX_COMMAND_BYTES].rstrip(b"\0").replace(b"\0", b" ")
+    return words.decode(proc.ENCODING, "surrogateescape") + "..." * (
+        len(content) > MAX_COMMAND_BYTES
+    )
 
 
 def environments(
@@ -76,21 +111,24 @@ def retitle(title: str) -> None:
         memory.write(title.encode()[: end - start - 1].ljust(end - start, b"\0"))
 
 
+def _attempt(read: Callable[[int], Value], pid: int) -> Value | None:
+    try:
+        return read(pid)
+    except OSError:
+        return None
+
+
 def _read_each(
     processes: Iterable[Process], read: Callable[[int], Value]
 ) -> dict[ProcessId, Value]:
-    def attempt(process: Process) -> Value | None:
-        with suppress(OSError):
-            return read(process.pid)
-        return None
-
     waiting = sorted(processes, key=lambda process: process.state == "D")  # likely blockers last
     values: dict[ProcessId, Value] = {}
     deadline = time.monotonic() + _PATIENCE_IN_ALL
     while waiting and time.monotonic() < deadline:
         answered = 0
         with suppress(OSError):
-            for value in children.stream(_PATIENCE_EACH, partial(map, attempt, waiting)):
+            reading = partial(map, partial(_attempt, read), [process.pid for process in waiting])
+            for value in children.stream(_PATIENCE_EACH, reading):
                 if value is not None:
                     values[waiting[answered].id] = value
                 answered += 1

@@ -30,7 +30,7 @@ def own_addresses() -> tuple[str, ...]:
     with suppress(OSError), open("/proc/net/fib_trie", encoding="ascii") as routes:
         found += re.findall(r"([\d.]+)\n\s+/32 host LOCAL", routes.read())
     with suppress(OSError):
-        for line in proc.read_file("/proc/net/if_inet6").decode().splitlines():
+        for line in proc.read_table("/proc/net/if_inet6").decode().splitlines():
             found.append(socket.inet_ntop(socket.AF_INET6, bytes.fromhex(line.split()[0])))
     return tuple(address for address in dict.fromkeys(found) if not _is_loopback(address))
 

@@ -12,8 +12,8 @@ from jobreaper.kernel import proc
 
 _RECORD_BYTES = 8192
 _MOST_RECORDS = 200_000
-_VICTIM = re.compile(r"^\d+,\d+,(\d+),[^;]*;(.*Killed process (\d+) \(.*)")
-_CONTEXT = re.compile(r";oom-kill:.*task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d+)")
+_VICTIM = r"^\d+,\d+,(\d+),[^;]*;(.*Killed process (\d+) \(.*)"
+_CONTEXT = r";oom-kill:.*task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d+)"
 
 
 class Kill(NamedTuple):
@@ -25,18 +25,16 @@ class Kill(NamedTuple):
 
 
 def count() -> int | None:
-    """On the whole node since its boot; kernels before 4.13 do not count."""
-    match = re.search(rb"\noom_kill (\d+)", proc.read_file("/proc/vmstat"))
-    return int(match[1]) if match else None
+    return proc.oom_kills()
 
 
 def kills() -> list[Kill]:
     """Those still in the kernel's log, oldest first."""
     found, context = [], {}
     for record in _log():
-        if about := _CONTEXT.search(record):
+        if about := re.search(_CONTEXT, record):
             context[about[2]] = (int(about[3]), about[1])
-        elif victim := _VICTIM.match(record):
+        elif victim := re.match(_VICTIM, record):
             uid, cgroup = context.pop(victim[3], (-1, ""))
             found.append(
                 Kill(

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import time
 from functools import cache
 
 from jobreaper.model import FREEZER, TAG_BASE, TAG_BITS, Process, ProcessId
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+ENCODING = sys.getfilesystemencoding()  # as `os.fsdecode` has it, which is slower
+_STAT_FIELDS = Process._fields.index("uid")
+_NO_EVIDENCE = Process(0, 0)[_STAT_FIELDS:]
+_STAT_BYTES = 2048
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PF_KTHREAD = 0x00200000
 _CHUNK = 16384
@@ -29,8 +34,23 @@ def read_file(path: str) -> bytes:
         os.close(descriptor)
 
 
+def read_table(path: str) -> bytes:
+    """For a file of many lines, of which the kernel gives only a page at a time."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, _CHUNK), b""))
+    finally:
+        os.close(descriptor)
+
+
 def boot_id() -> str:
     return read_file("/proc/sys/kernel/random/boot_id").decode().strip()
+
+
+def oom_kills() -> int | None:
+    """On the whole node since its boot; kernels before 4.13 do not count."""
+    rest = read_table("/proc/vmstat").partition(b"\noom_kill ")[2]
+    return int(rest.partition(b"\n")[0]) if rest else None
 
 
 def node_name() -> str:
@@ -60,26 +80,47 @@ def ticks_at(epoch: float) -> int:
 def basics(pid: int) -> Process | None:
     """The fields of `stat`, or None if the process is gone or hidden."""
     try:
-        line = read_file(f"/proc/{pid}/stat")
+        return _from_stat(pid, read_file(f"/proc/{pid}/stat"), _NO_EVIDENCE)
     except OSError:
         return None
+
+
+def brief(pid: int, cgroup: str) -> Process | None:
+    """Of one whose cgroup is known. The uid is its effective one, or 0 if it hides its memory."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            uid, line = os.fstat(descriptor).st_uid, os.read(descriptor, _STAT_BYTES)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True))
+
+
+def _from_stat(pid: int, line: bytes, evidence: tuple[object, ...]) -> Process | None:
     head, _, tail = line.rpartition(b") ")  # the name may hold anything, brackets too
     fields = tail.split(None, 22)
     if len(fields) < 22:
         return None
-    return Process(
+    own = (
         pid,
         int(fields[19]),
         int(fields[1]),
         int(fields[2]),
         int(fields[3]),
-        os.fsdecode(head.partition(b"(")[2]),
+        head.partition(b"(")[2].decode(ENCODING, "surrogateescape"),
         fields[0].decode(),
         int(fields[17]),
         (int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
         int(fields[21]) * _PAGE_BYTES,
         bool(int(fields[6]) & _PF_KTHREAD),
     )
+    return tuple.__new__(Process, own + evidence)
+
+
+def with_evidence_of(process: Process, former: Process) -> Process:
+    return tuple.__new__(Process, process[:_STAT_FIELDS] + former[_STAT_FIELDS:])
 
 
 def with_evidence(process: Process) -> Process | None:
@@ -94,13 +135,11 @@ def with_evidence(process: Process) -> Process | None:
         return None
     if not limits or int(_line(status, b"Tgid:")) != process.pid:
         return None
-    return process._replace(
-        uid=int(_line(status, b"Uid:").split()[0]),
-        groups=tuple(map(int, _line(status, b"Groups:").split())),
-        tag=_tag(_line(limits, b"Max file locks").split()[1]),
-        cgroup=cgroup,
-        freezer=freezer,
-    )
+    uid = int(_line(status, b"Uid:").split()[0])
+    groups = tuple(map(int, _line(status, b"Groups:").split()))
+    tag = _tag(_line(limits, b"Max file locks").split()[1])
+    evidence = (uid, groups, tag, cgroup, "", (), freezer, False)
+    return tuple.__new__(Process, process[:_STAT_FIELDS] + evidence)
 
 
 def read(pid: int) -> Process | None:
@@ -189,7 +228,7 @@ def working_folder(pid: int) -> str:
 
 
 def children_of(pid: int) -> list[int]:
-    return list(map(int, read_file(f"/proc/{pid}/task/{pid}/children").split()))
+    return list(map(int, read_table(f"/proc/{pid}/task/{pid}/children").split()))
 
 
 def threads(pid: int) -> list[int]:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from jobreaper.kernel import cgroup, proc
-from jobreaper.model import Process
+from jobreaper.kernel import births, cgroup, proc
+from jobreaper.model import Process, ProcessId
 
 _CHASE_ROUNDS = 20
 _LONGEST_CHASE = 2000
 # A pid is handed out a moment before its process shows in /proc.
 _FORKS_IN_FLIGHT = 64
+_last_pass: list[list[Process]] = []
 
 
 def processes(
@@ -20,32 +20,59 @@ def processes(
     since: int = 0,
     cgroups: Collection[str] = (),
     on_found: Callable[[Process], None] = lambda process: None,
+    *,
+    born: Sequence[int] = (),
+    known: Mapping[ProcessId, Process] | None = None,
+    is_anothers: Callable[[str], bool] = lambda path: False,
+    is_enough: Callable[[str], bool] = lambda path: False,
 ) -> list[Process]:
     """All that live in `cgroups`, and those of `uids` that started at `since` or later.
 
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
+    The rest saves reading. Pids from before the note in `born` are passed over, and the
+    evidence of `known` processes is kept. Once one process is met in a cgroup that `is_anothers`,
+    the others there are passed over; in one that `is_enough`, they are read briefly.
     """
     found: list[Process] = []
     seen: set[int] = set()
+    met: set[str] = set()
+    brief: dict[int, str] = {}
+
+    def meet(path: str) -> None:
+        met.add(path)
+        if is_anothers(path):
+            seen.update(cgroup.direct_members(path))
+        elif is_enough(path):
+            brief.update(dict.fromkeys(cgroup.direct_members(path), path))
 
     def take(pids: Iterable[int], uids: Collection[int] | None, since: int) -> None:
         for pid in pids:
             if pid in seen:
                 continue
-            try:
-                wanted = uids is None or os.stat(f"/proc/{pid}").st_uid in uids
-            except OSError:
+            if pid in brief:
+                process = proc.brief(pid, brief[pid])
+            elif uids is None or _owner(pid) in uids:
+                process = proc.basics(pid)
+            else:
                 continue
-            process = proc.basics(pid) if wanted else None
-            if process or not wanted:
+            if process:
                 seen.add(pid)
-            is_sought = process and process.start >= since and process.alive
-            if process and is_sought and (whole := proc.with_evidence(process)):
-                on_found(whole)
-                found.append(whole)
+                if process.start >= since and process.alive and (whole := complete(process)):
+                    found.append(whole)
 
-    cursor = _last_pid()
-    pids: Iterable[int] = all_pids()
+    def complete(process: Process) -> Process | None:
+        if process.is_brief:
+            return process
+        if former := known and known.get(process.id):
+            return proc.with_evidence_of(process, former)
+        if whole := proc.with_evidence(process):
+            on_found(whole)
+            if whole.cgroup not in met:
+                meet(whole.cgroup)
+        return whole
+
+    cursor = births.last_pid()
+    pids: Iterable[int] = _born_since(born, cursor)
     members: set[int] = set()
     for _ in range(_CHASE_ROUNDS):
         joined = {pid for path in cgroups for pid in cgroup.members(path)} - members
@@ -53,7 +80,7 @@ def processes(
         seen -= joined.difference(process.pid for process in found)
         take(sorted(joined), None, 0)
         take(pids, uids, since)
-        newest = _last_pid()
+        newest = births.last_pid()
         if newest == cursor and not joined and isinstance(pids, range):
             break
         if 0 <= newest - cursor <= _LONGEST_CHASE:
@@ -64,15 +91,32 @@ def processes(
     return found
 
 
-@cache
+def afresh(is_enough: Callable[[str], bool] = lambda path: False) -> list[Process]:
+    """Every process. This is the pass that `once` gives from now on."""
+    _last_pass[:] = [processes(is_enough=is_enough)]
+    return _last_pass[0]
+
+
 def once() -> list[Process]:
     """Every process. However many ask, a command makes this pass once."""
-    return processes()
+    return _last_pass[0] if _last_pass else afresh()
 
 
 def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _last_pid() -> int:
-    return int(proc.read_file("/proc/loadavg").split()[-1])
+def _owner(pid: int) -> int:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        return -1
+
+
+def _born_since(noted: Sequence[int], newest: int) -> list[int]:
+    spans = births.since(noted, newest) if noted else None
+    if spans is None:
+        return all_pids()
+    if sum(map(len, spans)) <= _LONGEST_CHASE:
+        return [pid for span in spans for pid in span]
+    return [pid for pid in all_pids() if any(pid in span for span in spans)]

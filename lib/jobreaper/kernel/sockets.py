@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _socket  # `socket` takes longer to load than all that a hook does with it
+from contextlib import closing
+
 
 def is_served(path: str) -> bool:
     """Whether a process still listens there, even one that is stopped."""
-    import socket
-
-    with socket.socket(socket.AF_UNIX) as probe:
+    with closing(_socket.socket(_socket.AF_UNIX)) as probe:
         probe.setblocking(False)
         try:
             probe.connect(path)

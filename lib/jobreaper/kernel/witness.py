@@ -5,7 +5,6 @@ Its pids are the machine's own. It changes nothing outside the instance.
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import signal
@@ -24,7 +23,7 @@ _EVENT = "events/signal/signal_generate"
 _ENDING = ("HUP", "INT", "QUIT", "ABRT", "KILL", "USR1", "USR2", "TERM", "XCPU", "XFSZ")
 _JOB_CONTROL = ("CONT", "STOP", "TSTP", "TTIN", "TTOU")
 _SUPERVISORS = ("sge_shepherd", "qrsh_starter", "job_starter", "pbs_mom")
-_LINE = re.compile(
+_LINE = (
     r"(?s)(.{16})-(\d+) +\[\d+\] +(?:\S+ +)?(\d+\.\d+): signal_generate: "
     r"sig=(\d+) errno=-?\d+ code=(-?\d+) comm=(.{0,16}?) pid=(\d+) grp=\d res=\d\n"
 )
@@ -93,13 +92,14 @@ def read() -> list[Sighting]:
         Sighting(
             float(time), int(number), int(code) > 0, int(sender), _name(name), int(pid), target
         )
-        for name, sender, time, number, code, target, pid in _LINE.findall(_text())
+        for name, sender, time, number, code, target, pid in re.findall(_LINE, _text())
     ]
 
 
 def lost_since(uptime: float) -> bool:
     """Whether the buffer has dropped an event of that time or later."""
-    for path in glob.glob(f"{folder()}/per_cpu/*/stats"):
+    for cpu in os.listdir(f"{folder()}/per_cpu"):
+        path = f"{folder()}/per_cpu/{cpu}/stats"
         stats = dict(re.findall(r"(?m)^([a-z ]+): +([\d.]+)", proc.read_file(path).decode()))
         if float(stats.get("overrun", 0)) and float(stats.get("oldest event ts", 0)) > uptime:
             return True

@@ -51,8 +51,13 @@ class Book:
     def annotated(self, processes: list[Process]) -> list[Process]:
         if not self._facts:
             return processes
-        facts = (self._facts.get(process.id, ("", ())) for process in processes)
-        return [p._replace(login=login, marks=found) for p, (login, found) in zip(processes, facts)]
+        facts = (self._facts.get(process.id) for process in processes)
+        return [p._replace(login=f[0], marks=f[1]) if f else p for p, f in zip(processes, facts)]
+
+    def has_evidence(self) -> bool:
+        """Whether any process has a mark, or any login a claim."""
+        has_claims = any(self._noted.values()) or any(self._carried.values())
+        return has_claims or any(found for _, found in self._facts.values())
 
     def login_of(self, process: Process) -> str:
         """As it was when first known, which outlasts the process."""

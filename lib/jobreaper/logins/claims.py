@@ -20,7 +20,7 @@ MAX_CLAIMS = 20_000
 _MAX_ENTRIES = 10 * MAX_CLAIMS  # with those of former boots, which sweep removes
 _RELEASES = "/run/jobreaper/released"
 _MAX_BYTES = 4096
-_NAME = re.compile(r"(?P<boot>[^_]+)_(?P<login>[\w.:%-]+)_(?P<ticks>\d{1,15})_\d+", re.ASCII)
+_NAME = r"(?a)(?P<boot>[^_]+)_(?P<login>[\w.:%-]+)_(?P<ticks>\d{1,15})_\d+"
 _YOUNG_TICKS = 60 * proc.TICKS_PER_SECOND
 
 
@@ -32,7 +32,7 @@ def read(uid: int, known: dict[str, Claim]) -> None:
     boot_id = proc.boot_id()
     with suppress(OSError), _her_folder(uid) as folder:
         entries = _names(folder)
-        names = [n for n in map(_NAME.fullmatch, entries) if n and n["boot"] == boot_id]
+        names = [n for n in map(re.compile(_NAME).fullmatch, entries) if n and n["boot"] == boot_id]
         if len(names) > MAX_CLAIMS or len(entries) > _MAX_ENTRIES:
             return
         for name in (each for each in names if each[0] not in known):
@@ -52,7 +52,7 @@ def prune(uid: int, living: Collection[str]) -> None:
     boot_id, young = proc.boot_id(), proc.now_ticks() - _YOUNG_TICKS
     with suppress(OSError), _her_folder(uid) as folder:
         for entry in _names(folder):
-            name = _NAME.fullmatch(entry)
+            name = re.fullmatch(_NAME, entry)
             if name and name["boot"] == boot_id:
                 if name["login"] in living or int(name["ticks"]) > young:
                     continue

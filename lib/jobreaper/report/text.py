@@ -8,6 +8,8 @@ from collections.abc import Collection, Sequence
 
 def escaped(text: str) -> str:
     """A user's words with nothing in them that a terminal would act on."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else _escape(char) for char in text)
 
 
@@ -43,12 +45,12 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 def table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """Aligned lines; `right` names the columns of numbers. Escapes every cell."""
-    cells = [[escaped(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return [
-        "  ".join(
-            cell.rjust(width) if column in right else cell.ljust(width)
-            for column, (cell, width) in enumerate(zip(row, widths))
-        ).rstrip()
-        for row in cells
-    ]
+    return side_by_side(list(zip(*rows)), right)
+
+
+def side_by_side(columns: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
+    """As `table`, for columns."""
+    cells = [each if "".join(each).isprintable() else list(map(escaped, each)) for each in columns]
+    places = (f"%{'' if n in right else '-'}{max(map(len, each))}s" for n, each in enumerate(cells))
+    line = "  ".join(places)
+    return [(line % row).rstrip() for row in zip(*cells)]

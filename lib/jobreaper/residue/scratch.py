@@ -12,9 +12,9 @@ from contextlib import suppress
 
 from jobreaper import files
 from jobreaper.kernel import accounts, children
-from jobreaper.model import Job, file_name
+from jobreaper.model import SCRATCH_VARIABLE, Job, file_name
 
-VARIABLE = "JOB_SCRATCH"
+VARIABLE = SCRATCH_VARIABLE
 
 # A link for each folder that we have made and not yet removed, so that we remove no other.
 _MADE = "/var/lib/jobreaper/scratch"

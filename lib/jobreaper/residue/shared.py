@@ -10,7 +10,7 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import children, ipc, memory, proc
 from jobreaper.kernel.ipc import Shared
 from jobreaper.model import Job, Process
-from jobreaper.spool import find, layout, live
+from jobreaper.spool import layout, live
 from jobreaper.spool.live import Watch
 
 MAX_OBJECTS = 100
@@ -107,6 +107,8 @@ def _judge(
 
 
 def _recorded_pids(watch: Watch) -> set[int]:
+    from jobreaper.spool import find  # most jobs leave nothing that needs it
+
     with suppress(OSError, Failure):
         record = find.read(f"{watch.spool}/{layout.record_name(watch.job)}")
         trees = [

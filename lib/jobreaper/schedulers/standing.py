@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -29,9 +30,12 @@ def of_watches(watches: Sequence[Watch]) -> dict[str, str]:
     """By key, from this node's processes and the scheduler's own files here. Nobody is asked."""
     standings = {watch.job.key: _by_processes(watch) for watch in watches}
     doubtful = [watch for watch in watches if standings[watch.job.key] == UNKNOWN]
+    namesakes = defaultdict(list)
+    for watch in watches:
+        namesakes[watch.job.label].append(watch)
 
     def by_files(watch: Watch) -> tuple[str, str]:
-        if watch.state != live.WAITING and is_superseded(watch, watches):
+        if watch.state != live.WAITING and is_superseded(watch, namesakes[watch.job.label]):
             return watch.job.key, OVER
         with suppress(OSError):
             return watch.job.key, schedulers.module(watch.job.scheduler, "presence").standing(watch)

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jobreaper.kernel import proc
-from jobreaper.model import Job, Process, ProcessId
-from jobreaper.reaper import STUCK, Fate
+from jobreaper.model import STUCK, Fate, Job, Process, ProcessId
 
 MAX_TREE = 200
 MAX_LEFTOVERS = 500

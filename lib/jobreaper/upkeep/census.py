@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jobreaper import attribution, lifecycle, marks, model, schedulers
+from jobreaper import attribution, marks, model, schedulers
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, children, proc, scan, sessions
 from jobreaper.logins import judge
@@ -42,13 +42,15 @@ class Entry(NamedTuple):
 
 
 class Census:
-    def __init__(self) -> None:
-        scan.once.cache_clear()
+    def __init__(self, *, brief: bool = False) -> None:
+        """With `brief`, no further evidence is read of a process that its cgroup ties to a job."""
         self.taken = proc.uptime()
         self.doubts: list[str] = []
         # Processes first: the job of each one seen had then begun, and has its watch.
-        self._processes = scan.once()
+        self._processes = scan.afresh(model.is_jobs_cgroup) if brief else scan.afresh()
         self.watches = live.load_all()
+        if brief:
+            self._read_where_cgroup_is_not_enough()
         self.standings = standing.of_watches(self.watches)
         self._listings: dict[str, dict[str, Listed] | None] = {}
         uids = {process.uid for process in self._processes}
@@ -66,7 +68,10 @@ class Census:
         self._processes = self._book.annotated(self._processes)
         self._add_named()
         self._ask_about_watches()
-        self.entries = [e for e in self._judge(self._attribute()) if not self._left_in_time(e)]
+        if self._book.has_evidence():
+            verdicts = self._attribute()
+        entries = self._judge(verdicts)
+        self.entries = [e for e in entries if e.verdict != ROGUE or not self._left_in_time(e)]
         self.unread = self._book.unread
 
     def logins_of_unwatched(self) -> list[Job]:
@@ -83,6 +88,17 @@ class Census:
         """Those of which something lives: a process of hers, or the sshd that may start another."""
         hers = (process for process in self._processes if process.uid == uid)
         return {process.login or sessions.login_of(process) for process in hers}
+
+    def _read_where_cgroup_is_not_enough(self) -> None:
+        jobs = (watch.job for watch in self.watches)
+        owners = {job.cgroup: job.uid for job in jobs if not job.shared_with_site_hooks}
+        whole = (
+            proc.with_evidence(each)
+            if each.is_brief and owners.get(each.cgroup) != each.uid
+            else each
+            for each in self._processes
+        )
+        self._processes = list(filter(None, whole))
 
     def _attribute(self) -> dict[int, Verdict]:
         jobs = list(map(without_dead_anchor, self._jobs))
@@ -132,7 +148,7 @@ class Census:
             for job in self._jobs
             if job.scheduler in schedulers.NAMES and self.standings[job.key] == standing.LIVE
         }
-        groups = self._extra_groups()
+        groups = self._extra_groups() if self._book.named else {}
         for (uid, mark), name in self._book.named.items():
             former = known.get((uid, mark))
             if uid == 0 or (former and not former.until):
@@ -236,9 +252,9 @@ class Census:
         supervised = {each: job for job in self._jobs for each in job.supervisors}
         in_login: set[int] = set()
         entries = []
-        for process in sorted(self._processes, key=lambda each: (each.start, each.pid)):
+        for process in sorted(self._processes, key=model.eldest_first):
             verdict = verdicts.get(process.pid)
-            if self._is_login(process) or process.ppid in in_login:
+            if process.ppid in in_login or (not process.is_brief and self._is_login(process)):
                 in_login.add(process.pid)
             if verdict and verdict.objection in ("", judge.SHARED):
                 entries.append(self._of_job(verdict))
@@ -259,14 +275,15 @@ class Census:
 
     def _of_job(self, verdict: Verdict) -> Entry:
         process, job, evidence, objection = verdict
-        if objection or job.key in self._ending:
+        key = job.key
+        if objection or key in self._ending:
             return Entry(process, LIVE, job, evidence, objection or "its job is ending")
-        return Entry(process, _BY_STANDING[self.standings[job.key]], job, evidence)
+        return Entry(process, _BY_STANDING[self.standings[key]], job, evidence)
 
     def _left_in_time(self, entry: Entry) -> bool:
         """Its job ended, and it with it, between our pass and the scheduler's answer."""
         by_mark = {model.MARK, model.LOGIN, model.ANCESTRY}.issuperset(entry.evidence[:1])
-        return entry.verdict == ROGUE and by_mark and not proc.current(entry.process.id)
+        return by_mark and not proc.current(entry.process.id)
 
     def _is_login(self, process: Process) -> bool:
         return bool(process.login) or (process.uid != 0 and sessions.is_transport(process))
@@ -274,5 +291,9 @@ class Census:
 
 def _is_being_reaped(watch: Watch) -> bool:
     """Its processes are having their grace, which should set off no alarm."""
+    if watch.state != live.ENDING:
+        return False
+    from jobreaper import lifecycle  # which `ps` has no other use for
+
     since_end = (proc.now_ticks() - watch.job.until) / proc.TICKS_PER_SECOND
-    return watch.state == live.ENDING and since_end < lifecycle.deadline(watch)
+    return since_end < lifecycle.deadline(watch)

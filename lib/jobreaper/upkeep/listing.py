@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
+from jobreaper.kernel import memory
 from jobreaper.policy import Policy
 from jobreaper.spool import find
 from jobreaper.upkeep import portraits, rules
@@ -14,15 +15,18 @@ from jobreaper.upkeep.portraits import Portrait
 if TYPE_CHECKING:
     from jobreaper.schedulers.globus.survey import Survey
 
+FILTERS = ("users", "jobs", "verdicts", "tracked", "managers")
 _QUEUE_PATIENCE = 3.0
 
 
 def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
-    census = Census()
+    commands = memory.CommandsAhead()
+    census = Census(brief=bool(request.get("brief")))
     survey = _survey(census, request.get("verdicts") or ())
-    everyone = portraits.draw(census, policy, survey)
+    everyone = portraits.draw(census, policy, survey, commands.of)
+    is_filtered = any(map(request.get, FILTERS))
     return {
-        "processes": [each for each in everyone if _passes(each, request)],
+        "processes": [e for e in everyone if _passes(e, request)] if is_filtered else everyone,
         "unknown": sum(each["verdict"] == UNKNOWN for each in everyone),
         "doubts": census.doubts + (survey.doubts if survey else []),
     }

@@ -7,8 +7,8 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 
+from jobreaper.beginning import supervising
 from jobreaper.causes import inquest
-from jobreaper.harvest import supervising
 from jobreaper.kernel import memory, proc, witness
 from jobreaper.spool import entries, layout, live
 from jobreaper.spool.journal import Journal

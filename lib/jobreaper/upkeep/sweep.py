@@ -12,9 +12,8 @@ from jobreaper.errors import Failure
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import cgroup, network, proc, witness
 from jobreaper.logins import claims
-from jobreaper.model import Job
+from jobreaper.model import OBSERVED, STUCK, Job
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
-from jobreaper.reaper import OBSERVED, STUCK
 from jobreaper.report import story, text
 from jobreaper.residue import scratch
 from jobreaper.schedulers import standing, wired

@@ -11,8 +11,8 @@ from tests.support import until
 CRASH = "import os\ndef _crash(*_, **__):\n    os.kill(os.getpid(), 9)\n"
 SABOTAGE = {
     "library cannot be imported": ("__init__.py", "raise ImportError('broken')"),
-    "half the library cannot be imported": ("lifecycle.py", "raise SyntaxError('broken')"),
-    "start crashes": ("lifecycle.py", f"{CRASH}start = _crash"),
+    "half the library cannot be imported": ("beginning.py", "raise SyntaxError('broken')"),
+    "start crashes": ("beginning.py", f"{CRASH}start = _crash"),
     "stages crash": ("reaper.py", f"{CRASH}Reaper._warn = _crash"),
     "stages raise": ("reaper.py", "Reaper._await = None"),
     "stages hang": (

@@ -11,7 +11,7 @@ FAULTS = {
     "broken policy": lambda lab, node: lab.policy(node, "mode: ["),
     "full spool": lambda lab, node: lab.full_spool(node),
     "no library": lambda lab, node: lab.sabotaged(node, "__init__.py", "raise ImportError"),
-    "crash": lambda lab, node: lab.sabotaged(node, "lifecycle.py", f"{CRASH}start = end = _crash"),
+    "crash": lambda lab, node: lab.sabotaged(node, "beginning.py", f"{CRASH}start = deadline = _crash"),
     "exception": lambda lab, node: lab.sabotaged(node, "spool/live.py", "load_all = None"),
 }
 

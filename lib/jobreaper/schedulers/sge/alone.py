@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from jobreaper import config, lifecycle, log
-from jobreaper.causes import inquest
+from jobreaper.causes.facts import guarded
 from jobreaper.kernel import proc
 from jobreaper.model import Job, Process
 from jobreaper.policy import OBSERVE
@@ -30,7 +30,7 @@ def terminate(path: str, job_pid: int, *, recorded: bool) -> int:
             return process.pgid == os.getpgrp() or folder.is_starter(process)
 
         plan = forwarding.plan(folder, wrapped=False, stages=not observe)
-        facts = inquest.guarded(lambda: coroner.examine(folder, 0, ""))
+        facts = guarded(lambda: coroner.examine(folder, 0, ""))
         main = folder.number_in("job_pid")
         lifecycle.terminate_unwatched(
             watch, policy, plan, main=main, skip=is_not_the_jobs, facts=facts

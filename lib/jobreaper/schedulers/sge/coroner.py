@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from jobreaper import causes, files, units
-from jobreaper.causes import inquest
+from jobreaper.causes.facts import testimony
 from jobreaper.kernel import proc
 from jobreaper.model import Event
 from jobreaper.schedulers.sge.folder import JobFolder
@@ -24,12 +24,12 @@ def examine(folder: JobFolder, messages_from: int, died_of: str) -> list[Event]:
     """`messages_from` is the size that the execd's messages had when the job started."""
     lines = _messages(folder, messages_from)
     events = [
-        inquest.testimony("execd", lines or [], readable=lines is not None, qrsh=folder.is_qrsh),
+        testimony("execd", lines or [], readable=lines is not None, qrsh=folder.is_qrsh),
         _trace(folder),
     ]
     limits = {key: folder.config.get(key, "INFINITY") for key in _MEMORY_LIMITS}
     if limited := [f"{key}={value}" for key, value in limits.items() if value != "INFINITY"]:
-        events.append(inquest.testimony("limits", limited))
+        events.append(testimony("limits", limited))
     return events + list(_limit_orders(lines or [], died_of))[:1]
 
 
@@ -93,5 +93,5 @@ def _trace(folder: JobFolder) -> Event:
     with suppress(OSError):
         text = os.fsdecode(files.read_plain(f"{folder.path}/trace", _TRACE_BYTES, tail=True))
         tstp = "mapped signal TSTP" in text.partition('reaped "job"')[0]
-        return inquest.testimony("trace", text.split("\n"), tstp=tstp)
-    return inquest.testimony("trace", [], readable=False)
+        return testimony("trace", text.split("\n"), tstp=tstp)
+    return testimony("trace", [], readable=False)

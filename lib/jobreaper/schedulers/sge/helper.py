@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from jobreaper import config, lifecycle, units
-from jobreaper.causes import inquest
+from jobreaper.causes.facts import guarded
 from jobreaper.kernel import proc
 from jobreaper.model import ProcessId
 from jobreaper.policy import OBSERVE, Policy
@@ -126,7 +126,7 @@ def _end(watch: Watch, policy: Policy, wait_status: str, signals_seen: str = "0"
         examine = partial(
             coroner.examine, folder, watch.notes.get("messages_from", 0), ending.signal
         )
-        ending = ending._replace(facts=inquest.guarded(examine))
+        ending = ending._replace(facts=guarded(examine))
     if lifecycle.observes(watch, policy) and watch.notes["took_group_kill"]:
         _relay(watch, policy, "KILL")
     if not watch.job.part:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import pwd
 from typing import Any
 
-from jobreaper import config, lifecycle
-from jobreaper.kernel import accounts, proc
+from jobreaper import beginning, config
+from jobreaper.kernel import proc
+from jobreaper.model import SCRATCH_VARIABLE, Job
 from jobreaper.policy import OBSERVE, Policy
-from jobreaper.residue import scratch
 from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.sge import forwarding, site
 from jobreaper.schedulers.sge.folder import JobFolder
@@ -24,20 +25,24 @@ def begin(folder: JobFolder, shepherd: int) -> dict[str, Any] | None:
         return None
     policy, fault = config.load_for_hook()
     try:
-        return _track(folder, shepherd, policy, fault, calls_us, only_watched)
+        with beginning.enclosing(_job(folder, shepherd), shepherd, policy) as job:
+            return _track(folder, job, policy, fault, calls_us, only_watched)
     except Exception as error:
-        lifecycle.note_fault(None, policy, "hook_failed", f"start of job {folder.id}: {error!r}")
+        beginning.note_fault(None, policy, "hook_failed", f"start of job {folder.id}: {error!r}")
         raise
 
 
-def _track(
-    folder: JobFolder, shepherd: int, policy: Policy, fault: str, calls_us: bool, only_watched: bool
-) -> dict[str, Any]:
+def _job(folder: JobFolder, shepherd: int) -> Job:
     supervisors = (proc.identify(os.getppid()), proc.identify(shepherd))
-    uid = accounts.uid_of(folder.config["job_owner"])
-    job = folder.job(uid, supervisors[0].start, folder.shared_attempt(lifecycle.new_attempt()))
-    job = lifecycle.enclose(job._replace(supervisors=supervisors), shepherd)
-    watch = lifecycle.watch_for(job, policy)
+    uid = pwd.getpwnam(folder.config["job_owner"]).pw_uid  # the wrapper's deadline covers this
+    job = folder.job(uid, supervisors[0].start, folder.shared_attempt(beginning.new_attempt()))
+    return job._replace(supervisors=supervisors)
+
+
+def _track(
+    folder: JobFolder, job: Job, policy: Policy, fault: str, calls_us: bool, only_watched: bool
+) -> dict[str, Any]:
+    watch = beginning.watch_for(job, policy)
     observe = only_watched or watch.mode == OBSERVE
     # Left on, the group kill would give what is left at a normal end KILL, and no warning.
     takes_group_kill = not observe and folder.config.get("enable_addgrp_kill") == "1"
@@ -55,28 +60,30 @@ def _track(
             else 0,
         },
     )
-    waiting = filter(None, [proc.read(shepherd)])  # it has our name until it is released
+    waiting = filter(
+        None, [proc.read(job.supervisors[1].pid)]
+    )  # it has our name until it is released
     tree = [process._replace(name="sge_shepherd") for process in waiting]
-    watch = lifecycle.start(
+    watch = beginning.start(
         watch, policy, forwarding.plan(folder, wrapped=True, stages=not observe), tree
     )
     if fault:
-        lifecycle.note_fault(watch, policy, "policy_broken", fault)
+        beginning.note_fault(watch, policy, "policy_broken", fault)
     try:
         if "scratch" in watch.notes:
-            folder.add_variable(scratch.VARIABLE, watch.notes["scratch"])
+            folder.add_variable(SCRATCH_VARIABLE, watch.notes["scratch"])
         if changes:
             folder.change_config(changes)
     except OSError as error:
         takes_group_kill = False
-        lifecycle.note_fault(
+        beginning.note_fault(
             watch, policy, "hook_failed", f"the job's config is as it was: {error}"
         )
     return {
         "key": job.key,
-        "uid": uid,
+        "uid": job.uid,
         "record": f"{watch.spool}/{layout.record_name(job)}",
-        "deadline": lifecycle.deadline(watch),
+        "deadline": beginning.deadline(watch),
         "observe": observe,
         "mirror": takes_group_kill,
     }

@@ -1,4 +1,4 @@
-"""The shepherd's parent, for the job's life: it passes signals on, and has helpers do the rest.
+"""The shepherd's parent, for the job's life.
 
 It imports all that it needs before the job starts, and each helper is a fresh process, so that
 it outlasts an upgrade. Whatever goes wrong, it goes on passing signals and returns the
@@ -7,25 +7,16 @@ shepherd's status.
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
-import socket
-import sys
-import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NoReturn
 
-from jobreaper import files, units
-from jobreaper.kernel import children, memory, proc, signals
-from jobreaper.schedulers.sge import forwarding, handover
+from jobreaper.kernel import children, signals
 from jobreaper.schedulers.sge.folder import JobFolder
-from jobreaper.spool import append
 
-_HELPER = "import sys; from jobreaper.schedulers.sge.helper import main; sys.exit(main())"
-_SHORT_DEADLINE = 10.0
-_SNAPSHOT_AFTER = 3.0  # by then the job has usually started its programs
-_MAX_RECORDED_SIGNALS = 200
+_START_DEADLINE = 10.0
 
 
 def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
@@ -42,11 +33,14 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
     shepherd = children.fork(await_release)
     os.close(gate)
     try:
-        terms = children.within(_SHORT_DEADLINE, lambda: _start(folder, shepherd))
+        starting = children.Errand(lambda: [_start(folder, shepherd)], _START_DEADLINE)
+        from jobreaper.schedulers.sge.escort import Escort  # while that child is at work
+
+        (terms,) = starting.results(_START_DEADLINE)
         if terms:
-            wrapper = _Wrapper(folder, shepherd, terms)
+            escort = Escort(folder, shepherd, terms)
             os.write(release, b"\n")
-            wrapper.run()
+            escort.run()
     finally:
         os.close(release)
         signals.send_to_child(shepherd, signal.SIGKILL)
@@ -54,150 +48,7 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
 
 
 def _start(folder: JobFolder, shepherd: int) -> dict[str, Any] | None:
+    gc.disable()
     from jobreaper.schedulers.sge import start  # only this short-lived child loads the library
 
     return start.begin(folder, shepherd)
-
-
-class _Wrapper:
-    def __init__(self, folder: JobFolder, shepherd: int, terms: dict[str, Any]) -> None:
-        self._folder = folder
-        self._shepherd = shepherd
-        self._terms = terms
-        self._status: int | None = None
-        self._mirror = forwarding.Mirror(folder) if terms["mirror"] else None
-        self._snapshot_due: float | None = time.monotonic() + _SNAPSHOT_AFTER
-        self._signals_seen = 0
-        self._terminated = False
-        self._address = ""
-        self._listener: socket.socket | None = None
-        if not terms["observe"]:
-            with suppress(OSError):  # the method then runs the stages itself
-                self._address = handover.path(folder.path)
-                self._listener = handover.listen(self._address, terms["uid"])
-                children.signal_on_input(self._listener.fileno())
-
-    def run(self) -> NoReturn:
-        """Raises nothing: the caller would start the job a second time."""
-        _guarded(memory.retitle, f"shepherd_cmd-{self._folder.id}")
-        while (status := self._shepherd_status()) is None:
-            _guarded(self._take_turn)
-        _guarded(files.remove, self._address)
-        _guarded(self._help, self._terms["deadline"], "end", str(status), str(self._signals_seen))
-        try:
-            signals.exit_like(status)
-        finally:
-            os._exit(0)
-
-    def _take_turn(self) -> None:
-        busy = _guarded(self._serve_handover)
-        _guarded(self._keep_appointments)
-        # A helper's wait may have swallowed the shepherd's CHLD.
-        if self._shepherd_status() is None and (info := self._next_signal(busy)):
-            self._pass_on(info)
-
-    def _shepherd_status(self) -> int | None:
-        with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._shepherd:
-                    self._status = ended[1]
-        return self._status
-
-    def _next_signal(self, busy: bool) -> signal.struct_siginfo | None:
-        times = [self._snapshot_due, self._mirror.stop_due if self._mirror else None]
-        due = min(filter(None, times), default=None)
-        if due is None and not busy:
-            return signal.sigwaitinfo(signal.valid_signals())
-        wait = 0.0 if busy or due is None else max(0.0, due - time.monotonic())
-        return signal.sigtimedwait(signal.valid_signals(), wait)
-
-    def _pass_on(self, info: signal.struct_siginfo) -> None:
-        number = info.si_signo
-        if number in (signal.SIGCHLD, signal.SIGIO, signal.SIGPIPE, signal.SIGURG):
-            return
-        _guarded(self._record, info, "passed to the shepherd")
-        if number == signal.SIGTSTP and self._terms["observe"] and not self._terminated:
-            self._terminated = True
-            _guarded(self._help, _SHORT_DEADLINE, "observe")
-        signals.send_to_child(self._shepherd, number)
-        _guarded(self._mirror_signal, number)
-
-    def _record(self, info: signal.struct_siginfo, action: str) -> None:
-        self._signals_seen += 1
-        if self._signals_seen > _MAX_RECORDED_SIGNALS:
-            return
-        name = units.describe_signal(info.si_signo)
-        meant = forwarding.mapped(self._folder, info.si_signo)
-        if meant not in ("", name):
-            action += f" (it means {meant})"
-        is_execd = info.si_uid == 0 and os.path.basename(proc.program(info.si_pid)) == "sge_execd"
-        event = append.stamped(
-            "received",
-            signal=name,
-            means=meant,
-            from_scheduler=is_execd,
-            sender=proc.sender(info),
-            action=action,
-        )
-        append.in_background(self._terms["record"], append.of_part(event, self._folder.part))
-
-    def _mirror_signal(self, number: int) -> None:
-        if self._mirror and (meant := forwarding.mapped(self._folder, number)):
-            self._relay(self._mirror.on_signal(meant, time.monotonic()))
-
-    def _relay(self, name: str) -> None:
-        if name:
-            self._help(_SHORT_DEADLINE, "relay", name)
-
-    def _keep_appointments(self) -> None:
-        if self._mirror:
-            self._relay(self._mirror.on_time(time.monotonic()))
-        if self._snapshot_due and time.monotonic() >= self._snapshot_due:
-            self._snapshot_due = None
-            if not self._terminated:
-                self._spawn("snapshot")
-
-    def _serve_handover(self) -> bool:
-        try:
-            connection = self._listener.accept()[0] if self._listener else None
-        except BlockingIOError:
-            return False
-        if connection is None:
-            return False
-        with connection:
-            if self._terminated:
-                connection.send(handover.DONE)
-                return True
-            helper = self._spawn("terminate", stdin=connection.fileno())
-        status = children.wait(helper, self._terms["deadline"])
-        if status is not None and os.waitstatus_to_exitcode(status) == handover.DECLINED:
-            return True
-        self._terminated = True
-        if status == 0:
-            # The execd repeats itself while the stages run, and will again if the job lives.
-            signal.sigtimedwait([signal.SIGTSTP], 0)
-        else:
-            self._recover()
-        return True
-
-    def _recover(self) -> None:
-        """The helper broke down: have the shepherd call the method again, whose `|| kill` acts."""
-        shepherd = proc.basics(self._folder.number_in("pid"))
-        if shepherd and shepherd.state == "T":
-            signals.send(shepherd.id, signal.SIGCONT)
-        signals.send_to_child(self._shepherd, signal.SIGTSTP)
-
-    def _help(self, deadline: float, verb: str, *arguments: str) -> None:
-        children.wait(self._spawn(verb, *arguments), deadline)
-
-    def _spawn(self, verb: str, *arguments: str, stdin: int = 0) -> int:
-        command = [sys.executable, "-I", "-c", _HELPER, verb, self._terms["key"], *arguments]
-        actions = [(os.POSIX_SPAWN_DUP2, stdin, 0)] if stdin else []
-        return os.posix_spawn(sys.executable, command, {}, file_actions=actions, setsigmask=())
-
-
-def _guarded(step: Callable[..., object], *arguments: object) -> bool:
-    try:
-        return bool(step(*arguments))
-    except Exception:
-        return False

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from jobreaper import causes, files, lifecycle, units
-from jobreaper.causes import inquest
+from jobreaper.causes.facts import testimony
 from jobreaper.model import Event
 from jobreaper.schedulers.slurm import node
 from jobreaper.spool import append
@@ -48,7 +48,7 @@ def examine(watch: Watch) -> list[Event]:
         has_dead_socket = not all(node.steps(watch.notes["spool"], job_id))
     is_batch = bool(own) or any(f"Launching batch job {job_id} " in each for each in lines or ())
     is_lost = has_dead_socket and not any("] done with " in line for line in own)
-    events = [inquest.testimony("slurmd", lines or [], readable=bool(lines), lost=is_lost)]
+    events = [testimony("slurmd", lines or [], readable=bool(lines), lost=is_lost)]
     if lines is not None and not is_batch:
         return [*events, _order(job_id, causes.UNKNOWN, _NO_SCRIPT)]
     told = ((cause, text) for phrase, cause, text in _ORDERS if any(phrase in e for e in own))

@@ -6,18 +6,21 @@ import os
 import signal
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jobreaper import config, files, lifecycle
-from jobreaper.causes import inquest
-from jobreaper.kernel import children, proc, tag
+from jobreaper import beginning, config, files
+from jobreaper.causes.facts import guarded
+from jobreaper.kernel import children, proc
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import queue_modes
-from jobreaper.schedulers.slurm import NAME, coroner, hostlist, marks, node
+from jobreaper.schedulers.slurm import NAME, hostlist, marks, node
 from jobreaper.schedulers.slurm.conf import Conf
-from jobreaper.spool import find, live
+from jobreaper.spool import live
 from jobreaper.spool.live import Watch
+
+if TYPE_CHECKING:
+    from jobreaper.lifecycle import Ending
 
 PATIENCE = {"prolog": 4.0, "epilog": 120.0}
 _LIFETIME = 30
@@ -42,12 +45,12 @@ def main(kind: str) -> None:
         policy, fault = config.load_for_hook()
         try:
             hook = _Hook(os.environ, conf, policy, fault, called)
-            hook.start(slurmd) if kind == "prolog" else hook.end(released_at)
+            hook.start(caller) if kind == "prolog" else hook.end(released_at)
         except Exception as error:
             subject = f"{kind} of job {os.environ.get('SLURM_JOB_ID')}"
-            lifecycle.note_fault(None, policy, "hook_failed", f"{subject}: {error!r}")
+            beginning.note_fault(None, policy, "hook_failed", f"{subject}: {error!r}")
 
-    slurmd = os.getppid()
+    caller = os.getpid()
     children.fork(work)
     os.close(working)
     children.has_input(done, released_at - proc.uptime())
@@ -73,16 +76,18 @@ class _Hook:
         files.remove(f"{node.TASK_NOTES}/{self._id}")
         if not (watch := self._new_watch(self._called)):
             return
-        watch = watch._replace(job=watch.job._replace(tag=tag.for_key(watch.job.key)))
-        tree = [each for each in proc.lineage(caller, 3) if each.name == "slurmd"]
-        watch = lifecycle.start(watch, self._policy, _forwarding(watch.mode == OBSERVE), tree)
+        watch = watch._replace(job=beginning.tagged_later(watch.job, caller))
+        tree = [each for each in proc.lineage(caller, 4) if each.name == "slurmd"]
+        watch = beginning.start(watch, self._policy, _forwarding(watch.mode == OBSERVE), tree)
         files.make_folders(node.TASK_NOTES)
         notes = f"{watch.job.tag}\n{watch.notes.get('scratch', '')}\n"
         files.replace(f"{node.TASK_NOTES}/{self._id}", os.fsencode(notes))
         if self._fault:
-            lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
+            beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
 
     def end(self, released_at: float) -> None:
+        from jobreaper import lifecycle  # a start needs only half of the library
+
         files.remove(f"{node.TASK_NOTES}/{self._id}")
         ending = list(map(self._ending, self._watches or self._watch_after_the_fact()))
         with live.claim(watch.job.key for watch in ending) as claimed:
@@ -90,9 +95,9 @@ class _Hook:
                 return
             for watch in ending:
                 live.save(watch)
-                signal.alarm(int(lifecycle.deadline(watch)))
+                signal.alarm(int(beginning.deadline(watch)))
                 if self._fault and watch.mode != OBSERVE:
-                    lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
+                    beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
             # Once Slurm has been let go, the job may start again, in a cgroup of the same name.
             late = int(released_at * proc.TICKS_PER_SECOND)
             tags = {watch.job.tag for watch in ending} - {0}
@@ -104,13 +109,16 @@ class _Hook:
 
             lifecycle.end(ending, self._policy, self._how_it_ended(ending[-1]), is_not_the_jobs)
 
-    def _how_it_ended(self, watch: Watch) -> lifecycle.Ending:
+    def _how_it_ended(self, watch: Watch) -> Ending:
+        from jobreaper import lifecycle
+        from jobreaper.schedulers.slurm import coroner
+
         if not watch.job.first_node:
             return lifecycle.Ending()
         status = self._given.get("SLURM_JOB_EXIT_CODE", "")
         return coroner.ending(
             int(status) if status.isdigit() else None,
-            inquest.guarded(lambda: coroner.examine(watch)),
+            guarded(lambda: coroner.examine(watch)),
         )
 
     def _ending(self, watch: Watch) -> Watch:
@@ -123,13 +131,15 @@ class _Hook:
 
     def _watch_after_the_fact(self) -> list[Watch]:
         """A node on which the job ran no step has had no Prolog, but may have had its logins."""
+        from jobreaper.spool import find
+
         started = self._given.get("SLURM_JOB_START_TIME", "")  # since Slurm 23.02
         watch = self._new_watch(proc.ticks_at(int(started) - 1) if started.isdigit() else 0)
         lately = proc.moment_of(self._called)["time"] - _TWICE_WITHIN
         restarts = int(self._given.get("SLURM_JOB_RESTART_COUNT") or 0)
         if not watch or (not restarts and find.attempt_since(watch.spool, watch.job, lately)):
             return []
-        return [lifecycle.start(watch, self._policy._replace(scratch=""), [])]
+        return [beginning.start(watch, self._policy._replace(scratch=""), [])]
 
     def _new_watch(self, start: int) -> Watch | None:
         given, here = self._given, self._given["SLURMD_NODENAME"]
@@ -144,7 +154,7 @@ class _Hook:
             int(given["SLURM_JOB_UID"]),
             proc.boot_id(),
             start,
-            attempt=lifecycle.new_attempt(),
+            attempt=beginning.new_attempt(),
             label=self._id,
             owner=given.get("SLURM_JOB_USER", given["SLURM_JOB_UID"]),
             queue=partition,
@@ -156,7 +166,7 @@ class _Hook:
             hints=(mark("SLURM_JOB_ID", self._id),),
             trust_marks=True,  # a task that started before we were done has no tag
         )
-        watch = lifecycle.watch_for(job, self._policy, **self._notes(here, start == self._called))
+        watch = beginning.watch_for(job, self._policy, **self._notes(here, start == self._called))
         return watch._replace(mode=OBSERVE if mode == OBSERVE else watch.mode, ssh_timeout=0.0)
 
     def _notes(self, here: str, is_start: bool) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import re
 import time
 
 from jobreaper import causes, files, units
-from jobreaper.causes import inquest
+from jobreaper.causes.facts import testimony
 from jobreaper.model import Event
 from jobreaper.schedulers.torque import mom
 from jobreaper.spool import append
@@ -39,7 +39,7 @@ def fatal_signal(status: int | None) -> str:
 
 def examine(watch: Watch, status: int | None) -> list[Event]:
     lines = _log_lines(watch)
-    events = [inquest.testimony("mom", lines or [], readable=lines is not None)]
+    events = [testimony("mom", lines or [], readable=lines is not None)]
     leader = (watch.notes["leader"] or [0])[0]
     fatal = f"9|15|{status - BY_SIGNAL}" if status and status > BY_SIGNAL else "9|15"
     # At any end the MOM signals what is left of the session, but its top process only on request.

@@ -9,18 +9,21 @@ import os
 import signal
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jobreaper import config, lifecycle
-from jobreaper.causes import inquest
-from jobreaper.kernel import accounts, children, proc, tag
+from jobreaper import beginning, config
+from jobreaper.causes.facts import guarded
+from jobreaper.kernel import accounts, children, proc
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import hook_files
-from jobreaper.schedulers.torque import NAME, arguments, coroner, marks, mom, site, watches
+from jobreaper.schedulers.torque import NAME, arguments, marks, mom, site, watches
 from jobreaper.schedulers.torque.arguments import Call
-from jobreaper.spool import find, live
+from jobreaper.spool import live
 from jobreaper.spool.live import Watch
+
+if TYPE_CHECKING:
+    from jobreaper.lifecycle import Ending
 
 _LIFETIME = 30
 
@@ -44,7 +47,7 @@ def main(kind: str, words: Sequence[str], context: Context, release: int) -> Non
         else:
             hook.end(lambda: os.dup2(os.open(os.devnull, os.O_RDWR), release))
     except Exception as error:
-        lifecycle.note_fault(None, policy, "hook_failed", f"{kind} of {words[:1]}: {error!r}")
+        beginning.note_fault(None, policy, "hook_failed", f"{kind} of {words[:1]}: {error!r}")
 
 
 class _Hook:
@@ -73,22 +76,29 @@ class _Hook:
         if not (watch := self._new_watch(leader.start if leader else self._called, leader)):
             return
         if leader:
-            job = lifecycle.enclose(watch.job, leader.pid)
-        else:  # the starter will set it
-            job = watch.job._replace(tag=tag.for_key(watch.job.key))
-        watch = watch._replace(job=job)
-        tree = proc.lineage(self._parent.pid, 2 if leader else 1) if self._parent else []
-        starter = mom.setting(mom.read_config(self._mom_priv), "job_starter")
-        plan = _forwarding(job, watch.mode == OBSERVE, hook_files.is_our_command(starter))
-        lifecycle.start(watch, self._policy, plan, tree)
+            with beginning.enclosing(watch.job, leader.pid, self._policy) as job:
+                self._begin(watch._replace(job=job), 2)
+        else:  # the starter will set the tag
+            self._begin(watch._replace(job=beginning.tagged_later(watch.job, os.getsid(0))), 1)
         if self._is_late():
             late = "the prologue was late; what started before it is known by its cookie alone"
-            lifecycle.note_fault(watch, self._policy, "hook_failed", late)
+            beginning.note_fault(watch, self._policy, "hook_failed", late)
         if self._fault:
-            lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
-        lifecycle.close_if_empty(earlier, self._policy)
+            beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
+        if earlier:
+            from jobreaper import lifecycle
+
+            lifecycle.close_if_empty(earlier, self._policy)
+
+    def _begin(self, watch: Watch, generations: int) -> None:
+        tree = proc.lineage(self._parent.pid, generations) if self._parent else []
+        starter = mom.setting(mom.read_config(self._mom_priv), "job_starter")
+        plan = _forwarding(watch.job, watch.mode == OBSERVE, hook_files.is_our_command(starter))
+        beginning.start(watch, self._policy, plan, tree)
 
     def end(self, release: Callable[[], object]) -> None:
+        from jobreaper import lifecycle  # a start needs only half of the library
+
         ending = [self._ending(watch) for watch in self._watches() or self._watch_after_the_fact()]
         if not ending:
             return
@@ -97,24 +107,27 @@ class _Hook:
                 return
             for watch in ending:
                 live.save(watch)
-                signal.alarm(int(lifecycle.deadline(watch)))
+                signal.alarm(int(beginning.deadline(watch)))
             # Were we late, the starter may have given a rerun's tasks this attempt's tag.
             youngest = self._called if self._is_late() else None
             if not self._first_node:
                 release()  # the MOM serves nobody while a sister's hook runs
             for watch in ending:
                 if self._fault and watch.mode != OBSERVE:
-                    lifecycle.note_fault(watch, self._policy, "policy_broken", self._fault)
+                    beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
             skip = partial(_is_not_the_jobs, youngest)
             lifecycle.end(ending, self._policy, self._how_it_ended(ending[-1]), skip)
 
-    def _how_it_ended(self, watch: Watch) -> lifecycle.Ending:
+    def _how_it_ended(self, watch: Watch) -> Ending:
         """A sister is told nothing: its status is always 0."""
+        from jobreaper import lifecycle
+        from jobreaper.schedulers.torque import coroner
+
         status = self._call.exit_status
         if not self._first_node or status is None:
             return lifecycle.Ending()
         # Even a deleted job may give 0, so the log is read for all.
-        facts = inquest.guarded(lambda: coroner.examine(watch, status))
+        facts = guarded(lambda: coroner.examine(watch, status))
         is_plain = status == 0 and [fact["event"] for fact in facts] == ["testimony"]
         how = lifecycle.EXITED if 0 <= status < coroner.BY_SIGNAL else lifecycle.TERMINATED
         return lifecycle.Ending(
@@ -154,7 +167,7 @@ class _Hook:
             accounts.uid_of(call.owner) if self._file.uid is None else self._file.uid,
             proc.boot_id(),
             start,
-            attempt=lifecycle.new_attempt(),
+            attempt=beginning.new_attempt(),
             task=call.task,
             label=call.label,
             owner=call.owner,
@@ -169,7 +182,7 @@ class _Hook:
             trust_marks=True,  # a MOM may not run our starter, and then its tasks carry no tag
         )
         notes = {"mom_priv": self._mom_priv, "leader": leader and leader.id}
-        watch = lifecycle.watch_for(self._with_file(job), self._policy, **notes)
+        watch = beginning.watch_for(self._with_file(job), self._policy, **notes)
         return watch._replace(mode=OBSERVE) if mode == OBSERVE else watch
 
     def _with_file(self, job: Job, until: int = 0) -> Job:
@@ -183,11 +196,13 @@ class _Hook:
 
     def _watch_after_the_fact(self) -> list[Watch]:
         """For an epilogue that had no prologue. One that comes twice finds a record, and stops."""
+        from jobreaper.spool import find
+
         started = self._file.start_time
         watch = self._new_watch(proc.ticks_at(started - 1) if started else self._called)
         if not watch or find.attempt_since(watch.spool, watch.job, started):
             return []
-        return [lifecycle.start(watch, self._policy, [])]
+        return [beginning.start(watch, self._policy, [])]
 
 
 def _is_not_the_jobs(youngest: int | None, process: Process) -> bool:

@@ -8,8 +8,8 @@ import time
 from typing import NoReturn
 
 from jobreaper.kernel import children, memory, scan, signals, tag
+from jobreaper.model import SCRATCH_VARIABLE
 from jobreaper.policy import OBSERVE
-from jobreaper.residue import scratch
 from jobreaper.schedulers.torque import watches
 
 # Torque's KILL comes after kill_delay. After a mere `qsig -s TERM` none does.
@@ -31,7 +31,7 @@ def prepare(label: str, *, stay: bool) -> dict[bytes, bytes]:
             finally:
                 os._exit(1)
     folder = ours[-1].notes.get("scratch")
-    return {os.fsencode(scratch.VARIABLE): os.fsencode(folder)} if folder else {}
+    return {os.fsencode(SCRATCH_VARIABLE): os.fsencode(folder)} if folder else {}
 
 
 def _outlast(shell: int) -> NoReturn:

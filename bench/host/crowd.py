@@ -1,0 +1,78 @@
+"""Many real processes, jobs and records on a lab host. Run as a program, to stay out of timings.
+
+crowd.py jobs COUNT PROCESSES   so many processes of ana's in so many tracked jobs, until EOF
+crowd.py records SPOOL COUNT    copies of one record
+"""
+
+import os
+import signal
+import sys
+
+from jobreaper import lifecycle
+from jobreaper.kernel import cgroup, proc
+from jobreaper.model import Job
+from jobreaper.policy import Policy
+from jobreaper.spool import layout, live
+
+ANA = 2001
+# A shell forks far faster than Python does.
+LEAVE = (
+    "i=0; while [ $i -lt {} ]; do sleep 86400 >/dev/null & i=$((i+1)); done; exec >&- sleep 86400"
+)
+
+
+def start_job(number, processes, ready):
+    gate, release = os.pipe()
+    if not (pid := os.fork()):
+        os.read(gate, 1)
+        os.dup2(ready, 1)
+        os.setsid()
+        os.setgid(ANA)
+        os.setuid(ANA)
+        os.execve("/bin/sh", ["sh", "-c", LEAVE.format(processes - 1)], {"PATH": "/usr/bin"})
+    me, name = proc.identify(os.getpid()), f"{os.getpid()}-{number}"
+    job = Job("run", name, ANA, proc.boot_id(), proc.identify(pid).start, lifecycle.new_attempt())
+    job = job._replace(label=name, owner="ana", node=proc.node_name(), supervisors=(me,))
+    watch = lifecycle.start(
+        lifecycle.watch_for(lifecycle.enclose(job, pid), Policy()), Policy(), []
+    )
+    os.write(release, b"\n")
+    os.close(gate)
+    os.close(release)
+    return watch
+
+
+def jobs(count, processes):
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    started, ready = os.pipe()
+    watches = [start_job(n, (processes + n) // count, ready) for n in range(count)]
+    os.close(ready)
+    os.read(started, 1)
+    print(watches[0].job.key, watches[0].job.cgroup, flush=True)
+    sys.stdin.read()
+    for watch in watches:
+        cgroup.kill(watch.job.cgroup)
+    for watch in watches:
+        while not cgroup.remove(watch.job.cgroup):
+            os.sched_yield()
+        live.forget(watch)
+
+
+def records(spool, count):
+    with open(f"{os.path.dirname(__file__)}/format-1.jsonl") as file:
+        text = file.read()
+    os.makedirs(spool)
+    with open(layout.index_path(spool), "w") as index:
+        for number in map(str, range(1, count + 1)):
+            name = layout.record_name(Job("sge", number, ANA, "", 0, "1"))
+            os.makedirs(os.path.dirname(f"{spool}/{name}"))
+            with open(f"{spool}/{name}", "w") as file:
+                file.write(text)
+            print(ANA, name, file=index)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "jobs":
+        jobs(*map(int, sys.argv[2:]))
+    else:
+        records(sys.argv[2], int(sys.argv[3]))

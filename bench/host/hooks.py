@@ -1,0 +1,122 @@
+"""The real hook scripts, each called as its scheduler calls it, for a job that does nothing."""
+
+import fcntl
+import itertools
+import os
+import pickle
+import subprocess
+import time
+
+from measure import JOBREAPER, Sample, timed
+
+FOLDER = "/var/lib/jobreaper/hooks"
+MOM_PRIV = "/var/spool/torque/mom_priv"
+_ids = itertools.count(1_000_000)
+
+
+def _write(path, text):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w") as file:
+        file.write(text)
+
+
+class GridEngine:
+    """`cat` is the shepherd: the start is over once it echoes, and the end begins as it exits."""
+
+    name = "Grid Engine"
+
+    def __init__(self):
+        subprocess.run([JOBREAPER, "hooks", FOLDER], check=True, stdout=subprocess.DEVNULL)
+        with open(f"{FOLDER}/shepherd_cmd") as file:
+            script = file.read().replace('SITE_SHEPHERD_CMD = ""', 'SITE_SHEPHERD_CMD = "/bin/cat"')
+        _write(f"{FOLDER}/shepherd_cmd", script)
+
+    def start(self):
+        folder = f"/var/spool/execd/active_jobs/{next(_ids)}.1"
+        method = f"{FOLDER}/terminate_method $job_pid"
+        settings = f"job_owner=ana\nqueue=all.q\nadd_grp_id=65400\nterminate_method={method}\n"
+        _write(f"{folder}/config", f"{settings}enable_addgrp_kill=1\n")
+        _write(f"{folder}/usage", "exit_status=0\nsignal=0\n")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        sample = Sample()
+        self.wrapper = subprocess.Popen([f"{FOLDER}/shepherd_cmd"], cwd=folder, **pipes)
+        self.wrapper.stdin.write(b"\n")
+        self.wrapper.stdout.read(1)
+        self._start = sample.stop()
+        return sample
+
+    def end(self):
+        sample = Sample()
+        self.wrapper.stdin.close()
+        sample.wait(self.wrapper.pid).stop()
+        self.wrapper.returncode, self._start.megabytes = 0, sample.megabytes
+        return sample
+
+
+class Torque:
+    """This process is the MOM, and forks the job's leader."""
+
+    name = "Torque"
+
+    def __init__(self):
+        _write(f"{MOM_PRIV}/config", "")
+        os.makedirs(f"{MOM_PRIV}/jobs", exist_ok=True)
+        subprocess.run([JOBREAPER, "install", "torque"], check=True, stdout=subprocess.DEVNULL)
+        self._lock = os.open(f"{MOM_PRIV}/mom.lock", os.O_RDWR | os.O_CREAT)
+        fcntl.lockf(self._lock, fcntl.LOCK_EX)
+
+    def start(self):
+        self._label = f"{next(_ids)}.node1"
+        job_file = '<?xml version="1.0"?>\n<job>\n  <jobid>{}</jobid>\n  <execution_uid>2001</e>\n'
+        _write(f"{MOM_PRIV}/jobs/{self._label}.JB", job_file.format(self._label))
+        return self._in_fork("prologue", "ana", "ana", "job", "nodes=1", "batch", "")
+
+    def end(self):
+        sample = self._in_fork("epilogue", "ana", "ana", "job", "1", "", "", "batch", "", "0")
+        os.unlink(f"{MOM_PRIV}/jobs/{self._label}.JB")
+        return sample
+
+    def _in_fork(self, hook, *arguments):
+        reader, writer = os.pipe()
+        if not (pid := os.fork()):
+            os.setsid()
+            os.write(writer, pickle.dumps(timed(f"{MOM_PRIV}/{hook}", self._label, *arguments)))
+            os._exit(0)
+        os.close(writer)
+        with open(reader, "rb") as file:
+            sample = pickle.load(file)
+        os.waitpid(pid, 0)
+        time.sleep(0.01)  # for its orphan to be done
+        return sample.collect_orphans()
+
+
+class Slurm:
+    name = "Slurm"
+
+    def __init__(self):
+        _write("/etc/slurm/slurm.conf", "SlurmdLogFile=/var/log/slurmd.log\n")
+        _write("/var/log/slurmd.log", "")
+        os.makedirs("/var/spool/slurmd", exist_ok=True)
+        subprocess.run([JOBREAPER, "install", "slurm"], check=True, stdout=subprocess.DEVNULL)
+
+    def start(self):
+        self._given = {
+            "SLURM_CONF": "/etc/slurm/slurm.conf",
+            "SLURMD_NODENAME": "node1",
+            "SLURM_NODELIST": "node1",
+            "SLURM_JOB_ID": str(next(_ids)),
+            "SLURM_JOB_UID": "2001",
+            "SLURM_JOB_USER": "ana",
+            "SLURM_JOB_EXIT_CODE": "0",
+        }
+        return self._call("prolog")
+
+    def end(self):
+        with open("/var/log/slurmd.log", "a") as log:
+            print(f"[time] [{self._given['SLURM_JOB_ID']}.batch] done with job", file=log)
+        return self._call("epilog")
+
+    def _call(self, kind):
+        sample = timed(f"/etc/slurm/jobreaper/slurm_{kind}", environment=self._given)
+        time.sleep(0.01)
+        return sample.collect_orphans()

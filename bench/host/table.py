@@ -1,0 +1,143 @@
+"""The rows of docs/figures.md that need no scheduler's daemon. Runs as root on a lab host."""
+
+import os
+import select
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from functools import partial
+
+from measure import (
+    JOBREAPER,
+    PYTHON,
+    Sample,
+    Table,
+    bare_python,
+    in_turns,
+    median,
+    peak,
+    plain_ps,
+    timed,
+)
+
+import hooks
+
+CROWD = [PYTHON, "-I", f"{os.path.dirname(__file__)}/crowd.py"]
+GROWTH = 12  # "about ten times"
+# What an end hook does, from its interpreter's start to its exit.
+REAP = """
+import os, sys
+from jobreaper import config, lifecycle
+from jobreaper.spool import live
+watch, policy = live.load(sys.argv[1]), config.load()._replace(owner_report=False)
+harvest = lifecycle.end([watch], policy)
+os._exit(harvest.counts(watch.job)["ended"] != int(sys.argv[2]))
+"""
+table = Table()
+
+
+@contextmanager
+def crowd(jobs, processes):
+    """Gives the first job's key and cgroup."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*CROWD, "jobs", str(jobs), str(processes)], **pipes) as maker:
+        yield maker.stdout.readline().split()
+    Sample().collect_orphans()
+
+
+def growth(what, small, large):
+    figures = f"{median(large) * 1000:7.0f} ms {median(small) * 1000:7.0f} ms"
+    table.ratio(f"ten times the {what}: time", median(large) / median(small), GROWTH, figures)
+    figures = f"{peak(large):7.0f} MB {peak(small):7.0f} MB"
+    table.ratio(f"ten times the {what}: memory", peak(large) / peak(small), GROWTH, figures)
+
+
+def bench_hooks():
+    schedulers = [hooks.GridEngine(), hooks.Torque(), hooks.Slurm()]
+    alone = {}
+    for each in schedulers:
+        bare, starts, alone[each] = in_turns(31, bare_python, each.start, each.end)
+        table.row(f"{each.name}: start hook", starts, bare, 5)
+        table.row(f"{each.name}: end hook of a clean job", alone[each], bare, 5)
+    bench_waiting(schedulers[0])
+    with crowd(680, 13_000):
+        for each in schedulers:
+            ps, _, ends = in_turns(9, plain_ps, each.start, each.end)
+            work = f"{each.name}: what 13,000 other processes add to it"
+            table.row(work, ends, ps, 0.25, less=median(alone[each]))
+
+
+def bench_waiting(grid):
+    def read(name, key):
+        with open(f"/proc/{grid.wrapper.pid}/{name}") as file:
+            return sum(int(line.split()[1]) for line in file if key in line.partition(":")[0])
+
+    grid.start()
+    time.sleep(4)  # past its one snapshot
+    before = read("status", "ctxt_switches")
+    time.sleep(3)
+    woken = read("status", "ctxt_switches") - before
+    with open(f"/proc/{grid.wrapper.pid}/smaps_rollup") as file:
+        pss = next(int(line.split()[1]) for line in file if line.startswith("Pss:")) / 1024
+    table.ratio("the wrapper as it waits: PSS in MB", pss, 10, f"woken {woken} times in 3 s")
+    table.missed |= bool(woken)
+    grid.end()
+
+
+def bench_ps():
+    taken = []
+    for jobs, processes, limit in ((68, 1300, 2.5), (680, 13_000, 1.5)):
+        with crowd(jobs, processes):
+            listings = (partial(timed, JOBREAPER, "ps", *flag) for flag in ([], ["--json"]))
+            ps, ours, as_json = in_turns(11, plain_ps, *listings)
+        table.row(f"jobreaper ps, {processes:,} processes in {jobs} jobs", ours, ps, limit)
+        table.row("  with --json, which reads every kind of evidence", as_json, ps, None)
+        taken.append(ours)
+    growth("processes and jobs", *taken)
+
+
+def reap(processes):
+    with crowd(1, processes) as (key, _):
+        return timed(PYTHON, "-I", "-c", REAP, key, str(processes))
+
+
+def kill_cgroup(processes):
+    with (
+        crowd(1, processes) as (_, cgroup),
+        open(f"/sys/fs/cgroup{cgroup}/cgroup.events") as events,
+    ):
+        changed = select.poll()
+        changed.register(events, select.POLLPRI)
+        sample = Sample()
+        with open(f"/sys/fs/cgroup{cgroup}/cgroup.kill", "w") as file:
+            file.write("1")
+        while os.pread(events.fileno(), 99, 0).startswith(b"populated 1"):
+            changed.poll(1)
+        return sample.stop()
+
+
+def bench_reap():
+    killed, reaped = in_turns(9, partial(kill_cgroup, 1000), partial(reap, 1000))
+    table.row("reaping and recording 1,000 processes", reaped, killed, 4)
+    growth("leftovers", *in_turns(3, partial(reap, 2000), partial(reap, 20_000)))
+
+
+def bench_records():
+    spools = {count: f"/var/tmp/spool-{count}" for count in (100, 10_000, 100_000)}
+    for count, spool in spools.items():
+        subprocess.run([*CROWD, "records", spool, str(count)], check=True)
+
+    def read(count, *command):
+        return partial(timed, JOBREAPER, *command, "--spool", spools[count])
+
+    for command in (["show", "77"], ["list"]):
+        few, many = in_turns(15, read(100, *command), read(100_000, *command))
+        table.row(f"{command[0]} among 100,000 records, against 100", many, few, 1.5)
+    every = ("list", "--count", "cause")
+    growth("records, all counted", *in_turns(1, read(10_000, *every), read(100_000, *every)))
+
+
+for part in sys.argv[1:] or ("hooks", "ps", "reap", "records"):
+    globals()[f"bench_{part}"]()
+sys.exit(table.missed)
