@@ -2,8 +2,9 @@
 PYTHON ?= /usr/bin/python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+BENCH ?= table array torque fanout witness
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench soak clean
 
 demo: $(VENV)/run.stamp
 	@$(BIN)/jobreaper demo
@@ -17,8 +18,10 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/mypy
 
 bench: $(VENV)/dev.stamp
-	$(BIN)/python -m bench.fanout
-	$(BIN)/python -m bench.witness
+	@missed=; for part in $(BENCH); do $(BIN)/python -m bench.$$part || missed=1; done; [ -z "$$missed" ]
+
+soak: $(VENV)/dev.stamp
+	$(BIN)/python -m soak $(SOAK)
 
 clean:
 	rm -rf $(VENV) build dist lib/*.egg-info

@@ -1,4 +1,4 @@
-"""Hooks, `ps`, reaping and reading, each beside its yardstick: `[hooks|ps|reap|records]...`."""
+"""Each piece of work beside its yardstick; or only some: `[hooks|ps|reap|sweep|records]...`."""
 
 import shutil
 import sys

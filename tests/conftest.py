@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -37,6 +38,7 @@ def running_lab(kind, programs=(), **settings):
     folder = Path(tempfile.mkdtemp(prefix="jobreaper-", dir="/srv"))
     folder.chmod(0o755)
     lab = Lab(folder, **settings)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab goes down with us
     try:
         lab.up(kind)
         yield lab

@@ -89,8 +89,8 @@ def test_an_anchor_whose_pid_was_reused_ties_nothing(job, listen):
 
 def test_one_that_exits_while_it_is_read_is_not_taken_to_be_outside_its_cgroup(mocker):
     child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
-    read_cgroup = proc.cgroup_of
-    mocker.patch.object(proc, "cgroup_of", lambda pid: child.communicate() and read_cgroup(pid))
+    read_cgroup = proc._cgroups_of
+    mocker.patch.object(proc, "_cgroups_of", lambda pid: child.communicate() and read_cgroup(pid))
     assert proc.read(child.pid) is None
 
 

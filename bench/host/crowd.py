@@ -1,6 +1,7 @@
 """Many real processes, jobs and records on a lab host. Run as a program, to stay out of timings.
 
 crowd.py jobs COUNT PROCESSES   so many processes of ana's in so many tracked jobs, until EOF
+crowd.py lost COUNT PROCESSES   the same, but their supervisor goes at once
 crowd.py records SPOOL COUNT    copies of one record
 """
 
@@ -9,7 +10,7 @@ import signal
 import sys
 
 from jobreaper import lifecycle
-from jobreaper.kernel import cgroup, proc
+from jobreaper.kernel import cgroup, control, proc
 from jobreaper.model import Job
 from jobreaper.policy import Policy
 from jobreaper.spool import layout, live
@@ -42,13 +43,16 @@ def start_job(number, processes, ready):
     return watch
 
 
-def jobs(count, processes):
+def jobs(count, processes, *, stay):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    control.adopt_orphans()  # and leave no zombies, as init would
     started, ready = os.pipe()
     watches = [start_job(n, (processes + n) // count, ready) for n in range(count)]
     os.close(ready)
     os.read(started, 1)
     print(watches[0].job.key, watches[0].job.cgroup, flush=True)
+    if not stay:
+        return
     sys.stdin.read()
     for watch in watches:
         cgroup.kill(watch.job.cgroup)
@@ -72,7 +76,7 @@ def records(spool, count):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "jobs":
-        jobs(*map(int, sys.argv[2:]))
+    if sys.argv[1] != "records":
+        jobs(*map(int, sys.argv[2:]), stay=sys.argv[1] == "jobs")
     else:
         records(sys.argv[2], int(sys.argv[3]))

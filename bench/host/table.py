@@ -1,5 +1,6 @@
 """The rows of docs/figures.md that need no scheduler's daemon. Runs as root on a lab host."""
 
+import glob
 import os
 import select
 import subprocess
@@ -64,8 +65,16 @@ def bench_hooks():
     with crowd(680, 13_000):
         for each in schedulers:
             ps, _, ends = in_turns(9, plain_ps, each.start, each.end)
-            work = f"{each.name}: what 13,000 other processes add to it"
+            work = f"{each.name}: what 13,000 older processes add to it"
             table.row(work, ends, ps, 0.25, less=median(alone[each]))
+    # The harder case: they started during the job.
+    grids = [hooks.GridEngine() for _ in range(5)]
+    for each in grids:
+        each.start()
+    with crowd(680, 13_000):
+        ps, ends = zip(*[(plain_ps(), each.end()) for each in grids])
+    work = "Grid Engine: what 13,000 younger ones add"
+    table.row(work, ends, ps, 0.25, less=median(alone[schedulers[0]]))
 
 
 def bench_waiting(grid):
@@ -99,7 +108,10 @@ def bench_ps():
 
 def reap(processes):
     with crowd(1, processes) as (key, _):
-        return timed(PYTHON, "-I", "-c", REAP, key, str(processes))
+        sample = timed(PYTHON, "-I", "-c", REAP, key, str(processes))
+        (record,) = glob.glob(f"/var/spool/jobreaper/jobs/{key.split('_')[1]}/*")
+    sample.record_bytes = os.path.getsize(record)
+    return sample
 
 
 def kill_cgroup(processes):
@@ -120,11 +132,29 @@ def kill_cgroup(processes):
 def bench_reap():
     killed, reaped = in_turns(9, partial(kill_cgroup, 1000), partial(reap, 1000))
     table.row("reaping and recording 1,000 processes", reaped, killed, 4)
-    growth("leftovers", *in_turns(3, partial(reap, 2000), partial(reap, 20_000)))
+    few, many = in_turns(3, partial(reap, 2000), partial(reap, 20_000))
+    growth("leftovers", few, many)
+    sizes = [each[0].record_bytes for each in (many, few)]
+    figures = f"{sizes[0] >> 10:7} kB {sizes[1] >> 10:7} kB"
+    table.ratio("ten times the leftovers: the record's size", sizes[0] / sizes[1], 1.1, figures)
+
+
+def sweep(jobs):
+    subprocess.run(
+        [*CROWD, "lost", str(jobs), str(jobs * 19)], check=True, stdout=subprocess.DEVNULL
+    )
+    sample = timed(JOBREAPER, "sweep")
+    assert not os.listdir("/run/jobreaper/jobs")
+    Sample().collect_orphans()
+    return sample
+
+
+def bench_sweep():
+    growth("lost jobs in one sweep", *in_turns(2, partial(sweep, 34), partial(sweep, 340)))
 
 
 def bench_records():
-    spools = {count: f"/var/tmp/spool-{count}" for count in (100, 10_000, 100_000)}
+    spools = {count: f"/var/tmp/spool-{count}" for count in (100, 1000, 10_000, 100_000)}
     for count, spool in spools.items():
         subprocess.run([*CROWD, "records", spool, str(count)], check=True)
 
@@ -135,9 +165,9 @@ def bench_records():
         few, many = in_turns(15, read(100, *command), read(100_000, *command))
         table.row(f"{command[0]} among 100,000 records, against 100", many, few, 1.5)
     every = ("list", "--count", "cause")
-    growth("records, all counted", *in_turns(1, read(10_000, *every), read(100_000, *every)))
+    growth("records, all counted", *in_turns(3, read(1000, *every), read(10_000, *every)))
 
 
-for part in sys.argv[1:] or ("hooks", "ps", "reap", "records"):
+for part in sys.argv[1:] or ("hooks", "ps", "reap", "sweep", "records"):
     globals()[f"bench_{part}"]()
 sys.exit(table.missed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -53,6 +53,7 @@ class Harvest:
         if ending:
             self.search.book.release(self.search.jobs)
         self.verdicts = self.search.look()
+        self._by_job = _by_job(self.verdicts)
         # The owner reads the record, so other accounts' command lines stay out of it.
         owned = [v.process for v in reversed(self.verdicts) if v.process.uid == v.job.uid]
         wanted = owned[: entries.MAX_LEFTOVERS]
@@ -61,12 +62,12 @@ class Harvest:
 
     def held(self, job: Job) -> list[str]:
         """The shared memory that the job's processes hold. Ask before the stages."""
-        members = [v.process for v in self.verdicts if v.job.key == job.key and not v.objection]
+        members = [v.process for v in self._by_job[job.key] if not v.objection]
         return shared.held_by(job, members[: entries.MAX_LEFTOVERS])
 
     def add_tree(self, kind: str, **fields: object) -> None:
         for watch in self.watches:
-            members = [v.process for v in self.verdicts if v.job.key == watch.job.key]
+            members = [verdict.process for verdict in self._by_job[watch.job.key]]
             tree = entries.tree(supervising(watch.job) + members, self.commands)
             self.journals[watch.job.key].add(kind, **fields, **tree)
 
@@ -140,9 +141,10 @@ class Harvest:
             journal.flush()
 
     def _note_signal(self, stage: Stage, reached: list[Verdict], *, sent: bool) -> None:
-        for key, journal in self.journals.items():
-            if pids := [verdict.process.pid for verdict in reached if verdict.job.key == key]:
-                journal.add("signal", **entries.signal(stage.signal, stage.to, pids, sent=sent))
+        for key, verdicts in _by_job(reached).items():
+            pids = [verdict.process.pid for verdict in verdicts]
+            fields = entries.signal(stage.signal, stage.to, pids, sent=sent)
+            self.journals[key].add("signal", **fields)
         if self._write_as_it_goes:
             self.flush()
 
@@ -165,6 +167,13 @@ class Harvest:
 def count(fates: Iterable[Fate]) -> dict[str, int]:
     counts = Counter(fate.outcome for fate in fates)
     return {outcome: counts[outcome] for outcome in _MOST_TELLING_FIRST}
+
+
+def _by_job(verdicts: Iterable[Verdict]) -> defaultdict[str, list[Verdict]]:
+    grouped = defaultdict(list)
+    for verdict in verdicts:
+        grouped[verdict.job.key].append(verdict)
+    return grouped
 
 
 def _detached(processes: Iterable[Process], main: int) -> set[ProcessId]:

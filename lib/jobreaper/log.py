@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import marshal
 import os
 from contextlib import suppress
@@ -12,6 +13,8 @@ from jobreaper.model import Job
 
 SYSLOG = "syslog"
 _PATIENCE = 1.0
+_MANY = 3
+_lines = itertools.count(1)
 _ready: dict[int, tuple[int, children.Errand[None]]] = {}  # by pid, as a fork has not the pipe
 
 
@@ -36,6 +39,9 @@ def write(destination: str, level: str, event: str, job: Job | None = None, **fi
     """Never fails or hangs. Whoever cannot write the log file logs to syslog."""
     if job:
         fields = {"job": job.label, "scheduler": job.scheduler, "owner": job.owner, **fields}
+    if next(_lines) == _MANY:
+        with suppress(ImportError):
+            import structlog  # noqa: F401 - once here, and no longer in each child
     with suppress(OSError):
         if ready := _ready.pop(os.getpid(), None):
             with suppress(BrokenPipeError):  # the stages have outlasted it

@@ -62,7 +62,7 @@ class Reaper:
 
     def run(self, *, launchers_elsewhere: bool = False) -> list[Fate]:
         """With `launchers_elsewhere`, their stages are sat out: the first node runs them."""
-        self._look()
+        self._take(self._search.recent())
         for stage in self._stages:
             if not self._targets:
                 break
@@ -77,7 +77,9 @@ class Reaper:
         return [self._fate(verdict) for verdict in self._search.found.values()]
 
     def _look(self) -> None:
-        verdicts = self._search.look()
+        self._take(self._search.look())
+
+    def _take(self, verdicts: list[Verdict]) -> None:
         self._spared_jobs = {verdict.job.key for verdict in verdicts if verdict.objection}
         self._targets = [
             verdict
@@ -139,8 +141,9 @@ class Reaper:
         while self._targets and time.monotonic() < deadline:
             self._stop_all(deadline)
             reached = self._send(stage, self._chosen(stage), [signal.SIGKILL])
+            pids = {verdict.process.pid for verdict in self._targets}
             for job in self._search.jobs:
-                if self._may_kill_cgroup(job):
+                if self._may_kill_cgroup(job, pids):
                     cgroup.kill(job.cgroup)
             if reached:
                 self._on_signal(stage, reached)
@@ -159,11 +162,10 @@ class Reaper:
             stopped.update(running)
             self._look()
 
-    def _may_kill_cgroup(self, job: Job) -> bool:
+    def _may_kill_cgroup(self, job: Job, targets: set[int]) -> bool:
         if not job.cgroup.endswith(CGROUP_PREFIX + job.key) or job.key in self._spared_jobs:
             return False
-        inside = set(cgroup.members(job.cgroup))
-        return inside <= {verdict.process.pid for verdict in self._targets}
+        return targets.issuperset(cgroup.members(job.cgroup))
 
     def _send(self, stage: Stage, chosen: list[Verdict], numbers: Sequence[int]) -> list[Verdict]:
         # A parent must hear before its child dies, or it takes that for a crash.

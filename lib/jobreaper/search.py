@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 
 from jobreaper import marks
@@ -18,6 +19,7 @@ from jobreaper.model import (
     is_jobs_cgroup,
 )
 
+_MOMENT = 0.05
 Skip = Callable[[Process], bool]
 Revise = Callable[[list[Job], list[Process]], list[Job]]
 
@@ -38,6 +40,7 @@ class Search:
         self.found: dict[ProcessId, Verdict] = {}  # all that was ever seen, as first seen
         self.book = Book({job.uid for job in self.jobs})
         self._skip = skip
+        self._last: tuple[float, list[Verdict]] | None = None
         self._revise = revise
         self._untied: list[Process] = []
         self._untagged = {0, *(job.outer_tag for job in self.jobs)}
@@ -80,7 +83,14 @@ class Search:
             former = self.found.get(verdict.process.id)
             if not former or former.objection:
                 self.found[verdict.process.id] = verdict
-        return list(reversed(verdicts.values()))
+        self._last = (time.monotonic(), list(reversed(verdicts.values())))
+        return self._last[1]
+
+    def recent(self) -> list[Verdict]:
+        """As `look`, which is spared if the last was only a moment ago."""
+        if not self._last or time.monotonic() - self._last[0] > _MOMENT:
+            return self.look()
+        return [verdict for verdict in self._last[1] if not self._skip(verdict.process)]
 
     def untied(self, start: int) -> list[Process]:
         """The owners' processes since `start` that the last look could give to no job at all."""

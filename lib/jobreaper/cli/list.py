@@ -3,8 +3,10 @@ from __future__ import annotations
 import argparse
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain, islice
 from typing import Any
 
 from jobreaper import causes, config, units
@@ -65,18 +67,18 @@ def run(options: argparse.Namespace) -> int:
     request["on"] = common.expand([options.node]) if options.node else []
     # Counts are of all that match, however few are shown.
     request["count"] = None if options.count_by or options.causes else options.count
+    jobs: Iterable[dict[str, Any]]
     if options.nodes:
-        jobs, status = common.gather(options, request, policy)
-        jobs.sort(key=lambda job: job["started"], reverse=True)
-    else:
-        jobs, status = (
-            [query.summary(each) for each in query.run(request, policy, common.complain)],
-            0,
-        )
+        gathered, status = common.gather(options, request, policy)
+        jobs = sorted(gathered, key=lambda job: job["started"], reverse=True)
+    else:  # one at a time, as a spool may hold a million
+        jobs, status = map(query.summary, query.each(request, policy, common.complain)), 0
     if options.count_by:
         _print_counts(jobs, options.count_by, as_json=options.json)
         return status
-    groups = _agreeing(jobs)[: options.count]
+    shown = list(islice(jobs := iter(jobs), None if options.nodes else options.count))
+    counts = Counter(job["cause"] for job in chain(shown, jobs)).most_common()
+    groups = _agreeing(shown)[: options.count]
     if options.json:
         common.print_json([job for group in groups for job in group])
     elif groups:
@@ -84,14 +86,14 @@ def run(options: argparse.Namespace) -> int:
         rows = (_row(group[-1], nodes.fold(job["node"] for job in group)) for group in groups)
         common.print_lines(text.table([head, *rows]))
         if options.causes:
-            counts = Counter(job["cause"] for job in jobs).most_common()
-            print(f"\n{len(jobs)} in all: {', '.join(f'{n} {cause}' for cause, n in counts)}")
+            told = ", ".join(f"{number} {cause}" for cause, number in counts)
+            print(f"\n{sum(number for _, number in counts)} in all: {told}")
     else:
         print("No records.")
     return status
 
 
-def _print_counts(jobs: list[dict[str, Any]], keys: list[str], *, as_json: bool) -> None:
+def _print_counts(jobs: Iterable[dict[str, Any]], keys: list[str], *, as_json: bool) -> None:
     ended = (job for job in jobs if job["cause"])
     counts = Counter(tuple(job[key] for key in keys) for job in ended).most_common()
     if as_json:

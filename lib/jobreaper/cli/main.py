@@ -66,7 +66,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"jobreaper {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name in _COMMANDS.keys() & arguments[:1] or _COMMANDS:
+        summary = _COMMANDS[name]
         command = commands.add_parser(
             name,
             help=summary,

@@ -9,7 +9,7 @@ from jobreaper.cli import common
 from jobreaper.policy import Policy
 from jobreaper.report import text, tree
 from jobreaper.spool import find
-from jobreaper.upkeep import listing, metrics, portraits
+from jobreaper.upkeep import listing, portraits
 from jobreaper.upkeep.census import ROGUE, VERDICTS
 from jobreaper.upkeep.portraits import Portrait
 
@@ -65,6 +65,8 @@ def run(options: argparse.Namespace) -> int:
     found = [each for reply in replies.values() for each in reply["processes"]]
     found = portraits.in_order(found) if len(replies) > 1 else found
     if options.check and not options.json:
+        from jobreaper.upkeep import metrics
+
         noun = "rogue " if set(options.verdicts) == {ROGUE} else ""
         unknown = sum(reply["unknown"] for reply in replies.values())
         print(

@@ -56,7 +56,7 @@ def _records(request: Message) -> Message:
     from jobreaper.spool import query
 
     complaints: list[str] = []
-    records = query.run(request, config.load(request.get("policy")), complaints.append)
+    records = query.each(request, config.load(request.get("policy")), complaints.append)
     whole = request.get("job") is not None
     found = [record.to_json() if whole else query.summary(record) for record in records]
     return {"records": found, "complaints": complaints}

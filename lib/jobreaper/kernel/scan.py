@@ -31,7 +31,7 @@ def processes(
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
     The rest saves reading. Pids from before the note in `born` are passed over, and the
     evidence of `known` processes is kept. Once one process is met in a cgroup that `is_anothers`,
-    the others there are passed over; in one that `is_enough`, they are read briefly.
+    the others there are passed over; after one that `is_enough`, its like are read briefly.
     """
     found: list[Process] = []
     seen: set[int] = set()
@@ -43,7 +43,9 @@ def processes(
         if is_anothers(path):
             seen.update(cgroup.direct_members(path))
         elif is_enough(path):
-            brief.update(dict.fromkeys(cgroup.direct_members(path), path))
+            for each in filter(is_enough, cgroup.children_of(path.rpartition("/")[0] or "/")):
+                met.add(each)
+                brief.update(dict.fromkeys(cgroup.direct_members(each), each))
 
     def take(pids: Iterable[int], uids: Collection[int] | None, since: int) -> None:
         for pid in pids:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
@@ -16,13 +16,17 @@ from jobreaper.spool.record import RUNNING, Record
 
 
 def run(request: Mapping[str, Any], policy: Policy, complain: find.Complain) -> list[Record]:
+    return list(each(request, policy, complain))
+
+
+def each(request: Mapping[str, Any], policy: Policy, complain: find.Complain) -> Iterable[Record]:
     """The records of `job`, oldest first; with no job, the newest `count` that pass the filters."""
     places = spools(request.get("spool"), policy)
     if request.get("job") is not None:
         return find.of_job(places, request["job"], complain)
     newest = find.newest(places, complain, request.get("since") or 0.0)
     wanted = (record for record in newest if _passes(record, request))
-    return list(islice(wanted, request.get("count")))
+    return islice(wanted, request.get("count"))
 
 
 def spools(chosen: str | None, policy: Policy) -> list[str]:

@@ -12,7 +12,7 @@ from jobreaper.errors import Failure
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import cgroup, network, proc, witness
 from jobreaper.logins import claims
-from jobreaper.model import OBSERVED, STUCK, Job
+from jobreaper.model import OBSERVED, STUCK, Job, ProcessId
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.report import story, text
 from jobreaper.residue import scratch
@@ -50,6 +50,10 @@ class _Sweep:
         self._deeds: list[Deed] = []
         self._begun = self._start_records()
         self._census = Census()
+        self._rogues: dict[str, set[ProcessId]] = defaultdict(set)
+        for entry in self._census.entries:
+            if entry.job and entry.verdict == ROGUE:
+                self._rogues[entry.job.key].add(entry.process.id)
         self._memo = Memo.load()
         self._deeds += [Deed(None, doubt, undone=True) for doubt in self._census.doubts]
 
@@ -167,11 +171,7 @@ class _Sweep:
         """One that is closed is looked at again only if there is news of it."""
         if watch.state != live.ENDED or watch.job.boot_id != proc.boot_id() or watch.unreached:
             return True
-        rogues = {
-            e.process.id
-            for e in self._census.entries
-            if e.job and e.job.key == watch.job.key and e.verdict == ROGUE
-        }
+        rogues = self._rogues[watch.job.key]
         if not rogues:  # a site's daemon may keep its cgroup
             return bool(watch.stuck) or not cgroup.members(watch.job.cgroup)
         if lifecycle.observes(self._as_now(watch), self._policy):

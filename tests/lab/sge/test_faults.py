@@ -16,8 +16,9 @@ SABOTAGE = {
     "stages crash": ("reaper.py", f"{CRASH}Reaper._warn = _crash"),
     "stages raise": ("reaper.py", "Reaper._await = None"),
     "stages hang": (
-        "lifecycle.py",
-        "_SLACK = -4.0\ndef terminate(*_, **__):\n    time.sleep(999)",
+        "beginning.py",
+        "import sys\n_SLACK = -4.0\nif 'terminate' in sys.argv:\n"
+        "    supervising = lambda job: time.sleep(999)",
     ),
 }
 

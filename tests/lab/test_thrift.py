@@ -1,0 +1,156 @@
+"""What keeps hooks and commands cheap, by counting and not by timing."""
+
+import pytest
+
+from tests.conftest import running_lab
+from tests.lab.cluster import POLICY, bystander, events
+from tests.lab.sge.grid import Grid
+from tests.lab.slurm.partition import Partition
+from tests.support import REPOSITORY, until
+
+HEAVY = {
+    "yaml",
+    "structlog",
+    "psutil",
+    "ClusterShell",
+    "ctypes",
+    "subprocess",
+    "hashlib",
+}
+# Audit hooks outlast a fork, so this hears a hook's children too.
+SPY = """
+import os, sys
+def _note(event, arguments):
+    if event == "import" or (event == "os.listdir" and arguments[0] == "/proc"):
+        log = os.open("{}", os.O_WRONLY | os.O_APPEND)
+        os.write(log, arguments[0].encode() + b"\\n")
+        os.close(log)
+sys.addaudithook(_note)
+"""
+
+
+def spied_on(lab, space):
+    space.outside("heard").touch()
+    space.outside("heard").chmod(0o666)
+    return lab.sabotaged("node1", "__init__.py", SPY.format(f"{space}/heard"))
+
+
+def heard(space):
+    return space.outside("heard").read_text().split()
+
+
+def run_under_sge(lab):
+    grid = Grid(lab)
+    lab.run("node1", "jobreaper install sge")
+    grid.await_wrapper("node1")
+    return lambda space: lab.closed_record("node1", grid.submit(space, "true"))
+
+
+def run_under_slurm(lab):
+    slurm = Partition(lab)
+    slurm.wire()
+    return lambda space: lab.closed_record("node1", slurm.submit(space, "true"))
+
+
+def run_under_torque(lab):
+    lab.run("node1", "mkdir -p /var/spool/torque/mom_priv && jobreaper install torque")
+
+    def run(space):
+        call = "PBS_NODENUM=0 /var/spool/torque/mom_priv/{} 7.node1 ana ana job {}"
+        lab.run("node1", call.format("prologue", "nodes=1 batch"))
+        lab.run("node1", call.format("epilogue", "1 nodes=1 cput=0 batch '' 0"))
+        return lab.closed_record("node1", "7")
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "wire"),
+    [("sge", run_under_sge), ("slurm", run_under_slurm), ("bare", run_under_torque)],
+)
+def test_the_hooks_of_a_clean_job_load_no_library_that_they_do_not_use(kind, wire):
+    with running_lab(kind) as lab:
+        lab.write("node1", POLICY, (REPOSITORY / "conf/jobreaper.yaml").read_text())
+        run, space = wire(lab), lab.workspace()
+        with spied_on(lab, space):
+            assert run(space)["exit_status"] == 0
+        loaded = set(heard(space))
+        assert "jobreaper.lifecycle" in loaded
+        assert loaded & {*HEAVY, "jobreaper.reaper", "jobreaper.cluster.spread"} == set()
+
+
+@pytest.fixture(scope="module")
+def lab(bare_lab):
+    return bare_lab
+
+
+def test_a_changed_policy_holds_at_once(lab):
+    for mode in ("observe", "enforce", "observe"):
+        with lab.policy("node1", f"mode: {mode}"):
+            for _ in range(2):
+                lab.run("node1", "jobreaper run true")
+                assert lab.json("node1", "jobreaper list -n 1")[0]["mode"] == mode
+
+
+def test_no_command_passes_over_proc_once_for_each_job(lab, space):
+    jobs = 30
+    with bystander(lab, "node1"):
+        start = f"jobreaper run sh -c 'echo $PPID >>{space}/keepers; exec sleep 300'"
+        lab.run(
+            "node1",
+            f"for i in $(seq {jobs}); do {start} >/dev/null 2>&1 & echo $!; done >{space}/pids",
+        )
+        until(lambda: len(lab.call("node1", f"cat {space}/keepers").stdout.split()) == jobs)
+
+        def passes(command):
+            space.outside("heard").write_text("")
+            lab.call("node1", f"jobreaper {command}")
+            return heard(space).count("/proc")
+
+        with spied_on(lab, space):
+            counts = [passes(each) for each in ("ps", "ps --json", "sweep", "list")]
+            lab.run("node1", f"kill -KILL $(cat {space}/pids)")
+            counts += [passes(each) for each in ("ps --rogue", "sweep --dry-run", "sweep")]
+    assert 0 < max(counts) <= 10, counts
+    assert lab.json("node1", "jobreaper ps --rogue") == []
+
+
+def test_the_table_and_the_json_agree(lab, space):
+    script = f"listener {space}/hers --detach; setpriv --reuid ben listener {space}/his --detach"
+    job = lab.start("node1", f"jobreaper run sh -c '{script}; {space.pause()}'")
+    space.reach("go")
+    whole = {
+        (str(e["pid"]), e["user"], e["verdict"], e["job"] or "-") for e in lab.processes("node1")
+    }
+    brief = {tuple(line.split()[:4]) for line in lab.run("node1", "jobreaper ps").splitlines()}
+    for name in ("hers", "his"):
+        pid = str(space.listener(name).pid)
+        assert (
+            [row for row in brief if row[0] == pid] == [row for row in whole if row[0] == pid] != []
+        )
+    space.proceed()
+    job.wait(60)
+
+
+def test_a_stray_is_found_after_the_pids_have_wrapped(lab, space):
+    """An end hook looks only at the pids given out since the start, which lie in a ring."""
+    set_last = "echo {} >/proc/sys/kernel/ns_last_pid".format
+    with lab.without_cgroup_tree("node1"), bystander(lab, "ana@node1"):
+        lab.run("node1", set_last(int(lab.run("node1", "cat /proc/sys/kernel/pid_max")) - 60))
+        script = f"for i in $(seq 80); do /bin/true; done; listener {space}/log --detach --save 0"
+        lab.run("ana@node1", f"jobreaper run {space.script('job', script)}")
+    assert space.listener("log").pid < 1000
+    assert space.listener("log").heard == ["TERM", "saved"]
+
+
+def test_a_record_of_very_many_and_very_long_commands_is_bounded(lab, space):
+    long_word = "$(head -c 10000 /dev/zero | tr '\\0' 9)"
+    script = f"long={long_word}; for i in $(seq 2003); do sleep 0.$long 300 & done"
+    with bystander(lab, "node1"):
+        lab.run("node1", f"jobreaper run {space.script('job', script)}")
+    (summary,) = lab.json("node1", "jobreaper list -n 1")
+    record = lab.closed_record("node1", summary["job"])
+    assert (record["fates"]["ended"], events(record, "reaped")[0]["omitted"]) == (2003, 1503)
+    assert max(len(each["command"]) for each in record["leftovers"]) == 403
+    assert int(lab.run("node1", f"stat -c %s {record['record']}")) < 500_000
+    assert "1503 more processes are counted" in lab.run("node1", f"jobreaper show {summary['job']}")
