@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 
-from jobreaper import files, marks
+from jobreaper import dropbox, files, marks
 from jobreaper.kernel import proc
 from jobreaper.logins.judge import Claim
 from jobreaper.model import file_name
@@ -30,8 +30,8 @@ def read(uid: int, known: dict[str, Claim]) -> None:
     Past the limit it adds none, as one that was missed could matter.
     """
     boot_id = proc.boot_id()
-    with suppress(OSError), _her_folder(uid) as folder:
-        entries = _names(folder)
+    with suppress(OSError), dropbox.folder_of(FOLDER, uid) as folder:
+        entries = dropbox.names_in(folder, _MAX_ENTRIES + 1)
         names = [n for n in map(re.compile(_NAME).fullmatch, entries) if n and n["boot"] == boot_id]
         if len(names) > MAX_CLAIMS or len(entries) > _MAX_ENTRIES:
             return
@@ -43,15 +43,18 @@ def read(uid: int, known: dict[str, Claim]) -> None:
 
 
 def claimants() -> list[int]:
-    names = os.listdir(FOLDER) if os.access(FOLDER, os.R_OK) else []
-    return [int(name) for name in names if name.isascii() and name.isdigit()]
+    return dropbox.users(FOLDER)
+
+
+def reclaim_folders() -> None:
+    dropbox.reclaim(FOLDER)
 
 
 def prune(uid: int, living: Collection[str]) -> None:
     """Forgets the claims on her logins of which nothing is left."""
     boot_id, young = proc.boot_id(), proc.now_ticks() - _YOUNG_TICKS
-    with suppress(OSError), _her_folder(uid) as folder:
-        for entry in _names(folder):
+    with suppress(OSError), dropbox.folder_of(FOLDER, uid) as folder:
+        for entry in dropbox.names_in(folder, _MAX_ENTRIES + 1):
             name = re.fullmatch(_NAME, entry)
             if name and name["boot"] == boot_id:
                 if name["login"] in living or int(name["ticks"]) > young:
@@ -64,8 +67,9 @@ def prune(uid: int, living: Collection[str]) -> None:
 def release(uid: int, claim: Claim) -> None:
     """Notes that the job has ended, so that the last to share the login can end it."""
     if os.geteuid() == 0:
-        files.make_folders(os.path.dirname(path := _release_path(uid, claim)))
-        files.replace(path, b"")
+        with suppress(OSError):  # the login is then spared, but the job is still reaped
+            files.make_folders(os.path.dirname(path := _release_path(uid, claim)))
+            files.replace(path, b"")
 
 
 def is_released(uid: int, claim: Claim) -> bool:
@@ -82,23 +86,6 @@ def _forget_releases(uid: int, login: str) -> None:
         for name in os.listdir(folder):
             files.remove(f"{folder}/{name}")
         os.rmdir(folder)
-
-
-@contextmanager
-def _her_folder(uid: int) -> Iterator[int]:
-    folder = os.open(f"{FOLDER}/{uid}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        status = os.fstat(folder)
-        if status.st_uid != uid or status.st_mode & 0o022:
-            raise PermissionError("another user could make claims in her name")
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _names(folder: int) -> list[str]:
-    with os.scandir(folder) as entries:
-        return [entry.name for entry, _ in zip(entries, range(_MAX_ENTRIES + 1))]
 
 
 def _environment(folder: int, name: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jobreaper
-from jobreaper import files
+from jobreaper import dropbox, files
 from jobreaper.errors import Failure
 from jobreaper.kernel.accounts import NOBODY
 
@@ -69,6 +69,10 @@ def write_file(
             raise Failure(f"{path} cannot be run: is its file system mounted noexec?")
 
     return [Change(f"write {path}", write)]
+
+
+def make_dropbox(path: str) -> list[Change]:
+    return [] if dropbox.is_made(path) else [Change(f"make {path}", lambda: dropbox.make(path))]
 
 
 def remove_file(path: str) -> list[Change]:

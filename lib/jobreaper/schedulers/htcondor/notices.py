@@ -8,11 +8,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import islice
+from contextlib import suppress
 from typing import NamedTuple
 
-from jobreaper import files
+from jobreaper import dropbox, files
 from jobreaper.kernel import proc, tag
 from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.htcondor import NAME, ad
@@ -21,7 +20,6 @@ FOLDER = f"{hook_files.STATE_FOLDER}/htcondor-notices"
 
 _MOST_OF_A_USER = 1000  # at a time; the next sweep takes the rest
 _MAX_BYTES = 1024
-_NO_UID = (1 << 32) - 1
 _CONTENT = re.compile(
     rf"([1-9]\d{{0,8}}) (\d{{1,15}}) ({ad.LABEL}) ({ad.GLOBAL_ID}) ({ad.SLOT})\n", re.ASCII
 )
@@ -47,7 +45,7 @@ def leave(notice: Notice) -> None:
     """As the job's owner. The first stands: `condor_ssh_to_job` runs the wrapper too."""
     with suppress(FileExistsError):
         os.mkdir(f"{FOLDER}/{notice.uid}", 0o700)
-    with _her_folder(notice.uid) as folder:
+    with dropbox.folder_of(FOLDER, notice.uid) as folder:
         if not os.access(notice.name, os.F_OK, dir_fd=folder):
             content = " ".join(map(str, (notice.starter, notice.ticks, *notice.names)))
             files.replace(f"{FOLDER}/{notice.uid}/{notice.name}", f"{content}\n".encode(), 0o600)
@@ -61,7 +59,7 @@ def read_all() -> Iterator[Notice]:
 
 
 def remove(notice: Notice) -> None:
-    with suppress(OSError), _her_folder(notice.uid) as folder:
+    with suppress(OSError), dropbox.folder_of(FOLDER, notice.uid) as folder:
         os.unlink(notice.name, dir_fd=folder)
 
 
@@ -76,26 +74,14 @@ def prune() -> None:
 
 def reclaim_folders() -> None:
     """As root. While another user holds the name of her folder, her jobs run untagged."""
-    for uid in _uids():
-        path = f"{FOLDER}/{uid}"
-        with suppress(OSError):
-            if os.lstat(path).st_uid != uid:
-                os.rename(path, f"{path}.taken-{os.urandom(8).hex()}")
-                os.mkdir(path, 0o700)
-                os.chown(path, uid, -1, follow_symlinks=False)
-
-
-def _uids() -> set[int]:
-    users = os.listdir(FOLDER) if os.access(FOLDER, os.R_OK) else [str(os.geteuid())]
-    uids = {int(user) for user in users if user.isascii() and user.isdigit()}
-    return {uid for uid in uids if 0 < uid < _NO_UID}
+    dropbox.reclaim(FOLDER)
 
 
 def _entries() -> Iterator[tuple[int, int, str]]:
-    for uid in _uids():
-        with suppress(OSError), _her_folder(uid) as folder, os.scandir(folder) as entries:
-            for entry in islice(entries, _MOST_OF_A_USER):
-                yield uid, folder, entry.name
+    for uid in dropbox.users(FOLDER):
+        with suppress(OSError), dropbox.folder_of(FOLDER, uid) as folder:
+            for name in dropbox.names_in(folder, _MOST_OF_A_USER):
+                yield uid, folder, name
 
 
 def _read(uid: int, folder: int, name: str) -> Notice | None:
@@ -108,15 +94,3 @@ def _read(uid: int, folder: int, name: str) -> Notice | None:
     if not found or int(found[2]) > proc.now_ticks():
         return None
     return Notice(uid, name, int(found[1]), int(found[2]), ad.Names(*found.groups()[2:]))
-
-
-@contextmanager
-def _her_folder(uid: int) -> Iterator[int]:
-    folder = os.open(f"{FOLDER}/{uid}", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        status = os.fstat(folder)
-        if status.st_uid != uid or status.st_mode & 0o022:
-            raise PermissionError("another user could leave notices in her name")
-        yield folder
-    finally:
-        os.close(folder)

@@ -7,14 +7,13 @@ import re
 import sys
 from typing import Any
 
-from jobreaper import files
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import proc
 from jobreaper.model import file_name
 from jobreaper.policy import ENFORCE, OBSERVE
 from jobreaper.schedulers import commands, hook_files, wiring
 from jobreaper.schedulers.htcondor import PROGRAMS, notices, site
-from jobreaper.schedulers.wiring import Change, Plan, Wish
+from jobreaper.schedulers.wiring import Plan, Wish
 
 _WRAPPER = f"{hook_files.FOLDER}/{site.WRAPPER_NAME}"
 _SETTING = "USER_JOB_WRAPPER"
@@ -44,7 +43,7 @@ def _install(mode: str) -> Plan:
     former = site.read()
     script = hook_files.render(site.WRAPPER_NAME, SITE_WRAPPER=sites)
     changes = [
-        *_notices_folder(),
+        *wiring.make_dropbox(notices.FOLDER),
         *wiring.write_file(_WRAPPER, script, 0o755),
         *wiring.write_file(site.NOTES, notes.to_json().encode()),
         *wiring.write_file(_CONFIG, f"{_OUR_SETTING} = {_WRAPPER}\n".encode()),
@@ -81,12 +80,3 @@ def _drop_in() -> str:
     if not folders:
         raise Failure("HTCondor reads no folder of drop-ins here: set LOCAL_CONFIG_DIR to one")
     return f"{folders[-1]}/99-jobreaper-{file_name(proc.node_name())}.config"
-
-
-def _notices_folder() -> list[Change]:
-    def make() -> None:
-        files.make_folders(notices.FOLDER)
-        os.chmod(notices.FOLDER, 0o1733)
-
-    is_made = os.path.isdir(notices.FOLDER) and os.stat(notices.FOLDER).st_mode & 0o7777 == 0o1733
-    return [] if is_made else [Change(f"make {notices.FOLDER}", make)]

@@ -9,7 +9,7 @@ import signal
 from functools import partial
 from typing import Any
 
-from jobreaper import files, marks
+from jobreaper import dropbox, marks
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import proc, sessions, signals
 from jobreaper.logins import claims
@@ -49,7 +49,7 @@ def _install() -> Plan:
     changes = [
         *wiring.write_file(_PAM_HOOK, hook_files.render("pam_session"), 0o755),
         *wiring.write_file(_SSHRC_HOOK, hook_files.render("sshrc"), 0o755),
-        *_claims_folder(),
+        *wiring.make_dropbox(claims.FOLDER),
     ]
     place = pam.latest_safe_place(_OUR_BLOCK.sub("", _text(_PAM)))
     if os.path.exists(_PAM) and place is not None:
@@ -77,17 +77,8 @@ def _uninstall() -> Plan:
     changes += wiring.remove_file(_PAM_HOOK) + wiring.remove_file(_SSHRC_HOOK)
     if os.path.isdir(claims.FOLDER):
         # Kept, they would pass for all of a login's sessions, though later ones go unnoted.
-        changes.append(Change(f"remove {claims.FOLDER}", partial(shutil.rmtree, claims.FOLDER)))
+        changes.append(Change(f"remove {claims.FOLDER}", partial(dropbox.remove, claims.FOLDER)))
     return Plan(changes)
-
-
-def _claims_folder() -> list[Change]:
-    def make() -> None:
-        files.make_folders(claims.FOLDER)
-        os.chmod(claims.FOLDER, 0o1733)
-
-    is_made = os.path.isdir(claims.FOLDER) and os.stat(claims.FOLDER).st_mode & 0o7777 == 0o1733
-    return [] if is_made else [Change(f"make {claims.FOLDER}", make)]
 
 
 def _drop_in(main: str) -> str:
