@@ -305,7 +305,10 @@ class _Sweep:
             self._deeds.append(Deed(None, f"{would}expired {text.counted(count, 'record')}"))
 
     def _tidy_claims(self) -> None:
-        for uid in claims.claimants() if not self._dry_run else ():
+        if self._dry_run:
+            return
+        claims.reclaim_folders()
+        for uid in claims.claimants():
             claims.prune(uid, self._census.logins_of(uid))
 
     def _tidy_scratch(self) -> None:
