@@ -11,6 +11,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 FILES = "/dev/shm"
+# Of each kind, whoever owns them: any user can make far more than a hook has time for.
+MOST_EXAMINED = 4096
 
 _IPC_RMID = 0
 _GETPID = 11
@@ -29,8 +31,12 @@ class Shared(NamedTuple):
     inode: int = 0
 
 
-def of_user(uid: int, since: float) -> list[Shared]:
-    return [each for each in (*_sysv(uid), *_files(uid)) if each.changed >= int(since)]
+def of_user(uid: int, since: float, *, complete: bool = False) -> list[Shared]:
+    """Where there are too many it gives some, or raises OSError if they must be `complete`."""
+    found = [*_sysv(uid), *_files(uid)]
+    if complete and None in found:
+        raise OSError("too many to examine")
+    return [each for each in found if each and each.changed >= int(since)]
 
 
 def remove_if_unused(shared: Shared) -> bool:
@@ -53,45 +59,69 @@ def remove_if_unused(shared: Shared) -> bool:
     return False
 
 
-def _sysv(uid: int) -> Iterator[Shared]:
+def _sysv(uid: int) -> Iterator[Shared | None]:
+    """None stands for what was left out."""
     for row in _table("shm", uid):
-        yield Shared(
-            "shm",
-            str(row["shmid"]),
-            row["size"],
-            row["ctime"],
-            row["cpid"],
-            (row["lpid"],),
-            row["nattch"],
+        yield (
+            None
+            if row is None
+            else Shared(
+                "shm",
+                str(row["shmid"]),
+                row["size"],
+                row["ctime"],
+                row["cpid"],
+                (row["lpid"],),
+                row["nattch"],
+            )
         )
     for row in _table("msg", uid):
-        yield Shared(
-            "msg", str(row["msqid"]), row["cbytes"], row["ctime"], 0, (row["lspid"], row["lrpid"])
+        yield (
+            None
+            if row is None
+            else Shared(
+                "msg",
+                str(row["msqid"]),
+                row["cbytes"],
+                row["ctime"],
+                0,
+                (row["lspid"], row["lrpid"]),
+            )
         )
+    examined = 0
     for row in _table("sem", uid):
+        if not row or examined + row["nsems"] > MOST_EXAMINED:
+            yield None
+            continue
         from jobreaper.kernel import control
 
+        examined += row["nsems"]
         with suppress(OSError):
             users = {control.call("semctl", row["semid"], n, _GETPID) for n in range(row["nsems"])}
             yield Shared("sem", str(row["semid"]), row["nsems"], row["ctime"], 0, tuple(users))
 
 
-def _table(kind: str, uid: int) -> list[dict[str, int]]:
+def _table(kind: str, uid: int) -> Iterator[dict[str, int] | None]:
     with suppress(FileNotFoundError), open(f"/proc/sysvipc/{kind}", encoding="ascii") as table:
         columns = table.readline().split()
-        rows = (dict(zip(columns, map(int, line.split()))) for line in table)
-        return [row for row in rows if row["cuid"] == uid]
-    return []
+        for _, line in zip(range(MOST_EXAMINED), table):
+            if (row := dict(zip(columns, map(int, line.split()))))["cuid"] == uid:
+                yield row
+        if table.readline():
+            yield None
 
 
-def _files(uid: int) -> Iterator[Shared]:
-    for entry in os.scandir(FILES) if os.path.isdir(FILES) else ():
-        with suppress(OSError):
-            status = entry.stat(follow_symlinks=False)
-            if status.st_uid == uid and stat.S_ISREG(status.st_mode):
-                yield Shared(
-                    "file", entry.path, status.st_size, status.st_ctime, inode=status.st_ino
-                )
+def _files(uid: int) -> Iterator[Shared | None]:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(FILES) as entries:
+        for _, entry in zip(range(MOST_EXAMINED), entries):
+            with suppress(OSError):
+                status = entry.stat(follow_symlinks=False)
+                if status.st_uid == uid and stat.S_ISREG(status.st_mode):
+                    yield Shared(
+                        "file", entry.path, status.st_size, status.st_ctime, inode=status.st_ino
+                    )
+        if next(entries, None):
+            yield None
 
 
 def _remove_file(shared: Shared) -> bool:

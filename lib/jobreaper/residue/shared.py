@@ -21,7 +21,7 @@ _PATIENCE = 2.0
 def baseline(job: Job) -> dict[str, list[str]]:
     """For the job's notes: what is there at its start. Any write makes an old file look new."""
     with suppress(OSError):
-        if len(older := ipc.of_user(job.uid, 0)) <= _MAX_OLDER:
+        if len(older := ipc.of_user(job.uid, 0, complete=True)) <= _MAX_OLDER:
             return {"older_ipc": [_key(each) for each in older]}
     return {}
 
