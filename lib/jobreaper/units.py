@@ -16,9 +16,9 @@ _SECONDS = {
 
 def seconds(text: str) -> float:
     """`5`, `5s`, `1.5 min`, or a scheduler's `00:00:05`."""
-    if clock := re.fullmatch(r"(\d+):(\d\d?):(\d\d?)", text):
+    if clock := re.fullmatch(r"(\d{1,20}):(\d\d?):(\d\d?)", text):
         return int(clock[1]) * 3600.0 + int(clock[2]) * 60 + int(clock[3])
-    amount = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", text.lower())
+    amount = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*([a-z]*)", text.lower())
     if not amount or amount[2] not in _SECONDS:
         raise ValueError(f"{text!r} is not a duration such as 5, 5s, 0.5s or 2m")
     return float(amount[1]) * _SECONDS[amount[2]]

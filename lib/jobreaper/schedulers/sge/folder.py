@@ -85,7 +85,8 @@ class JobFolder:
     def fatal_signal(self) -> str:
         """Unlike the exit status, this tells a KILL from `exit 137`."""
         number = self._settings("usage").get("signal", "")
-        return units.describe_signal(int(number)) if number.isdigit() and int(number) else ""
+        is_signal = number.isdecimal() and len(number) <= 3 and int(number)
+        return units.describe_signal(int(number)) if is_signal else ""
 
     def shared_attempt(self, proposal: str) -> str:
         """One name for all parts of this run of the job on this node; the first one's stands."""

@@ -28,7 +28,10 @@ class Conf:
 
     def text(self, path: str) -> str:
         if path not in self._texts:
-            self._texts[path] = os.fsdecode(files.read_plain(path, _MAX_BYTES, follow=True))
+            content = files.read_plain(path, _MAX_BYTES + 1, follow=True)
+            if len(content) > _MAX_BYTES:  # `install` would write back only what was read
+                raise OSError(f"{path}: larger than the limit of {_MAX_BYTES >> 20} MiB")
+            self._texts[path] = os.fsdecode(content)
         return self._texts[path]
 
     def setting(self, key: str) -> Setting | None:
@@ -49,8 +52,8 @@ class Conf:
     def hook_timeout(self, kind: str) -> float:
         """After which Slurm kills a "prolog" or "epilog", and drains the node."""
         seconds = self.value(f"{kind}Timeout") or self.value("PrologEpilogTimeout")
-        is_set = seconds.isdecimal() and int(seconds) < _NO_TIMEOUT
-        return int(seconds) if is_set else float("inf")
+        is_set = seconds.isdecimal() and float(seconds) < _NO_TIMEOUT
+        return float(seconds) if is_set else float("inf")
 
     def _find(self, key: str, path: str, depth: int) -> Iterator[Setting]:
         offset = 0

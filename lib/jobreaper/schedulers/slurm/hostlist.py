@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+MOST_NODES = 1 << 17
+
 
 def expand(hostlist: str) -> list[str]:
+    """Raises ValueError."""
     names: list[str] = []
     partial, rest = [""], f"{hostlist},"
     while rest:
@@ -11,17 +14,19 @@ def expand(hostlist: str) -> list[str]:
         mark, rest = rest[len(plain)], rest[len(plain) + 1 :]
         if mark == "[":
             ranges, _, rest = rest.partition("]")
-            partial = [f"{head}{plain}{n}" for head in partial for n in _numbers(ranges)]
+            numbers = _numbers(ranges, room=(MOST_NODES - len(names)) // len(partial))
+            partial = [f"{head}{plain}{n}" for head in partial for n in numbers]
         else:
             names += (head + plain for head in partial)
             partial = [""]
     return [name for name in names if name]
 
 
-def _numbers(ranges: str) -> list[str]:
-    bounds = (each.partition("-") for each in ranges.split(","))
-    return [
-        str(number).zfill(len(low))
-        for low, _, high in bounds
-        for number in range(int(low), int(high or low) + 1)
-    ]
+def _numbers(ranges: str, room: int) -> list[str]:
+    numbers: list[str] = []
+    for low, _, high in (each.partition("-") for each in ranges.split(",")):
+        first, last = int(low), int(high or low)
+        if not 0 <= last - first < room - len(numbers):
+            raise ValueError(f"[{ranges}] runs backwards, or past the limit of {MOST_NODES} nodes")
+        numbers += (str(number).zfill(len(low)) for number in range(first, last + 1))
+    return numbers

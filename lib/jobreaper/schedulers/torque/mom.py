@@ -93,13 +93,17 @@ def read_config(mom_priv: str) -> str:
 
 
 def _parse(text: str) -> JobFile:
-    uid = _element(text, 1, "execution_uid")
     return JobFile(
-        int(uid) if uid.isdigit() else None,
+        _number(text, "execution_uid"),
         hosts(_element(text, 2, "exec_host")),
         _element(text, 2, "cookie"),
-        int(_element(text, 1, "start_time") or 0),
+        _number(text, "start_time") or 0,
     )
+
+
+def _number(text: str, name: str) -> int | None:
+    value = _element(text, 1, name)
+    return int(value) if value.isdecimal() and len(value) <= 20 else None
 
 
 def _element(text: str, depth: int, name: str) -> str:
