@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from jobreaper import lifecycle, units
+from jobreaper import hidden, lifecycle, units
 from jobreaper.kernel import accounts, children, control, proc, signals
 from jobreaper.model import Job, ProcessId
 from jobreaper.policy import Policy
@@ -76,6 +76,8 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
             continue  # the terminal has sent it to the command as well, which may live on
         received += 1
         watch = _handle(info, watch, policy, main, record=received <= _MAX_RECORDED_SIGNALS)
+        if info.si_signo in _ENDING:
+            _end_hidden(watch, policy)
         if main in watch.stuck:
             break
     code = keeper.exit_code()
@@ -85,6 +87,7 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     harvest = lifecycle.end(
         [watch], policy, lifecycle.Ending(how, status, died_of, top_pid=main.pid)
     )
+    _end_hidden(watch, policy)
     fault = harvest.journals[job.key].fault
     return Outcome(watch, 128 + signal.SIGKILL if status is None else status, fault)
 
@@ -106,6 +109,13 @@ def _handle(
     if passes_on:
         signals.send(main, info.si_signo)
     return watch
+
+
+def _end_hidden(watch: Watch, policy: Policy) -> None:
+    if watch.job.anchor and watch.job.boot_id == proc.boot_id():
+        stages = () if lifecycle.observes(watch, policy) else watch.stages
+        for name, pids in hidden.end_children(watch.job.anchor, stages):
+            lifecycle.note_signal(watch, name, pids)
 
 
 class _Keeper:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import resource
 import signal
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
@@ -14,20 +15,25 @@ from jobreaper.model import ProcessId
 
 def send(target: ProcessId, *numbers: int) -> bool:
     """False if the process is gone, its pid is another's by now, or we may not signal it."""
-    if target.pid <= 1 or target.pid == os.getpid():
+    return send_if(target.pid, lambda _: proc.current(target), numbers)
+
+
+def send_if(pid: int, is_meant: Callable[[int], object], numbers: Sequence[int]) -> bool:
+    """`is_meant` is asked once the pid has been pinned to its process."""
+    if pid <= 1 or pid == os.getpid():
         return False
     try:
-        handle = os.pidfd_open(target.pid)
+        handle = os.pidfd_open(pid)
     except ProcessLookupError:
         return False
     except (AttributeError, OSError):
         handle = None  # before Linux 5.3: the pid could be reused between the check and the kill
     delivered = False
     try:
-        if proc.current(target):
+        if is_meant(pid):
             for number in numbers:
                 if handle is None:
-                    os.kill(target.pid, number)
+                    os.kill(pid, number)
                 else:
                     signal.pidfd_send_signal(handle, number)
                 delivered = True
