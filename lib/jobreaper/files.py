@@ -47,15 +47,25 @@ def remove(path: str) -> None:
 
 
 def read_plain(
-    path: str, limit: int, *, tail: bool = False, follow: bool = False, folder: int | None = None
+    path: str,
+    limit: int,
+    *,
+    tail: bool = False,
+    follow: bool = False,
+    folder: int | None = None,
+    checked: os.stat_result | None = None,
 ) -> bytes:
-    """Up to `limit` bytes of a file that a user may have swapped for a link or a FIFO."""
-    flags = os.O_RDONLY | os.O_NONBLOCK | (0 if follow else os.O_NOFOLLOW)
+    """Up to `limit` bytes of a file that a user may have swapped for a link or a FIFO.
+
+    With `checked`, only if it still has the owner and mode that the caller has approved.
+    """
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | (0 if follow else os.O_NOFOLLOW)
     descriptor = os.open(path, flags, dir_fd=folder)
     status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
+    is_swapped = checked and (checked.st_uid, checked.st_mode) != (status.st_uid, status.st_mode)
+    if is_swapped or not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
-        raise OSError(f"{path}: not a regular file")
+        raise OSError(f"{path}: {'replaced meanwhile' if is_swapped else 'not a regular file'}")
     with open(descriptor, "rb") as file:
         if tail:
             file.seek(max(0, status.st_size - limit))

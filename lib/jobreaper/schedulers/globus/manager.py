@@ -72,5 +72,5 @@ def _with_conf(arguments: Sequence[str]) -> list[str]:
     is_public = stat.S_ISREG(status.st_mode) and status.st_mode & stat.S_IROTH
     if not is_public or status.st_size > _MOST_CONF_BYTES:
         raise Failure(f"{words[1]} is not a small file that everyone may read")
-    text = os.fsdecode(files.read_plain(words[1], _MOST_CONF_BYTES, follow=True))
+    text = os.fsdecode(files.read_plain(words[1], _MOST_CONF_BYTES, follow=True, checked=status))
     return [*map("".join, _CONF_WORD.findall(text)), *words[2:]]

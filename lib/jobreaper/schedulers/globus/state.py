@@ -126,7 +126,7 @@ def _lines(path: str, uid: int) -> list[str] | None:
         raise Failure(f"{path} is another account's")
     if status.st_size > MOST_BYTES:
         raise Failure(f"{path} is too large for a state file")
-    lines = os.fsdecode(files.read_plain(path, MOST_BYTES)).split("\n")[:-1]
+    lines = os.fsdecode(files.read_plain(path, MOST_BYTES, checked=status)).split("\n")[:-1]
     if len(lines) <= _LRM_LINE or not re.fullmatch(r" *[0-9]{1,7}", lines[_STATUS_LINE]):
         raise Failure(f"{path} is not a whole state file")
     return lines
