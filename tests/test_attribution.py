@@ -117,3 +117,22 @@ def test_no_process_may_be_signalled_without_evidence(population):
             assert (each.uid, each.start >= job.start) == (job.uid, True)
             inherited = job in (allowed.get(each.ppid), allowed.get(each.sid))
             assert job.group in each.groups or each.tag == job.tag or inherited
+
+
+@given(processes, some.randoms(), some.sampled_from([7, 8]))
+def test_no_process_gets_two_jobs_whatever_the_order(population, chance, later_group):
+    jobs = [JOB, OTHER._replace(group=later_group)]
+    together = attribute(population, jobs)
+    assert attribute(chance.sample(population, len(population)), jobs[::-1]) == together
+    known = {verdict.process.id: verdict for verdict in together.values()}
+    again = attribute(population, jobs, known)
+    assert {pid: each.job for pid, each in again.items()} == {
+        pid: each.job for pid, each in together.items()
+    }
+
+
+@given(processes)
+def test_a_hook_that_knows_only_its_own_job_signals_nothing_with_the_others_tag(population):
+    for verdict in attribute(population, [JOB]).values():
+        if verdict.process.tag == OTHER.tag and verdict.process.cgroup != JOB.cgroup:
+            assert verdict.objection

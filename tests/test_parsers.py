@@ -1,11 +1,17 @@
 """Whatever a parser is given, it answers or refuses in the way that its callers expect."""
 
+import os
 import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
+from jobreaper import config_syntax, files
+from jobreaper.errors import PolicyError
+from jobreaper.schedulers.globus import state
+from jobreaper.schedulers.slurm import hostlist
+from jobreaper.schedulers.slurm.conf import Conf
 from tests.parsers import PARSERS
 
 ODD = [
@@ -44,3 +50,48 @@ def test_each_number_replaced_by_one_that_python_cannot_use(name, number, tmp_pa
     for seed in seeds:
         for found in re.finditer(rb"\d+", seed):
             parse(seed[: found.start()] + number + seed[found.end() :], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('\nlog: "\\UFFFFFFFF"', "file:2: a number or escape is too large"),
+        ('reboot: {command: "a\\0"}', "no character"),
+        ('launchers: ["\\ud800"]', "no character"),
+        ("# a\xa0b\nmode:\xa0observe\n\n# c\nlog: syslog\n", "file:2: a no-break space"),
+    ],
+)
+def test_a_policy_with_odd_characters_is_refused_by_their_name(text, message):
+    with pytest.raises(PolicyError, match=message):
+        config_syntax.parse(text.encode(), "file")
+
+
+@pytest.mark.parametrize("text", ["a[1-99999999999]", "a[1-999][1-999][1-999]", "a[2-1]"])
+def test_a_hostlist_that_no_cluster_has_is_refused(text):
+    with pytest.raises(ValueError, match="limit of 131072 nodes"):
+        hostlist.expand(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "size", "message"),
+    [("Prolog=/a\n", 1 << 30, "limit of 16 MiB"), ("Include a\0b", 11, "not a file's name")],
+)
+def test_a_slurm_conf_that_cannot_be_read_whole_is_refused(tmp_path, text, size, message):
+    (tmp_path / "slurm.conf").write_text(text)
+    os.truncate(tmp_path / "slurm.conf", size)
+    with pytest.raises(OSError, match=message):
+        Conf(str(tmp_path / "slurm.conf")).value("Prolog")
+
+
+def test_a_state_file_that_is_swapped_after_its_check_is_not_read(tmp_path, mocker):
+    for name, mode in (("job.1", 0o644), ("secret", 0o400)):
+        (tmp_path / name).write_bytes(PARSERS["globus_state"][1][0])
+        (tmp_path / name).chmod(mode)
+
+    def swap_and_read(path, *arguments, read=files.read_plain, **options):
+        os.replace(tmp_path / "secret", path)
+        return read(path, *arguments, **options)
+
+    mocker.patch.object(files, "read_plain", swap_and_read)
+    with pytest.raises(OSError, match="replaced meanwhile"):
+        state._lines(str(tmp_path / "job.1"), os.getuid())

@@ -33,7 +33,7 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
     """The settings that this file makes, by the names of `Policy`'s fields."""
     try:
         # Nodes keep their line and their text: no key is lost, and `015` is not octal.
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = _compose(content, path)
         return {} if root is None else _settings(root, _TOP_KEYS)
     except _Mistake as mistake:
         raise PolicyError(f"{path}:{mistake}") from None
@@ -42,12 +42,23 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
         problem = ", ".join(filter(None, (error.context, error.problem)))
         if "'\\t'" in problem:
             problem = "YAML allows no tab here; use spaces"
+        elif pasted := re.search(rb"(?m)^[^#\n]*\xc2\xa0", content):
+            line = content.count(b"\n", 0, pasted.end()) + 1
+            problem = "a no-break space, as from a web page; type a plain one"
         raise PolicyError(f"{path}:{line}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         raise PolicyError(f"{path}:{line}: not plain UTF-8 text ({error.reason})") from None
     except RecursionError:
         raise PolicyError(f"{path}:1: nested too deeply") from None
+
+
+def _compose(content: bytes, path: str) -> yaml.Node | None:
+    loader = yaml.SafeLoader(content)
+    try:
+        return loader.get_single_node()
+    except (ValueError, OverflowError):  # PyYAML lets these out, as for "\UFFFFFFFF"
+        raise PolicyError(f"{path}:{loader.line + 1}: a number or escape is too large") from None
 
 
 def _is_empty(node: yaml.Node) -> bool:
@@ -91,6 +102,8 @@ def _settings(node: yaml.Node, readers: dict[str, Reader]) -> dict[str, Any]:
 def _text(node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode) or not node.value.strip():
         raise _Mistake(node, "expected one value")
+    if re.search("[\0\ud800-\udfff]", node.value):
+        raise _Mistake(node, f"{node.value!r} has an escape that is no character")
     return str(node.value).strip()
 
 

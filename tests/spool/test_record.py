@@ -24,10 +24,10 @@ def test_a_record_of_format_1_opens_whole():
 
 
 def test_cut_at_any_byte_it_keeps_every_whole_line():
-    for length in range(FORMAT_1.index(b"\n", FORMAT_1.index(b"\n") + 1), len(FORMAT_1), 7):
+    for length in range(FORMAT_1.index(b"\n", FORMAT_1.index(b"\n") + 1), len(FORMAT_1)):
         found = record.parse(FORMAT_1[:length], "x")
         assert len(found.events) == FORMAT_1[: length + 1].count(b"\n") - 1
-        assert story.tell(found)
+        assert length % 7 or story.tell(found)
 
 
 def test_a_torn_line_does_not_take_the_next_with_it(tmp_path):

@@ -28,6 +28,8 @@ class Conf:
 
     def text(self, path: str) -> str:
         if path not in self._texts:
+            if "\0" in path:
+                raise OSError(f"{path!r} is not a file's name")
             content = files.read_plain(path, _MAX_BYTES + 1, follow=True)
             if len(content) > _MAX_BYTES:  # `install` would write back only what was read
                 raise OSError(f"{path}: larger than the limit of {_MAX_BYTES >> 20} MiB")
