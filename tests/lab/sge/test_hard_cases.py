@@ -178,7 +178,8 @@ exit 3
 
 def test_a_crowded_dev_shm_is_not_gone_through_and_allows_no_removal(lab, grid, space):
     """Her older file is hidden by the crowd at the job's start, so it would pass for the job's."""
-    lab.run("ana@node1", "touch /dev/shm/older")
+    lab.run("ben@node1", "cd /dev/shm; seq -f crowd%g 5000 | xargs touch")
+    lab.run("ana@node1", "touch /dev/shm/older")  # in the middle, whichever way it is listed
     crowd = "cd /dev/shm; seq -f crowd%g 10000 | xargs"
     with lab.policy("node1", "remove_ipc: true"), bystander(lab, "ana@node1"):
         with lab.changed("ben@node1", f"{crowd} touch", f"{crowd} rm"):
