@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import resource
 import signal
-from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from jobreaper.kernel import proc
 from jobreaper.model import ProcessId
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
 
 
 def send(target: ProcessId, *numbers: int) -> bool:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from jobreaper import dropbox, files, marks
+from jobreaper import files, marks
 from jobreaper.kernel import proc
 from jobreaper.logins.judge import Claim
 from jobreaper.model import file_name
@@ -29,6 +29,10 @@ def read(uid: int, known: dict[str, Claim]) -> None:
 
     Past the limit it adds none, as one that was missed could matter.
     """
+    if not os.path.lexists(f"{FOLDER}/{uid}"):
+        return
+    from jobreaper import dropbox  # most jobs' hooks do without
+
     boot_id = proc.boot_id()
     with suppress(OSError), dropbox.folder_of(FOLDER, uid) as folder:
         entries = dropbox.names_in(folder, _MAX_ENTRIES + 1)
@@ -43,15 +47,21 @@ def read(uid: int, known: dict[str, Claim]) -> None:
 
 
 def claimants() -> list[int]:
+    from jobreaper import dropbox
+
     return dropbox.users(FOLDER)
 
 
 def reclaim_folders() -> None:
+    from jobreaper import dropbox
+
     dropbox.reclaim(FOLDER)
 
 
 def prune(uid: int, living: Collection[str]) -> None:
     """Forgets the claims on her logins of which nothing is left."""
+    from jobreaper import dropbox
+
     boot_id, young = proc.boot_id(), proc.now_ticks() - _YOUNG_TICKS
     with suppress(OSError), dropbox.folder_of(FOLDER, uid) as folder:
         for entry in dropbox.names_in(folder, _MAX_ENTRIES + 1):

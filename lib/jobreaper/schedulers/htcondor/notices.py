@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from jobreaper import dropbox, files
+from jobreaper import files
 from jobreaper.kernel import proc, tag
 from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.htcondor import NAME, ad
@@ -43,6 +43,8 @@ def name_for(token: int) -> str:
 
 def leave(notice: Notice) -> None:
     """As the job's owner. The first stands: `condor_ssh_to_job` runs the wrapper too."""
+    from jobreaper import dropbox
+
     with suppress(FileExistsError):
         os.mkdir(f"{FOLDER}/{notice.uid}", 0o700)
     with dropbox.folder_of(FOLDER, notice.uid) as folder:
@@ -59,6 +61,8 @@ def read_all() -> Iterator[Notice]:
 
 
 def remove(notice: Notice) -> None:
+    from jobreaper import dropbox
+
     with suppress(OSError), dropbox.folder_of(FOLDER, notice.uid) as folder:
         os.unlink(notice.name, dir_fd=folder)
 
@@ -74,10 +78,14 @@ def prune() -> None:
 
 def reclaim_folders() -> None:
     """As root. While another user holds the name of her folder, her jobs run untagged."""
+    from jobreaper import dropbox
+
     dropbox.reclaim(FOLDER)
 
 
 def _entries() -> Iterator[tuple[int, int, str]]:
+    from jobreaper import dropbox
+
     for uid in dropbox.users(FOLDER):
         with suppress(OSError), dropbox.folder_of(FOLDER, uid) as folder:
             for name in dropbox.names_in(folder, _MOST_OF_A_USER):
