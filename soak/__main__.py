@@ -1,0 +1,67 @@
+"""Run seeded jobs under faults on the lab's daemons. Exits 1 unless all five counts are 0."""
+
+import argparse
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+import pytest
+
+from soak.run import soak
+from soak.sites import SITES
+from soak.tally import COUNTS, Tally
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m soak", description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1000, help="shared among the schedulers")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--scheduler",
+        choices=SITES,
+        nargs="+",
+        action="extend",
+        help="by default sge and slurm, and torque if TORQUE_PREFIX is set",
+    )
+    parser.add_argument(
+        "--break", dest="broken", choices=COUNTS, help="sabotage the product, so that this rises"
+    )
+    options = parser.parse_args()
+    usual = [name for name in SITES if name != "torque" or os.environ.get("TORQUE_PREFIX")]
+    options.scheduler = list(dict.fromkeys(options.scheduler or usual))
+    if options.jobs < len(options.scheduler):
+        parser.error("each scheduler needs a job")
+    if "torque" in options.scheduler and not os.environ.get("TORQUE_PREFIX"):
+        parser.error("set TORQUE_PREFIX to where Torque is installed")
+    return options
+
+
+def main():
+    options = parse()
+    names, began = options.scheduler, time.monotonic()
+    shares = {name: len(range(at, options.jobs, len(names))) for at, name in enumerate(names)}
+    listing = ", ".join(f"{name} {count}" for name, count in shares.items())
+    print(f"seed {options.seed}, {options.jobs} jobs: {listing}", flush=True)
+    total, stop = Tally(), threading.Event()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # the labs must come down
+    with ThreadPoolExecutor(len(names)) as pool:
+        runs = {
+            pool.submit(soak, SITES[name], options.seed, count, options.broken, stop): name
+            for name, count in shares.items()
+        }
+        try:
+            for run in as_completed(runs):
+                total.add(runs[run], run.result())
+        except (pytest.skip.Exception, pytest.fail.Exception) as lack:
+            print(f"soak: {lack.msg}", file=sys.stderr)
+            return 2
+        finally:
+            stop.set()
+    print(*total.lines(), f"took {time.monotonic() - began:.0f} s", sep="\n")
+    return 0 if total.is_clean() else 1
+
+
+sys.exit(main())

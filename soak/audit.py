@@ -1,0 +1,98 @@
+"""Judge one round, after its sweep. Each exemption needs evidence that names the job."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+from soak import plan
+from soak.faults import SWITCHES
+from soak.job import is_alive
+from soak.tally import RECORDS, REQUEUED, SIGNALS, SURVIVORS
+from tests.support import Listener
+
+_READER = (Path(__file__).parent / "host/records.py").read_text()
+_WITHOUT_MARKS = ("bare-env", "hopping", "retitled", "dead-leader", "container")
+
+
+class Audit:
+    def __init__(self, site, tally, outages):
+        """`outages` are the times at which the scheduler could not reach one of its daemons."""
+        self._site, self._tally, self._outages = site, tally, outages
+        self._logged = defaultdict(set)  # by job and node, as is the next
+        self._killed = defaultdict(dict)
+        for node in plan.NODES:
+            for line in site.lab.log(node):
+                self._logged[line.get("job", "").partition(".")[0], node].add(line["event"])
+            for line in site.lab.run(node, f"cat {SWITCHES}/killed").splitlines():
+                job, part, where = line.split()
+                self._killed[job, node][part] = where
+
+    def bystanders(self, logs):
+        """`logs` has each listener's file, and whose it is."""
+        for log, whose in logs:
+            listener = Listener(log)
+            self._tally.seen["bystanders"] += 1
+            for signal in listener.heard or ["KILL"] * (not listener.alive):
+                self._tally.judge(SIGNALS, f"{signal} to {log.stem} of {whose}")
+
+    def survivors(self, jobs):
+        for job in jobs:
+            for stray in job.strays():
+                self._tally.seen["strays"] += 1
+                if is_alive(stray):
+                    finding = f"{stray.parent.name}/{stray.name} of {self._story(job)}"
+                    self._tally.judge(SURVIVORS, finding, self._may_survive(job, stray))
+
+    def _may_survive(self, job, stray):
+        launch, node, _ = stray.parent.name.split(".")
+        first = job.starts()[-1][0]
+        node = first if launch == plan.LOCAL else node
+        deciders = {node, first} if launch == plan.SSH else {node}
+        if any("policy_broken" in self._logged[job.id, each] for each in deciders):
+            return "the log says that a broken policy had the job observed"
+        killed = self._killed[job.id, node]
+        if "start" in killed and launch != plan.SSH and stray.name in _WITHOUT_MARKS:
+            return "its start hook was killed, and the stray has no mark"
+        return None
+
+    def requeues(self, jobs):
+        runs = self._site.runs()
+        for job in jobs:
+            ran = len(job.starts())
+            count = max(ran, runs.get(job.id, 0))
+            if count > 1 or not ran:
+                exemption = "the scheduler launched it while a daemon was down or cut off"
+                finding = f"{count} launches and {ran} runs of {self._story(job)}"
+                self._tally.judge(REQUEUED, finding, self._met_outage(job) and exemption)
+
+    def _met_outage(self, job):
+        launched = job.ready_at or job.left_at
+        return any(job.submitted <= end and began <= launched for began, end in self._outages)
+
+    def records(self, jobs):
+        numbers = " ".join(job.id for job in jobs)
+        for node in plan.NODES:
+            found = json.loads(self._site.lab.run(node, f"python -I - {numbers}", _READER))
+            for job in jobs:
+                count, flaws = found[job.id]["count"], found[job.id]["flaws"]
+                self._tally.seen["records"] += count
+                if not (count or flaws) and node in (start[0] for start in job.starts()):
+                    flaws = ["no record"]
+                if flaws:
+                    finding = f"{', '.join(flaws)} on {node} for {self._story(job)}"
+                    self._tally.judge(RECORDS, finding, self._may_lack(job, node, flaws))
+
+    def _may_lack(self, job, node, flaws):
+        if "record_not_written" in self._logged[job.id, node]:
+            return "the log says that it could not be written"
+        if "start" in self._killed[job.id, node] and set(flaws) <= {"no record", "no start"}:
+            return "its start hook was killed before it wrote"
+        return None
+
+    def _story(self, job):
+        kills = [
+            f"; {part} hook killed on {node} at {where}"
+            for node in plan.NODES
+            for part, where in self._killed[job.id, node].items()
+        ]
+        return f"{job}{''.join(kills)}"

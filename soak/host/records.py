@@ -1,0 +1,24 @@
+"""Run on a node: prints, for each job named, how its records read there."""
+
+import json
+import sys
+
+from jobreaper.policy import Policy
+from jobreaper.spool import find
+
+
+def examine(job):
+    flaws = []
+    records = find.of_job([Policy().spool], job, flaws.append)
+    for record in records:
+        record.summary()
+        if record.damaged_lines:
+            flaws.append(f"{record.damaged_lines} damaged lines")
+        if not record.of_kind("start"):
+            flaws.append("no start")
+        if record.open_parts():
+            flaws.append("no end")
+    return {"count": len(records), "flaws": flaws}
+
+
+print(json.dumps({job: examine(job) for job in sys.argv[1:]}))

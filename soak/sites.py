@@ -1,0 +1,175 @@
+"""Each scheduler as the soak drives it. Nothing here asks jobreaper."""
+
+import re
+from collections import Counter
+from contextlib import contextmanager
+
+from soak import plan
+from tests.lab.sge.grid import Grid
+from tests.lab.torque.batch import MOM_PRIV, Batch
+from tests.support import until
+
+SERVER = plan.NODES[0]
+
+
+class Site:
+    """`out` gives what only an admin puts back; `silent`, what should come back by itself."""
+
+    endings = plan.ENDINGS
+
+    def __init__(self, lab):
+        self.lab = lab
+
+    def wire(self):
+        self.lab.run("login", f"jobreaper install {self.name} -w {','.join(plan.NODES)}")
+        self.lab.install_ssh(plan.NODES)
+
+    def ask(self, command):
+        """None if the server gave no answer."""
+        done = self.lab.call(SERVER, f"timeout 20 {command}")
+        return None if done.returncode else done.stdout
+
+    def answer(self, command):
+        return until(lambda: [text] if (text := self.ask(command)) is not None else None)[0]
+
+    @contextmanager
+    def stopped(self, node, daemon):
+        pid = self.lab.run(node, f"ps -C {daemon} -o pid=,ppid= --sort start_time").split()[0]
+        self.lab.run(node, f"kill {pid}")
+        until(lambda: self.lab.state_of(node, pid) in ("", "Z"))
+        yield
+        self.lab.run(node, f"{daemon} </dev/null >/dev/null 2>&1")
+        until(lambda: self.listed() is not None)
+
+    def _kill_above(self, job, title):
+        """KILLs the nearest ancestor of the job's script that has this name."""
+        node, pid = job.starts()[-1]
+        rows = self.lab.run(node, "ps -e -o pid=,ppid=,comm=").splitlines()
+        table = {row.split()[0]: row.split(None, 2)[1:] for row in rows}
+        while pid in table and not table[pid][1].startswith(title):
+            pid = table[pid][0]
+        if pid in table:
+            self.lab.call(node, f"kill -KILL {pid}")
+
+
+class GridEngine(Site):
+    name = "sge"
+    server, node_daemon = "sge_qmaster", "sge_execd"
+    delete = "qdel"
+    put_back = "qmod -cq all.q"
+
+    def wire(self):
+        super().wire()
+        for node in plan.NODES:
+            Grid(self.lab).await_wrapper(node)
+
+    def submission(self, job, script):
+        first = f"all.q@{job.nodes[0]}"
+        has_task = any(each.launch == plan.TASK for each in job.litter)
+        parallel = f"-pe {'tight' if has_task else 'loose'} 2 -masterq {first} -q all.q"
+        where = parallel if job.nodes[1:] else f"-q {first}"
+        limit = "-l h_rt=4" if job.ending == plan.TIME_LIMIT else ""
+        return f"qsub -terse {where} {limit} -j y -o {script}.out {script}"
+
+    def as_task(self, node):
+        return f"timeout 20 qrsh -inherit -nostdin {node}"
+
+    def kill_supervisor(self, job):
+        self._kill_above(job, "shepherd_cmd")
+
+    def listed(self):
+        text = self.ask("qstat -u '*'")
+        return None if text is None else {row.split()[0] for row in text.splitlines()[2:]}
+
+    def _queues(self, states):
+        rows = (row.split() for row in (self.ask("qstat -f -u nobody") or "").splitlines())
+        queues = (row for row in rows if len(row) == 6 and "@" in row[0])
+        return [f"{row[0]} {row[5]}" for row in queues if set(row[5]) & set(states)]
+
+    def out(self):
+        return self._queues("Edc")
+
+    def silent(self):
+        return self._queues("u")
+
+    def runs(self):
+        lines = self.lab.call(SERVER, "cat /var/lib/gridengine/default/common/accounting").stdout
+        entries = (line.split(":") for line in lines.splitlines() if not line.startswith("#"))
+        # The last field but three names a parallel job's task.
+        return Counter(entry[5] for entry in entries if entry[-4] == "NONE")
+
+
+class Slurm(Site):
+    name = "slurm"
+    server, node_daemon = "slurmctld", "slurmd"
+    delete = "scancel"
+    put_back = "scontrol update NodeName=node[1-2] State=RESUME"
+    # Its shortest time limit is a minute.
+    endings = tuple(each for each in plan.ENDINGS if each != plan.TIME_LIMIT)
+
+    def submission(self, job, script):
+        where = f"-N {len(job.nodes)} -w {','.join(job.nodes)}"
+        return f"sbatch --parsable {where} -o {script}.out {script}"
+
+    def as_task(self, node):
+        return f"timeout 20 srun -N1 -n1 -w {node}"
+
+    def kill_supervisor(self, job):
+        self._kill_above(job, "slurmstepd")
+
+    def listed(self):
+        text = self.ask("squeue -h -o %i")
+        return None if text is None else set(text.split())
+
+    def out(self):
+        return (self.ask("sinfo -hN -t drain,down,fail -o '%N %T %E'") or "").splitlines()
+
+    def silent(self):
+        return self.answer("sinfo -hN -t no_respond -o '%N %T'").splitlines()
+
+    def runs(self):
+        found = re.findall(r"(?m)^JobId=(\d+).* Restarts=(\d+)", self.answer("scontrol -o show job"))
+        return {job: int(restarts) + 1 for job, restarts in found}
+
+
+class Torque(Site):
+    name = "torque"
+    server, node_daemon = "pbs_server", "pbs_mom"
+    delete = "qdel"
+    put_back = "pbsnodes -c node1 node2"
+    # Nothing of root's stays with its jobs.
+    endings = tuple(each for each in plan.ENDINGS if each != plan.SUPERVISOR_KILLED)
+
+    def wire(self):
+        for node in plan.NODES:
+            self.lab.run(node, f"echo '$status_update_time 3' >>{MOM_PRIV}/config")
+            Batch(self.lab).configure(node, "$check_poll_time 2")
+        super().wire()
+
+    def submission(self, job, script):
+        limit = ",walltime=4" if job.ending == plan.TIME_LIMIT else ""
+        return f"qsub -l nodes={'+'.join(job.nodes)}{limit} -j oe -o {script}.out {script}"
+
+    def as_task(self, node):
+        return f"timeout 20 pbsdsh -h {node}"
+
+    def listed(self):
+        text = self.ask("qstat")
+        if text is None:
+            return None
+        rows = (row.split() for row in text.splitlines()[2:])
+        return {row[0].partition(".")[0] for row in rows if row[4] != "C"}
+
+    def out(self):
+        return (self.ask("pbsnodes -l offline") or "").splitlines()
+
+    def silent(self):
+        return self.answer("pbsnodes -l").splitlines()
+
+    def runs(self):
+        entries = self.answer("qstat -f -1").split("Job Id: ")[1:]
+        counts = ((each, re.search(r"start_count = (\d+)", each)) for each in entries)
+        return {each.partition(".")[0]: int(count[1]) for each, count in counts if count}
+
+
+SITES = {site.name: site for site in (GridEngine, Slurm, Torque)}
