@@ -15,12 +15,15 @@ _WITHOUT_MARKS = ("bare-env", "hopping", "retitled", "dead-leader", "container")
 
 
 class Audit:
-    def __init__(self, site, tally, outages):
+    def __init__(self, site, tally, jobs, outages):
         """`outages` are the times at which the scheduler could not reach one of its daemons."""
         self._site, self._tally, self._outages = site, tally, outages
         self._logged = defaultdict(set)  # by job and node, as is the next
         self._killed = defaultdict(dict)
+        self._jobs, self._records = jobs, {}
+        numbers = " ".join(job.id for job in jobs)
         for node in plan.NODES:
+            self._records[node] = json.loads(site.lab.run(node, f"python -I - {numbers}", _READER))
             for line in site.lab.log(node):
                 self._logged[line.get("job", "").partition(".")[0], node].add(line["event"])
             for line in site.lab.run(node, f"cat {SWITCHES}/killed").splitlines():
@@ -35,8 +38,8 @@ class Audit:
             for signal in listener.heard or ["KILL"] * (not listener.alive):
                 self._tally.judge(SIGNALS, f"{signal} to {log.stem} of {whose}")
 
-    def survivors(self, jobs):
-        for job in jobs:
+    def survivors(self):
+        for job in self._jobs:
             for stray in job.strays():
                 self._tally.seen["strays"] += 1
                 if is_alive(stray):
@@ -53,11 +56,13 @@ class Audit:
         killed = self._killed[job.id, node]
         if "start" in killed and launch != plan.SSH and stray.name in _WITHOUT_MARKS:
             return "its start hook was killed, and the stray has no mark"
+        if {"start", "end"} <= killed.keys() and not self._records[node][job.id]["count"]:
+            return "both its hooks were killed before either had noted the job"
         return None
 
-    def requeues(self, jobs):
+    def requeues(self):
         runs = self._site.runs()
-        for job in jobs:
+        for job in self._jobs:
             ran = len(job.starts())
             count = max(ran, runs.get(job.id, 0))
             if count > 1 or not ran:
@@ -69,11 +74,9 @@ class Audit:
         launched = job.ready_at or job.left_at
         return any(job.submitted <= end and began <= launched for began, end in self._outages)
 
-    def records(self, jobs):
-        numbers = " ".join(job.id for job in jobs)
-        for node in plan.NODES:
-            found = json.loads(self._site.lab.run(node, f"python -I - {numbers}", _READER))
-            for job in jobs:
+    def records(self):
+        for node, found in self._records.items():
+            for job in self._jobs:
                 count, flaws = found[job.id]["count"], found[job.id]["flaws"]
                 self._tally.seen["records"] += count
                 if not (count or flaws) and node in (start[0] for start in job.starts()):

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from soak import plan
-from soak.sites import SERVER
 from tests.support import until
 
 SWITCHES = "/run/soak"  # which host/gremlin.py reads
@@ -33,7 +32,7 @@ def made(site, act):
     return {
         plan.HOOKS_KILLED: lambda: _switched(lab, plan.NODES, "kill", act.seed + 1),
         plan.NODE_RESTART: lambda: site.stopped(node, site.node_daemon),
-        plan.SERVER_RESTART: lambda: site.stopped(SERVER, site.server),
+        plan.SERVER_RESTART: site.server_stopped,
         plan.FULL_SPOOL: lambda: lab.changed(
             node, f"! cat /dev/zero >{_SPOOL}/ballast", f"rm {_SPOOL}/ballast"
         ),

@@ -44,7 +44,7 @@ _WEIGHTS = {
 }
 ENDINGS = tuple(_WEIGHTS)
 
-_ROUND = 72  # jobs between two counts
+_ROUND = 84  # jobs between two counts
 
 
 class Litter(NamedTuple):
@@ -84,8 +84,10 @@ def _deal(items, hands):
 
 
 def _round(dice, jobs):
-    faults = [*FAULTS, HOOKS_KILLED]
+    faults = [each for each in (*FAULTS, HOOKS_KILLED) if each != NODE_RESTART]
     dice.shuffle(faults)
+    # Early, as a new sge_execd takes a minute to see the end of a job that it did not start.
+    faults.insert(dice.randint(1, 3), NODE_RESTART)
     acts = [_act(dice, *each) for each in zip(faults, _deal(jobs, len(faults)))]
     for user in USERS:
         for node in NODES:

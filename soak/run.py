@@ -174,13 +174,13 @@ class _Round:
                 raise RuntimeError(f"sweep crashed on {node}:\n{done.stderr}")
 
     def _audit(self):
-        audit = Audit(self._site, self._tally, self._outages)
+        audit = Audit(self._site, self._tally, self._finished, self._outages)
         logs = [(each.log, f"{user} on {hosts[-1]}") for each, user, hosts in self._logins]
         logs += [(log, job) for job in self._long_jobs for log in job.space.outside().glob("*.log")]
         audit.bystanders(logs)
-        audit.survivors(self._finished)
-        audit.requeues(self._finished)
-        audit.records(self._finished)
+        audit.survivors()
+        audit.requeues()
+        audit.records()
         self._tally.endings.update(job.plan.ending for job in self._finished)
 
     def _clear_away(self):

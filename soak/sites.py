@@ -34,12 +34,15 @@ class Site:
 
     @contextmanager
     def stopped(self, node, daemon):
-        pid = self.lab.run(node, f"ps -C {daemon} -o pid=,ppid= --sort start_time").split()[0]
+        pid = self.lab.run(node, f"ps -C {daemon} -o pid= --sort start_time").split()[0]
         self.lab.run(node, f"kill {pid}")
         until(lambda: self.lab.state_of(node, pid) in ("", "Z"))
         yield
         self.lab.run(node, f"{daemon} </dev/null >/dev/null 2>&1")
         until(lambda: self.listed() is not None)
+
+    def server_stopped(self):
+        return self.stopped(SERVER, self.server)
 
     def _kill_above(self, job, title):
         """KILLs the nearest ancestor of the job's script that has this name."""
@@ -145,6 +148,12 @@ class Torque(Site):
             self.lab.run(node, f"echo '$status_update_time 3' >>{MOM_PRIV}/config")
             Batch(self.lab).configure(node, "$check_poll_time 2")
         super().wire()
+
+    @contextmanager
+    def server_stopped(self):
+        # pbs_sched may crash when its server goes.
+        with self.stopped(SERVER, "pbs_sched"), super().server_stopped():
+            yield
 
     def submission(self, job, script):
         limit = ",walltime=4" if job.ending == plan.TIME_LIMIT else ""
