@@ -45,7 +45,9 @@ class Job:
         return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
     def is_ready(self):
-        return self.space.outside("main.log" if self.plan.ending == plan.STAYS else "ready").exists()
+        return self.space.outside(
+            "main.log" if self.plan.ending == plan.STAYS else "ready"
+        ).exists()
 
     def strays(self):
         """The files that they lock, each as LAUNCH.NODE.PID/KIND."""

@@ -29,7 +29,7 @@ _HOOKS_AT_WORK = ("slurm_hook", "logue", "sge.helper", "-m jobreaper", "jobreape
 
 def soak(site_class, seed, count, broken, stop):
     """`stop` is an event that calls the run off."""
-    with running_lab(site_class.name, [site_class.node_daemon] * (site_class.name != "torque")) as lab:
+    with running_lab(site_class.name, site_class.programs) as lab:
         site, tally = site_class(lab), Tally()
         _prepare(site)
         if broken:

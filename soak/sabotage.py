@@ -1,5 +1,7 @@
 """Break the lab's copy of the product, so that one count must rise."""
 
+import os
+
 from soak import plan
 from soak.tally import OUT, RECORDS, REQUEUED, SIGNALS, SURVIVORS
 from tests.lab.torque.batch import MOM_PRIV
@@ -33,7 +35,7 @@ if int(_job) % 5 == 0 and not os.path.exists(f"/run/failed-{{_job}}"):
 """
 _SLURM_FAILS = "[ $((SLURM_JOB_ID % 5)) = 0 ] && /bin/mkdir /run/failed-$SLURM_JOB_ID && exit 1\n"
 _SGE_FAILS = _PYTHON_FAILS.format(job="os.getcwd().partition('active')[2]", failure="os._exit(7)")
-_OFFLINE = "os.system(f'{os.path.dirname(os.readlink(f\"/proc/{os.getppid()}/exe\"))}/../bin/pbsnodes -o node2')"  # noqa: E501
+_OFFLINE = f"os.system('{os.environ.get('TORQUE_PREFIX')}/bin/pbsnodes -o node2')"
 _SGE_WRAPPER = "$(SGE_SINGLE_LINE=1 qconf -sconf $(hostname) | awk '/^shepherd_cmd/ {print $2}')"
 _FIRST_LINES = {
     ("sge", OUT): (_SGE_WRAPPER, _SGE_FAILS),

@@ -58,6 +58,7 @@ class Site:
 class GridEngine(Site):
     name = "sge"
     server, node_daemon = "sge_qmaster", "sge_execd"
+    programs = (server, node_daemon, "qsub")
     delete = "qdel"
     put_back = "qmod -cq all.q"
 
@@ -105,6 +106,7 @@ class GridEngine(Site):
 class Slurm(Site):
     name = "slurm"
     server, node_daemon = "slurmctld", "slurmd"
+    programs = (server, node_daemon, "munged")
     delete = "scancel"
     put_back = "scontrol update NodeName=node[1-2] State=RESUME"
     # Its shortest time limit is a minute.
@@ -131,13 +133,16 @@ class Slurm(Site):
         return self.answer("sinfo -hN -t no_respond -o '%N %T'").splitlines()
 
     def runs(self):
-        found = re.findall(r"(?m)^JobId=(\d+).* Restarts=(\d+)", self.answer("scontrol -o show job"))
+        found = re.findall(
+            r"(?m)^JobId=(\d+).* Restarts=(\d+)", self.answer("scontrol -o show job")
+        )
         return {job: int(restarts) + 1 for job, restarts in found}
 
 
 class Torque(Site):
     name = "torque"
     server, node_daemon = "pbs_server", "pbs_mom"
+    programs = ()  # they are under TORQUE_PREFIX
     delete = "qdel"
     put_back = "pbsnodes -c node1 node2"
     # Nothing of root's stays with its jobs.

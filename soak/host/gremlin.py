@@ -11,6 +11,7 @@ import time
 FOLDER = "/run/soak"
 _MOST_CALLS = 600
 _SYSTEM = ("posix", "_signal", "io", "fcntl", "select", "resource")
+_FORKS_TO_WORKER = {"shepherd_cmd": 1, "slurm_hook": 1, "prologue": 2, "epilogue": 2}
 
 
 def _switch(name):
@@ -85,8 +86,10 @@ class _Killer:
     def _die(self, where):
         sys.setprofile(None)
         if _switch("kill"):
+            # A hook must outlast its errands, so their deaths excuse nothing.
+            is_errand = len(self._lineage) > _FORKS_TO_WORKER.get(self._script.partition(".")[0], 0)
             with open(f"{FOLDER}/killed", "a") as notes:
-                notes.write(f"{self._job} {self._part} {where}\n")
+                notes.write(f"{self._job} {self._part}{'-errand' * is_errand} {where}\n")
             os.kill(os.getpid(), 9)
 
 
