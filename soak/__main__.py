@@ -6,7 +6,9 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from itertools import cycle, islice
 
 import pytest
 
@@ -32,8 +34,8 @@ def parse():
     options = parser.parse_args()
     usual = [name for name in SITES if name != "torque" or os.environ.get("TORQUE_PREFIX")]
     options.scheduler = list(dict.fromkeys(options.scheduler or usual))
-    if options.jobs < len(options.scheduler):
-        parser.error("each scheduler needs a job")
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
     if "torque" in options.scheduler and not os.environ.get("TORQUE_PREFIX"):
         parser.error("set TORQUE_PREFIX to where Torque is installed")
     return options
@@ -42,7 +44,8 @@ def parse():
 def main():
     options = parse()
     names, began = options.scheduler, time.monotonic()
-    shares = {name: len(range(at, options.jobs, len(names))) for at, name in enumerate(names)}
+    turns = [name for name in names for _ in range(SITES[name].share)]
+    shares = Counter(islice(cycle(turns), options.jobs))
     listing = ", ".join(f"{name} {count}" for name, count in shares.items())
     print(f"seed {options.seed}, {options.jobs} jobs: {listing}", flush=True)
     total, stop = Tally(), threading.Event()

@@ -44,7 +44,7 @@ _WEIGHTS = {
 }
 ENDINGS = tuple(_WEIGHTS)
 
-_ROUND = 84  # jobs between two counts
+_ROUND = 100  # jobs between two counts
 
 
 class Litter(NamedTuple):

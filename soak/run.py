@@ -18,7 +18,7 @@ stages:
   - {signal: KILL, wait: 5}
 ssh_timeout: 4
 """
-_AT_ONCE = 9
+_AT_ONCE = 12
 _POLL = 0.4  # no scheduler tells of a job's end unasked
 _LOOK_FOR_OUTAGE_EVERY = 3.0
 _PATIENCE = 180.0
@@ -136,12 +136,11 @@ class _Round:
 
     def _end_if_due(self, job):
         ending = job.plan.ending
-        if ending == plan.SUPERVISOR_KILLED and job.ready_at:
+        is_due = job.starts() if ending == plan.DELETED_EARLY else job.ready_at
+        if not is_due or ending not in (plan.DELETED, plan.DELETED_EARLY, plan.SUPERVISOR_KILLED):
+            return False
+        if ending == plan.SUPERVISOR_KILLED:
             self._site.kill_supervisor(job)
-        elif not (job.starts() if ending == plan.DELETED_EARLY else job.ready_at):
-            return False
-        elif ending not in (plan.DELETED, plan.DELETED_EARLY):
-            return False
         return self._delete([job])
 
     def _delete(self, jobs):

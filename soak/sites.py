@@ -10,12 +10,14 @@ from tests.lab.torque.batch import MOM_PRIV, Batch
 from tests.support import until
 
 SERVER = plan.NODES[0]
+_TIME_TO_STOP = 15
 
 
 class Site:
     """`out` gives what only an admin puts back; `silent`, what should come back by itself."""
 
     endings = plan.ENDINGS
+    share = 2  # of the jobs
 
     def __init__(self, lab):
         self.lab = lab
@@ -35,7 +37,9 @@ class Site:
     @contextmanager
     def stopped(self, node, daemon):
         pid = self.lab.run(node, f"ps -C {daemon} -o pid= --sort start_time").split()[0]
-        self.lab.run(node, f"kill {pid}")
+        # Torque's may not heed TERM.
+        gone = f"timeout {_TIME_TO_STOP} tail -s 0.1 --pid {pid} -f /dev/null"
+        self.lab.call(node, f"kill {pid}; {gone} || kill -KILL {pid}")
         until(lambda: self.lab.state_of(node, pid) in ("", "Z"))
         yield
         self.lab.run(node, f"{daemon} </dev/null >/dev/null 2>&1")
@@ -57,6 +61,7 @@ class Site:
 
 class GridEngine(Site):
     name = "sge"
+    share = 1  # it takes twice as long over each
     server, node_daemon = "sge_qmaster", "sge_execd"
     programs = (server, node_daemon, "qsub")
     delete = "qdel"
