@@ -2,12 +2,12 @@
 
 import argparse
 import os
-import signal
 import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
 from itertools import cycle, islice
 
 import pytest
@@ -15,6 +15,7 @@ import pytest
 from soak.run import soak
 from soak.sites import SITES
 from soak.tally import COUNTS, Tally
+from tests.conftest import running_lab
 
 
 def parse():
@@ -41,28 +42,35 @@ def parse():
     return options
 
 
+def soak_all(shares, seed, broken):
+    """Side by side, each scheduler in a lab of its own."""
+    total, stop = Tally(), threading.Event()
+    with ExitStack() as stack:
+        labs = {
+            name: stack.enter_context(running_lab(name, SITES[name].programs)) for name in shares
+        }
+        pool = stack.enter_context(ThreadPoolExecutor(len(labs)))
+        stack.callback(stop.set)
+        runs = {
+            pool.submit(soak, SITES[name](lab), seed, shares[name], broken, stop): name
+            for name, lab in labs.items()
+        }
+        for run in as_completed(runs):
+            total.add(runs[run], run.result())
+    return total
+
+
 def main():
-    options = parse()
-    names, began = options.scheduler, time.monotonic()
-    turns = [name for name in names for _ in range(SITES[name].share)]
+    options, began = parse(), time.monotonic()
+    turns = [name for name in options.scheduler for _ in range(SITES[name].share)]
     shares = Counter(islice(cycle(turns), options.jobs))
     listing = ", ".join(f"{name} {count}" for name, count in shares.items())
     print(f"seed {options.seed}, {options.jobs} jobs: {listing}", flush=True)
-    total, stop = Tally(), threading.Event()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # the labs must come down
-    with ThreadPoolExecutor(len(names)) as pool:
-        runs = {
-            pool.submit(soak, SITES[name], options.seed, count, options.broken, stop): name
-            for name, count in shares.items()
-        }
-        try:
-            for run in as_completed(runs):
-                total.add(runs[run], run.result())
-        except (pytest.skip.Exception, pytest.fail.Exception) as lack:
-            print(f"soak: {lack.msg}", file=sys.stderr)
-            return 2
-        finally:
-            stop.set()
+    try:
+        total = soak_all(shares, options.seed, options.broken)
+    except (pytest.skip.Exception, pytest.fail.Exception) as lack:
+        print(f"soak: {lack.msg}", file=sys.stderr)
+        return 2
     print(*total.lines(), f"took {time.monotonic() - began:.0f} s", sep="\n")
     return 0 if total.is_clean() else 1
 

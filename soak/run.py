@@ -1,4 +1,4 @@
-"""Play one scheduler's rounds in a lab of its own."""
+"""Play one scheduler's rounds in its lab."""
 
 import sys
 import time
@@ -8,7 +8,6 @@ from soak import faults, plan, sabotage
 from soak.audit import Audit
 from soak.job import Job
 from soak.tally import OUT, REQUEUED, Tally
-from tests.conftest import running_lab
 from tests.lab.cluster import POLICY
 
 _POLICY = """
@@ -27,22 +26,21 @@ _OUTAGES = (plan.NODE_RESTART, plan.SERVER_RESTART, plan.CUT_OFF)
 _HOOKS_AT_WORK = ("slurm_hook", "logue", "sge.helper", "-m jobreaper", "jobreaper.cluster")
 
 
-def soak(site_class, seed, count, broken, stop):
+def soak(site, seed, count, broken, stop):
     """`stop` is an event that calls the run off."""
-    with running_lab(site_class.name, site_class.programs) as lab:
-        site, tally = site_class(lab), Tally()
-        _prepare(site)
-        if broken:
-            sabotage.apply(site, broken)
-        for acts in plan.rounds(seed, site.name, count, site.endings):
-            _Round(site, tally, stop).play(acts)
-            found = sum(map(len, tally.findings.values()))
-            done = sum(tally.endings.values())
-            print(f"{site.name}: {done} of {count} jobs, {found} findings", file=sys.stderr)
-        tally.faults["hook processes that died of it"] = sum(
-            int(lab.run(node, f"wc -l <{faults.SWITCHES}/killed")) for node in plan.NODES
-        )
-        return tally
+    lab, tally = site.lab, Tally()
+    _prepare(site)
+    if broken:
+        sabotage.apply(site, broken)
+    for acts in plan.rounds(seed, site.name, count, site.endings):
+        _Round(site, tally, stop).play(acts)
+        found = sum(map(len, tally.findings.values()))
+        done = sum(tally.endings.values())
+        print(f"{site.name}: {done} of {count} jobs, {found} findings", file=sys.stderr)
+    tally.faults["hook processes that died of it"] = sum(
+        int(lab.run(node, f"wc -l <{faults.SWITCHES}/killed")) for node in plan.NODES
+    )
+    return tally
 
 
 def _prepare(site):

@@ -1,0 +1,32 @@
+"""A short soak. `make soak` runs the long one."""
+
+import re
+import subprocess
+import sys
+
+from soak import plan
+from soak.tally import COUNTS
+from tests.conftest import require
+from tests.support import REPOSITORY
+
+CANNOT_RUN = 2
+
+
+def test_a_short_soak_has_every_fault_and_counts_nothing():
+    # Slurm, as the other daemons take a minute to get over a restart.
+    command = [sys.executable, "-m", "soak", "--scheduler", "slurm", "--jobs", "18"]
+    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
+    require(done.returncode != CANNOT_RUN, done.stderr)
+    assert done.returncode == 0, done.stdout + done.stderr
+    lines = done.stdout.splitlines()
+    assert all(f"{title}: 0" in lines for title in COUNTS.values())
+    done_or_seen = re.findall(r"(?m)^ +[1-9]\d*  (.*)", done.stdout)
+    assert {*plan.FAULTS, "bystanders", "strays", "records"} <= set(done_or_seen)
+
+
+def test_a_seed_stands_for_one_plan():
+    first, again, other = (plan.rounds(seed, "sge", 250, plan.ENDINGS) for seed in (1, 1, 2))
+    assert first == again != other
+    jobs = [job for acts in first for act in acts for job in act.jobs]
+    assert sum(job.ending != plan.STAYS for job in jobs) == 250
+    assert all({act.fault for act in acts} == set(plan.FAULTS) for acts in first)
