@@ -41,6 +41,11 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
             escort = Escort(folder, shepherd, terms)
             os.write(release, b"\n")
             escort.run()
+    except Exception:
+        # The start may have got as far as to turn it off, and no wrapper will stand in for it.
+        if folder.config.get("enable_addgrp_kill") == "1":
+            folder.change_config({"enable_addgrp_kill": "1"})
+        raise
     finally:
         os.close(release)
         signals.send_to_child(shepherd, signal.SIGKILL)
