@@ -168,7 +168,7 @@ def conclude(
             journal.add("cleared", processes=freed)
         if watch.state in _OPEN:
             journal.add("end", **_end_fields(watch, ending))
-        journal.flush()
+        _flush_end(watch, journal)
         if job.boot_id == boot_id:
             _keep_if_needed(watch, harvest, observe, keep_observed)
         else:
@@ -181,6 +181,14 @@ def conclude(
             _log_harvest(harvest, job, policy, "leftovers_found")
         if watch.left_behind or harvest.left_behind(job):
             _tell_owner(watch, policy)
+
+
+def _flush_end(watch: Watch, journal: Journal) -> None:
+    journal.flush()
+    if journal.fault and journal.events[-1]["event"] == "end":
+        from jobreaper.spool import expiry
+
+        expiry.keep_refused_end(watch, journal.events[-1])
 
 
 def _has_running_part(job: Job) -> bool:

@@ -1,7 +1,8 @@
-"""Keep the spool true and small: close what a reboot left open, and remove old records."""
+"""Keep the spool true and small: close what was left open, and remove old records."""
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -11,11 +12,13 @@ from typing import NamedTuple
 from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
+from jobreaper.model import Event
 from jobreaper.policy import Policy
-from jobreaper.spool import append, find, layout, record
+from jobreaper.spool import append, find, layout, live, record
 from jobreaper.spool.live import Watch
 
 _BLOCK_BYTES = 512
+_REFUSED_ENDS = f"{live.FOLDER}/refused-ends"
 
 
 class _File(NamedTuple):
@@ -39,6 +42,40 @@ def close_from_before_boot(spool: str, *, dry_run: bool) -> int:
                         )
                 count += 1
     return count
+
+
+def keep_refused_end(watch: Watch, end: Event) -> None:
+    """For `sweep` to write. Without it, a record that has begun would seem to run for ever."""
+    path = f"{watch.spool}/{layout.record_name(watch.job)}"
+    with suppress(OSError):
+        if os.geteuid() == 0:
+            files.make_folders(_REFUSED_ENDS)
+            note = json.dumps([path, end]).encode()
+            files.replace(f"{_REFUSED_ENDS}/{watch.job.key}", note, 0o600)
+
+
+def write_refused_ends(*, dry_run: bool) -> int:
+    count = 0
+    for key in os.listdir(_REFUSED_ENDS) if os.path.isdir(_REFUSED_ENDS) else ():
+        if key.startswith("."):
+            continue
+        with suppress(OSError), open(f"{_REFUSED_ENDS}/{key}", "rb") as note:  # it may refuse again
+            path, end = json.load(note)
+            is_open = _is_open(path, end.get("part", ""))
+            if not dry_run:
+                if is_open:
+                    with open(os.open(path, append.APPEND_FLAGS), "rb") as opened:
+                        append.write_events(opened.fileno(), [end])
+                files.remove(note.name)
+            count += is_open
+    return count
+
+
+def _is_open(path: str, part: str) -> bool:
+    try:
+        return part in find.read(path).open_parts()
+    except (FileNotFoundError, Failure):
+        return False
 
 
 def expire(policy: Policy, watches: Iterable[Watch], *, dry_run: bool) -> int:

@@ -301,6 +301,9 @@ class _Sweep:
                 closed = text.counted(count, "record")
                 self._deeds.append(Deed(None, f"{would}closed {closed} from before the last boot"))
             self._memo.boot_id = proc.boot_id()
+        if count := expiry.write_refused_ends(dry_run=self._dry_run):
+            closed = f"{would}closed {text.counted(count, 'record')}"
+            self._deeds.append(Deed(None, f"{closed} whose end the spool had refused"))
         if count := expiry.expire(self._policy, watches, dry_run=self._dry_run):
             self._deeds.append(Deed(None, f"{would}expired {text.counted(count, 'record')}"))
 
