@@ -56,6 +56,8 @@ class Audit:
         killed = self._killed[job.id, node]
         if "start" in killed and launch != plan.SSH and stray.name in _WITHOUT_MARKS:
             return "its start hook was killed, and the stray has no mark"
+        if "start" in killed and launch == plan.TASK and self._site.name == "sge":
+            return "its task's start was killed, after which Grid Engine runs no hook for it"
         if {"start", "end"} <= killed.keys() and not self._records[node][job.id]["count"]:
             return "both its hooks were killed before either had noted the job"
         return None
