@@ -128,8 +128,13 @@ class Slurm(Site):
         self._kill_above(job, "slurmstepd")
 
     def listed(self):
-        text = self.ask("squeue -h -o %i")
-        return None if text is None else set(text.split())
+        text = self.ask("squeue -h -o '%i %r'")
+        if text is None:
+            return None
+        # A requeued job would be held, or wait for two minutes. `runs` still counts it.
+        for job in re.findall(r"(?m)^(\d+) (?:BeginTime|.*held)$", text):
+            self.ask(f"scontrol release {job}; scontrol update JobId={job} StartTime=now")
+        return {row.split()[0] for row in text.splitlines()}
 
     def out(self):
         return (self.ask("sinfo -hN -t drain,down,fail -o '%N %T %E'") or "").splitlines()
