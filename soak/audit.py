@@ -12,11 +12,12 @@ from tests.support import Listener
 
 _READER = (Path(__file__).parent / "host/records.py").read_text()
 _WITHOUT_MARKS = ("bare-env", "hopping", "retitled", "dead-leader", "container")
+_TIME_TO_LAUNCH = 3.0
 
 
 class Audit:
     def __init__(self, site, tally, jobs, outages):
-        """`outages` are the times at which the scheduler could not reach one of its daemons."""
+        """`outages` tell from when to when the server could not reach which nodes."""
         self._site, self._tally, self._outages = site, tally, outages
         self._logged = defaultdict(set)  # by job and node, as is the next
         self._killed = defaultdict(dict)
@@ -68,13 +69,15 @@ class Audit:
             ran = len(job.starts())
             count = max(ran, runs.get(job.id, 0))
             if count > 1 or not ran:
-                exemption = "the scheduler launched it while a daemon was down or cut off"
+                exemption = "it was submitted while its server could not reach its node"
                 finding = f"{count} launches and {ran} runs of {self._story(job)}"
                 self._tally.judge(REQUEUED, finding, self._met_outage(job) and exemption)
 
     def _met_outage(self, job):
-        launched = job.ready_at or job.left_at
-        return any(job.submitted <= end and began <= launched for began, end in self._outages)
+        return any(
+            began - _TIME_TO_LAUNCH <= job.submitted <= end and nodes & set(job.plan.nodes)
+            for began, end, nodes in self._outages
+        )
 
     def records(self):
         for node, found in self._records.items():

@@ -13,7 +13,7 @@ class Job:
         self.plan = planned
         self.space = space
         self.id = ""
-        self.submitted = self.ready_at = self.left_at = None
+        self.submitted = 0.0
         self.is_told_to_end = False
 
     def __str__(self):

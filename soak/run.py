@@ -86,7 +86,8 @@ class _Round:
                 self._sweep([act.node])
         self._tally.faults[act.fault] += 1
         if act.fault in _OUTAGES:
-            self._outages.append((began, time.monotonic()))
+            nodes = set(plan.NODES) if act.fault == plan.SERVER_RESTART else {act.node}
+            self._outages.append((began, time.monotonic(), nodes))
 
     def _log_in(self, user, *hosts):
         """Younger than the jobs that run, and perhaps from one of their nodes."""
@@ -120,10 +121,7 @@ class _Round:
             return
         now = time.monotonic()
         for job in list(self._active):
-            if not job.ready_at and job.is_ready():
-                job.ready_at = now
             if job.id not in listed:
-                job.left_at = now
                 self._active.remove(job)
                 self._finished.append(job)
             elif not job.is_told_to_end:
@@ -134,7 +132,7 @@ class _Round:
 
     def _end_if_due(self, job):
         ending = job.plan.ending
-        is_due = job.starts() if ending == plan.DELETED_EARLY else job.ready_at
+        is_due = job.starts() if ending == plan.DELETED_EARLY else job.is_ready()
         if not is_due or ending not in (plan.DELETED, plan.DELETED_EARLY, plan.SUPERVISOR_KILLED):
             return False
         if ending == plan.SUPERVISOR_KILLED:
