@@ -15,6 +15,7 @@ CANNOT_RUN = 2
 def test_a_short_soak_has_every_fault_and_counts_nothing():
     # Slurm, as the other daemons take a minute to get over a restart.
     command = [sys.executable, "-m", "soak", "--scheduler", "slurm", "--jobs", "18"]
+    command += ["--seed", "5"]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     require(done.returncode != CANNOT_RUN, done.stderr)
     assert done.returncode == 0, done.stdout + done.stderr
