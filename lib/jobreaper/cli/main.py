@@ -17,7 +17,7 @@ from jobreaper.errors import Failure
 
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 # Only the module of the command that is called gets imported.
-_COMMANDS = {
+COMMANDS = {
     "run": "run a command as a job, and reap what it leaves",
     "demo": "run a small messy job beside an innocent process, and show its record",
     "list": "list the newest jobs",
@@ -29,18 +29,20 @@ _COMMANDS = {
     "reboot": "reboot nodes a few at a time, each once it is empty",
     "install": "wire a scheduler, or ssh, on this node or many",
     "uninstall": "restore what was there before install",
+    "doctor": "say whether the wiring works, and how to mend it",
     "hooks": "copy the hook scripts to a folder, for wiring by hand",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # No command makes cycles to speak of, and looking for them slows a long listing.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        options = parser_for(arguments).parse_args(arguments)
         status: int = options.run(options)
         if sys.stdout:
             sys.stdout.flush()
@@ -58,7 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+def parser_for(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    """It knows the options of only the command that the arguments begin with."""
     parser = argparse.ArgumentParser(
         prog="jobreaper",
         description="End all that a batch job started, and nothing else.",
@@ -66,8 +69,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"jobreaper {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in _COMMANDS.keys() & arguments[:1] or _COMMANDS:
-        summary = _COMMANDS[name]
+    for name in COMMANDS.keys() & arguments[:1] or COMMANDS:
+        summary = COMMANDS[name]
         command = commands.add_parser(
             name,
             help=summary,
@@ -79,4 +82,4 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
             command.epilog = f"example:\n  {module.EXAMPLE}"
             module.configure(command)
             command.set_defaults(run=module.run)
-    return parser.parse_args(arguments)
+    return parser

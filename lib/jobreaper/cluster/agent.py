@@ -82,6 +82,12 @@ def _upkeep(request: Message) -> Message:
     return (on_node.reboot if request["verb"] == "reboot" else on_node.run_command)(request)
 
 
+def _doctor(request: Message) -> Message:
+    from jobreaper.checkup import node
+
+    return node.examine(request)
+
+
 def _survey(request: Message) -> Message:
     from jobreaper.schedulers import rollout
 
@@ -101,6 +107,7 @@ _VERBS: dict[str, Callable[[Message], Message]] = {
     "processes": _processes,
     "why": _why,
     **dict.fromkeys(("vitals", "command", "reboot"), _upkeep),
+    "doctor": _doctor,
     "survey": _survey,
     "wire": _wire,
 }

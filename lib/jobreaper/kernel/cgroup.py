@@ -104,6 +104,10 @@ def oom_kills(path: str) -> int | None:
     return None
 
 
+def can_kill(path: str) -> bool:
+    return os.path.exists(f"{_folder(path)}/cgroup.kill")
+
+
 def kill(path: str) -> None:
     """Kills all in it at a stroke, where the kernel can (5.14 and later)."""
     with suppress(OSError):

@@ -13,10 +13,14 @@ def for_key(key: str) -> int:
     return TAG_BASE + digest(key) % (1 << TAG_BITS)
 
 
+def is_free(pid: int) -> bool:
+    return resource.prlimit(pid, _RLIMIT_LOCKS) == (resource.RLIM_INFINITY,) * 2
+
+
 def apply(pid: int, tag: int) -> bool:
     """Tags a process, unless an outer job or the site has set that limit."""
     try:
-        if resource.prlimit(pid, _RLIMIT_LOCKS) != (resource.RLIM_INFINITY,) * 2:
+        if not is_free(pid):
             return False
         resource.prlimit(pid, _RLIMIT_LOCKS, (tag, tag))
     except OSError:

@@ -18,9 +18,10 @@ _CRON = "/etc/cron.d/jobreaper"
 _UNIT = "jobreaper-sweep"
 _SERVICE = f"/etc/systemd/system/{_UNIT}.service"
 _TIMER = f"/etc/systemd/system/{_UNIT}.timer"
+_ENABLED = f"/etc/systemd/system/timers.target.wants/{_UNIT}.timer"
 _COMMAND = f"{sys.executable} -I -m jobreaper sweep"
 
-_SERVICE_TEXT = f"""\
+SERVICE_TEXT = f"""\
 [Unit]
 Description=Finish the batch jobs whose end hook never came
 
@@ -32,7 +33,7 @@ TimeoutStartSec=3h
 # A job's owner gets her report from a process that may outlast the sweep.
 KillMode=process
 """
-_TIMER_TEXT = f"""\
+TIMER_TEXT = f"""\
 [Unit]
 Description=Run jobreaper sweep every {MINUTES} minutes
 
@@ -56,15 +57,19 @@ def install(target: str, environment: Mapping[str, str]) -> Plan:
     settings = json.dumps({**commands.noted_environment(), **environment}, indent=2, sort_keys=True)
     changes = wiring.write_file(f"{wired.FOLDER}/{target}", b"")
     changes += wiring.write_file(commands.ENVIRONMENT_FILE, f"{settings}\n".encode())
-    if not _has_systemd():
+    if not has_systemd():
         return Plan(changes + wiring.write_file(_CRON, _CRON_TEXT.encode()))
-    units = wiring.write_file(_SERVICE, _SERVICE_TEXT.encode()) + wiring.write_file(
-        _TIMER, _TIMER_TEXT.encode()
-    )
-    is_enabled = os.path.lexists(f"/etc/systemd/system/timers.target.wants/{_UNIT}.timer")
-    if units or not is_enabled:
+    units = []
+    for path, text in ((_SERVICE, SERVICE_TEXT), (_TIMER, TIMER_TEXT)):
+        is_packaged = wiring.read_file(path.replace("/etc/", "/usr/lib/", 1)) == text.encode()
+        units += [] if is_packaged else wiring.write_file(path, text.encode())
+    if units or not os.path.lexists(_ENABLED):
         units += [_systemctl("daemon-reload"), _systemctl("enable", "--now", f"{_UNIT}.timer")]
     return Plan(changes + units + wiring.remove_file(_CRON))
+
+
+def is_set() -> bool:
+    return os.path.exists(_ENABLED if has_systemd() else _CRON)
 
 
 def uninstall(target: str) -> Plan:
@@ -74,7 +79,7 @@ def uninstall(target: str) -> Plan:
     if witness.is_on():
         changes.append(Change("remove the signal witness", witness.turn_off))
     units = wiring.remove_file(_TIMER) + wiring.remove_file(_SERVICE)
-    if units and _has_systemd():
+    if has_systemd() and (units or os.path.lexists(_ENABLED)):
         units = [
             _systemctl("disable", "--now", f"{_UNIT}.timer"),
             *units,
@@ -85,7 +90,7 @@ def uninstall(target: str) -> Plan:
     )
 
 
-def _has_systemd() -> bool:
+def has_systemd() -> bool:
     return os.path.isdir("/run/systemd/system")  # as sd_booted(3) tells
 
 

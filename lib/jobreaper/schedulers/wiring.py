@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import jobreaper
@@ -92,6 +93,18 @@ def check_interpreter() -> list[str]:
     python = sys.executable
     if len(python.split()) > 1 or len(f"#!{python} -I") > _LONGEST_FIRST_LINE:
         raise Failure(f"a hook's first line cannot name {python!r}: install under a plainer path")
+    if problem := fault_of_interpreter(python):
+        raise Failure(
+            f"job owners cannot run jobreaper under {python} ({problem}): install it where all"
+            " can read it, such as a venv of /usr/bin/python3 in /opt/jobreaper"
+        )
+    weak = filter(None, map(files.writable_by_others, (python, jobreaper.__file__)))
+    return [f"Warning: whoever can write to {path} can act as root." for path in sorted(set(weak))]
+
+
+@cache
+def fault_of_interpreter(python: str) -> str:
+    """Why a job's owner could not load the library under it; empty if she could."""
     as_nobody = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     try:
         trial = subprocess.run(  # type: ignore[call-overload]
@@ -103,13 +116,6 @@ def check_interpreter() -> list[str]:
             timeout=_PATIENCE,
             **as_nobody,
         )
-        problem = trial.stderr.strip().rpartition("\n")[2] if trial.returncode else ""
+        return str(trial.stderr.strip().rpartition("\n")[2] if trial.returncode else "")
     except (OSError, subprocess.TimeoutExpired) as error:
-        problem = str(error)
-    if problem:
-        raise Failure(
-            f"job owners cannot run jobreaper under {python} ({problem}): install it where all"
-            " can read it, such as a venv of /usr/bin/python3 in /opt/jobreaper"
-        )
-    weak = filter(None, map(files.writable_by_others, (python, jobreaper.__file__)))
-    return [f"Warning: whoever can write to {path} can act as root." for path in sorted(set(weak))]
+        return str(error)

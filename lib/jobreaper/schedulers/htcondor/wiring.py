@@ -15,10 +15,10 @@ from jobreaper.schedulers import commands, hook_files, wiring
 from jobreaper.schedulers.htcondor import PROGRAMS, notices, site
 from jobreaper.schedulers.wiring import Plan, Wish
 
-_WRAPPER = f"{hook_files.FOLDER}/{site.WRAPPER_NAME}"
-_SETTING = "USER_JOB_WRAPPER"
+WRAPPER = f"{hook_files.FOLDER}/{site.WRAPPER_NAME}"
+SETTING = "USER_JOB_WRAPPER"
 # With the prefix it outranks the site's own wherever that is set, and leaves it to be asked for.
-_OUR_SETTING = f"STARTER.{_SETTING}"
+OUR_SETTING = f"STARTER.{SETTING}"
 # Hosts may share the folder of drop-ins, but not this file.
 _CONFIG = f"{hook_files.STATE_FOLDER}/htcondor.config"
 _DROP_IN = f"# Written by `jobreaper install htcondor`.\ninclude ifexist : {_CONFIG}\n"
@@ -33,20 +33,20 @@ def on_node(wish: Wish, order: Any) -> Plan:
 def _install(mode: str) -> Plan:
     advice = wiring.check_interpreter()
     _refuse_hidden_wrapper()
-    if _value(_OUR_SETTING) not in ("", _WRAPPER):
-        raise Failure(f"the site sets {_OUR_SETTING}: rename it to {_SETTING}, which is kept")
-    sites = _value(_SETTING)
+    if value(OUR_SETTING) not in ("", WRAPPER):
+        raise Failure(f"the site sets {OUR_SETTING}: rename it to {SETTING}, which is kept")
+    sites = value(SETTING)
     sites = "" if hook_files.is_our_command(sites) else sites
     if sites:
-        advice.append(f"The site's {sites} runs after ours; install again if {_SETTING} changes.")
-    notes = site.Notes(mode, _drop_in(), _value("STARTER_LOG"))
+        advice.append(f"The site's {sites} runs after ours; install again if {SETTING} changes.")
+    notes = site.Notes(mode, _drop_in(), value("STARTER_LOG"))
     former = site.read()
     script = hook_files.render(site.WRAPPER_NAME, SITE_WRAPPER=sites)
     changes = [
         *wiring.make_dropbox(notices.FOLDER),
-        *wiring.write_file(_WRAPPER, script, 0o755),
+        *wiring.write_file(WRAPPER, script, 0o755),
         *wiring.write_file(site.NOTES, notes.to_json().encode()),
-        *wiring.write_file(_CONFIG, f"{_OUR_SETTING} = {_WRAPPER}\n".encode()),
+        *wiring.write_file(_CONFIG, f"{OUR_SETTING} = {WRAPPER}\n".encode()),
         *wiring.write_file(notes.drop_in, _DROP_IN.encode()),
     ]
     if former and former.drop_in != notes.drop_in:
@@ -56,8 +56,8 @@ def _install(mode: str) -> Plan:
 
 def _refuse_hidden_wrapper() -> None:
     """Jobs get these folders empty, so all would fail. The setting may be an expression."""
-    needed = [find(path) for path in (sys.executable, _WRAPPER) for find in (str, os.path.realpath)]
-    for folder in re.findall(r'/[^\s,"]+', _value("MOUNT_UNDER_SCRATCH")):
+    needed = [find(path) for path in (sys.executable, WRAPPER) for find in (str, os.path.realpath)]
+    for folder in re.findall(r'/[^\s,"]+', value("MOUNT_UNDER_SCRATCH")):
         for path in needed:
             if path.startswith(f"{folder.rstrip('/')}/"):
                 raise Failure(f"MOUNT_UNDER_SCRATCH hides {folder} from jobs, which need {path}")
@@ -70,13 +70,13 @@ def _uninstall() -> Plan:
     return Plan([change for path in paths for change in wiring.remove_file(path)])
 
 
-def _value(name: str) -> str:
+def value(name: str) -> str:
     program = commands.beside(PROGRAMS[0], PROGRAMS[0])
     return commands.run(program, name, empty_if="Not defined: .*").strip()
 
 
 def _drop_in() -> str:
-    folders = list(filter(os.path.isdir, re.split(r"[,\s]+", _value("LOCAL_CONFIG_DIR"))))
+    folders = list(filter(os.path.isdir, re.split(r"[,\s]+", value("LOCAL_CONFIG_DIR"))))
     if not folders:
         raise Failure("HTCondor reads no folder of drop-ins here: set LOCAL_CONFIG_DIR to one")
     return f"{folders[-1]}/99-jobreaper-{file_name(proc.node_name())}.config"

@@ -17,16 +17,16 @@ from jobreaper.schedulers import commands, hook_files, wiring
 from jobreaper.schedulers.ssh import pam
 from jobreaper.schedulers.wiring import Change, Plan, Wish
 
-_PAM = "/etc/pam.d/sshd"
-_SSHRC = "/etc/ssh/sshrc"
+PAM = "/etc/pam.d/sshd"
+SSHRC = "/etc/ssh/sshrc"
 _SERVER = "/etc/ssh/sshd_config"
-_CLIENT = "/etc/ssh/ssh_config"
-_PAM_HOOK = f"{hook_files.FOLDER}/pam_session"
-_SSHRC_HOOK = f"{hook_files.FOLDER}/sshrc"
+CLIENT = "/etc/ssh/ssh_config"
+PAM_HOOK = f"{hook_files.FOLDER}/pam_session"
+SSHRC_HOOK = f"{hook_files.FOLDER}/sshrc"
 
 _BEGIN, _END = "# begin jobreaper\n", "# end jobreaper\n"
 _OUR_BLOCK = re.compile(f"(?ms)^{_BEGIN}.*?^{_END}")
-_NOTE_CLAIM = f"/bin/sh {_SSHRC_HOOK} </dev/null >/dev/null 2>&1\n"
+_NOTE_CLAIM = f"/bin/sh {SSHRC_HOOK} </dev/null >/dev/null 2>&1\n"
 # sshd leaves this to an sshrc where there is one; see SSHRC in sshd(8).
 _XAUTH = """\
 if read -r protocol cookie && [ -n "$DISPLAY" ]; then
@@ -47,34 +47,34 @@ def on_node(wish: Wish, order: Any) -> Plan:
 def _install() -> Plan:
     advice = wiring.check_interpreter()
     changes = [
-        *wiring.write_file(_PAM_HOOK, hook_files.render("pam_session"), 0o755),
-        *wiring.write_file(_SSHRC_HOOK, hook_files.render("sshrc"), 0o755),
+        *wiring.write_file(PAM_HOOK, hook_files.render("pam_session"), 0o755),
+        *wiring.write_file(SSHRC_HOOK, hook_files.render("sshrc"), 0o755),
         *wiring.make_dropbox(claims.FOLDER),
     ]
-    place = pam.latest_safe_place(_OUR_BLOCK.sub("", _text(_PAM)))
-    if os.path.exists(_PAM) and place is not None:
-        line = f"session optional pam_exec.so quiet type=open_session {_PAM_HOOK}\n"
-        changes += _edit(_PAM, line, place)
+    place = pam.latest_safe_place(_OUR_BLOCK.sub("", _text(PAM)))
+    if os.path.exists(PAM) and place is not None:
+        line = f"session optional pam_exec.so quiet type=open_session {PAM_HOOK}\n"
+        changes += _edit(PAM, line, place)
     else:
         why = "may read users' own variables in its auth stack" if place is None else "is missing"
-        advice.append(f"{_PAM} {why}, so logins are told apart by their audit session.")
-        changes += _edit(_PAM, "")
-    sites_own = _OUR_BLOCK.sub("", _text(_SSHRC)).strip()
+        advice.append(f"{PAM} {why}, so logins are told apart by their audit session.")
+        changes += _edit(PAM, "")
+    sites_own = _OUR_BLOCK.sub("", _text(SSHRC)).strip()
     xauth = _XAUTH.replace(
         "XAUTH", shutil.which("xauth", path="/usr/bin:/usr/X11R6/bin") or "xauth"
     )
-    changes += _edit(_SSHRC, _NOTE_CLAIM + ("" if sites_own else xauth))
+    changes += _edit(SSHRC, _NOTE_CLAIM + ("" if sites_own else xauth))
     variables = " ".join(marks.FORWARDED)
-    changes += _edit(_settings_file(_CLIENT), f"SendEnv {variables}\n")
+    changes += _edit(_settings_file(CLIENT), f"SendEnv {variables}\n")
     return Plan(changes + _edit_server(_settings_file(_SERVER), f"AcceptEnv {variables}\n"), advice)
 
 
 def _uninstall() -> Plan:
     changes = [
-        change for path in (_PAM, _SSHRC, _CLIENT, _drop_in(_CLIENT)) for change in _edit(path, "")
+        change for path in (PAM, SSHRC, CLIENT, _drop_in(CLIENT)) for change in _edit(path, "")
     ]
     changes += _edit_server(_SERVER, "") + _edit_server(_drop_in(_SERVER), "")
-    changes += wiring.remove_file(_PAM_HOOK) + wiring.remove_file(_SSHRC_HOOK)
+    changes += wiring.remove_file(PAM_HOOK) + wiring.remove_file(SSHRC_HOOK)
     if os.path.isdir(claims.FOLDER):
         # Kept, they would pass for all of a login's sessions, though later ones go unnoted.
         changes.append(Change(f"remove {claims.FOLDER}", partial(dropbox.remove, claims.FOLDER)))

@@ -49,7 +49,7 @@ def _install(queues: Sequence[str], *, observe: bool) -> Plan:
         changes += wiring.write_file(f"{mom_priv}/{name}", hook_files.render(name), 0o755)
 
     config = mom.read_config(mom_priv)
-    if obstacle := _why_no_starter(config):
+    if obstacle := why_no_starter(config):
         advice.append(f"No $job_starter is set, as {obstacle}: tasks are known by their cookie.")
         return _with_config(Plan(changes, advice), mom_priv, _OUR_LINES.sub("", config))
     sites_config = _OUR_LINES.sub("", config)
@@ -132,7 +132,7 @@ def _restore(kept: str, path: str, link: str | None) -> None:
         os.rmdir(os.path.dirname(kept))
 
 
-def _why_no_starter(config: str) -> str:
+def why_no_starter(config: str) -> str:
     if mom.setting(config, "job_starter_run_privileged").lower().startswith(("t", "y", "1", "on")):
         return "this MOM would run it as root"
     return "OpenPBS has none" if mom.is_openpbs() else ""

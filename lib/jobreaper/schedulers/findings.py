@@ -1,0 +1,79 @@
+"""What an adapter's `checkup` gives `doctor`, and the checks that several of them share."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jobreaper import files
+from jobreaper.policy import ENFORCE, OBSERVE, Policy
+from jobreaper.schedulers import hook_files, queue_modes, wiring
+
+_TIME_TO_LOOK = 3.0  # seconds that an end hook needs beyond its stages' waits
+
+
+class Finding(NamedTuple):
+    check: str  # a name that scripts can rely on
+    problem: str
+    mend: str  # a command
+    is_fault: bool = True  # or only worth knowing
+
+
+def longest_end(policy: Policy) -> float:
+    """Of any queue."""
+    policies = [policy, *(policy.for_queue(name) for name, _ in policy.queues)]
+    return max(sum(stage.wait for stage in each.stages) for each in policies) + _TIME_TO_LOOK
+
+
+def reinstall(target: str, modes: queue_modes.Modes) -> str:
+    """The command that wires these queues as they are."""
+    every_queue, some_queues = [], []
+    for mode, flag in ((ENFORCE, ""), (OBSERVE, " --observe")):
+        names = [name for name in modes if modes[name] == mode]
+        if queue_modes.EVERY_QUEUE in names:
+            every_queue.append(flag)
+        elif names:
+            some_queues.append(f" --queue {shlex.quote(','.join(names))}{flag}")
+    return "; ".join(f"jobreaper install {target}{each}" for each in every_queue + some_queues)
+
+
+def of_hook(path: str, rewrite: str) -> Iterator[Finding]:
+    """`rewrite` is the command that writes it."""
+    script, quoted = wiring.read_file(path), shlex.quote(path)
+    if script is None or not hook_files.is_ours(script):
+        problem = "is missing" if script is None else "is not jobreaper's"
+        yield Finding("hook-missing", f"{path} {problem}", rewrite)
+        return
+    if weak := files.writable_by_others(path):
+        mend = f"chown root {shlex.quote(weak)}; chmod go-w {shlex.quote(weak)}"
+        yield Finding("hook-owner", f"others than root can change {path}, through {weak}", mend)
+    if stat.S_IMODE(os.stat(path).st_mode) & 0o555 != 0o555:
+        yield Finding("hook-mode", f"not everyone can run {path}", f"chmod 755 {quoted}")
+    elif not os.access(path, os.X_OK):
+        mend = f"mount -o remount,exec $(findmnt -no TARGET -T {quoted})"
+        yield Finding("hook-mode", f"{path} is on a file system mounted noexec", mend)
+    elif path.startswith(hook_files.FOLDER) and (closed := _closed_folder_above(path)):
+        problem = f"job owners cannot reach {path}"
+        yield Finding("hook-mode", problem, f"chmod o+x {shlex.quote(closed)}")
+    python = os.fsdecode(script.partition(b"\n")[0].removeprefix(b"#!").partition(b" ")[0])
+    if "python" in python and (problem := wiring.fault_of_interpreter(python)):
+        problem = f"job owners cannot run jobreaper under {python} ({problem})"
+        yield Finding("interpreter", problem, _interpreter_mend(python, rewrite))
+
+
+def _interpreter_mend(python: str, rewrite: str) -> str:
+    for path in (python, os.path.realpath(python)):
+        closed = _closed_folder_above(path) if os.path.exists(path) else None
+        if closed and closed != os.path.expanduser("~root"):
+            return f"chmod o+x {shlex.quote(closed)}"
+    return f"{rewrite}  # with a jobreaper that all can read, such as the package's"
+
+
+def _closed_folder_above(path: str) -> str | None:
+    while (path := os.path.dirname(path)) != "/":
+        if not os.stat(path).st_mode & stat.S_IXOTH:
+            return path
+    return None
