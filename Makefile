@@ -3,8 +3,10 @@ PYTHON ?= /usr/bin/python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 BENCH ?= table array torque fanout witness
+PACKAGES ?= wheel deb rpm
+RPM_PYTHON ?= 3.9
 
-.PHONY: demo test lint bench soak clean
+.PHONY: demo test lint bench soak packages clean
 
 demo: $(VENV)/run.stamp
 	@$(BIN)/jobreaper demo
@@ -22,6 +24,9 @@ bench: $(VENV)/dev.stamp
 
 soak: $(VENV)/dev.stamp
 	$(BIN)/python -m soak $(SOAK)
+
+packages: $(VENV)/run.stamp
+	@$(BIN)/python packaging/build.py --rpm-python $(RPM_PYTHON) $(PACKAGES)
 
 clean:
 	rm -rf $(VENV) build dist lib/*.egg-info

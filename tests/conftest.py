@@ -12,7 +12,7 @@ from hypothesis import settings
 from tests.lab.cluster import SYSTEM_PYTHON, Lab
 from tests.support import LISTENER, Listener
 
-pytest.register_assert_rewrite("tests.lab.reboot_cases")
+pytest.register_assert_rewrite("tests.lab.doctor", "tests.lab.reboot_cases")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,3 +1,3 @@
 """End all that a batch job started, and nothing else."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -7,6 +7,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,9 +26,15 @@ _LIBRARIES = ("ClusterShell", "psutil", "yaml", "structlog", "typing_extensions"
 _numbers = itertools.count(1)
 
 
+def lab_python():
+    """The tests' own, unless it lies where the hosts have folders of their own."""
+    python = os.path.realpath(sys.executable)
+    return python if python.startswith(("/usr/", "/opt/", "/srv/")) else SYSTEM_PYTHON
+
+
 def install_product(folder):
-    """A venv of the system's Python that every lab user can reach, with this checkout in it."""
-    subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", folder], check=True)
+    """A venv that every lab user can reach, with this checkout in it."""
+    subprocess.run([lab_python(), "-m", "venv", "--without-pip", folder], check=True)
     (packages,) = folder.glob("lib/python*/site-packages")
     shutil.copytree(REPOSITORY / "lib/jobreaper", packages / "jobreaper")
     shutil.copytree(REPOSITORY / "hooks", packages / "jobreaper/hooks")
@@ -187,6 +194,16 @@ class Lab:
             yield
         finally:
             self.run(node, "rm /etc/jobreaper/conf.d/test.yaml")
+
+    def own_usr(self, node):
+        """From now on, what the node writes under /usr stays off the machine."""
+        upper, work = (self.folder / node / name for name in ("usr-upper", "usr-work"))
+        self.run(
+            node,
+            f"set -e; mkdir {upper} {work} /run/local; mount --bind /usr/local /run/local\n"
+            f"mount -t overlay overlay -o lowerdir=/usr,upperdir={upper},workdir={work} /usr\n"
+            "mount --move /run/local /usr/local",
+        )
 
     def without_cgroup_tree(self, node):
         mount = "mount -t cgroup2 cgroup2 /sys/fs/cgroup"

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.lab import doctor
 from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, events
 from tests.lab.torque.batch import MOM_PRIV, NODES
 from tests.support import REPOSITORY, until
@@ -257,3 +258,10 @@ def test_with_a_broken_library_the_sites_hook_runs_and_its_status_counts(
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_call_that_is_cut_short_does_no_harm(moms, count):
     assert moms[0].order(hook=captured("two-node", "epilogue", count=count), forked=True) == 0
+
+
+@pytest.mark.parametrize(("damage", "check"), doctor.TORQUE_FAULTS)
+def test_doctor_finds_the_fault_and_its_command_mends_it(lab, damage, check):
+    lab.run("node1", f"chmod 500 {MOM_PRIV}/prologue")  # as Torque's manual has it
+    doctor.make_sound(lab, "node1")
+    doctor.found_and_mended(lab, "node1", f"cd {MOM_PRIV} && {damage}", check)

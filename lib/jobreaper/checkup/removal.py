@@ -18,7 +18,7 @@ def main() -> int:
     if by_hand := [name for name in schedulers.NAMES if _points_into(name, folder)]:
         _say(f"{by_hand[0]} was wired by hand to {folder}, which would go: unwire it first")
         return 1
-    for target in wired.targets():
+    for target in [] if timer.is_another_pythons() else wired.targets():
         try:
             rollout.here(Wish(target, (), dry_run=False, remove=True), _say)
         except (Failure, OSError) as error:

@@ -40,8 +40,8 @@ def reinstall(target: str, modes: queue_modes.Modes) -> str:
     return "; ".join(f"jobreaper install {target}{each}" for each in every_queue + some_queues)
 
 
-def of_hook(path: str, rewrite: str) -> Iterator[Finding]:
-    """`rewrite` is the command that writes it."""
+def of_hook(path: str, rewrite: str, *, only_root: bool = False) -> Iterator[Finding]:
+    """`rewrite` is the command that writes it. With `only_root`, no other account runs it."""
     script, quoted = wiring.read_file(path), shlex.quote(path)
     if script is None or not hook_files.is_ours(script):
         problem = "is missing" if script is None else "is not jobreaper's"
@@ -50,12 +50,13 @@ def of_hook(path: str, rewrite: str) -> Iterator[Finding]:
     if weak := files.writable_by_others(path):
         mend = f"chown root {shlex.quote(weak)}; chmod go-w {shlex.quote(weak)}"
         yield Finding("hook-owner", f"others than root can change {path}, through {weak}", mend)
-    if stat.S_IMODE(os.stat(path).st_mode) & 0o555 != 0o555:
-        yield Finding("hook-mode", f"not everyone can run {path}", f"chmod 755 {quoted}")
+    runners, needed = ("root", 0o500) if only_root else ("job owners", 0o555)
+    if os.stat(path).st_mode & needed != needed:
+        yield Finding("hook-mode", f"{runners} cannot run {path}", f"chmod 755 {quoted}")
     elif not os.access(path, os.X_OK):
         mend = f"mount -o remount,exec $(findmnt -no TARGET -T {quoted})"
         yield Finding("hook-mode", f"{path} is on a file system mounted noexec", mend)
-    elif path.startswith(hook_files.FOLDER) and (closed := _closed_folder_above(path)):
+    elif not only_root and (closed := _closed_folder_above(path)):
         problem = f"job owners cannot reach {path}"
         yield Finding("hook-mode", problem, f"chmod o+x {shlex.quote(closed)}")
     python = os.fsdecode(script.partition(b"\n")[0].removeprefix(b"#!").partition(b" ")[0])

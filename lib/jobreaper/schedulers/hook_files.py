@@ -23,12 +23,12 @@ def names() -> list[str]:
     return sorted(name for name in os.listdir(shipped_folder()) if not name.startswith(("_", ".")))
 
 
-def render(name: str, **constants: str) -> bytes:
+def render(name: str, *, python: str = sys.executable, **constants: str) -> bytes:
     """The script, with its first line set and each `NAME = ""` in `constants` filled in."""
     with open(f"{shipped_folder()}/{name}", encoding="utf-8") as file:
         first_line, _, script = file.read().partition("\n")
     if "python" in first_line:
-        first_line = f"#!{sys.executable} -I"
+        first_line = f"#!{python} -I"
     for constant, value in constants.items():
         script = script.replace(f'\n{constant} = ""\n', f"\n{constant} = {value!a}\n")
         script = script.replace(f'\n{constant}=""\n', f"\n{constant}={_shell_word(value)}\n")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -13,15 +14,16 @@ from jobreaper.schedulers import commands, wired, wiring
 from jobreaper.schedulers.wiring import Change, Plan
 
 MINUTES = 2
+PACKAGED_UNITS = "/usr/lib/systemd/system"
 
 _CRON = "/etc/cron.d/jobreaper"
-_UNIT = "jobreaper-sweep"
-_SERVICE = f"/etc/systemd/system/{_UNIT}.service"
-_TIMER = f"/etc/systemd/system/{_UNIT}.timer"
-_ENABLED = f"/etc/systemd/system/timers.target.wants/{_UNIT}.timer"
-_COMMAND = f"{sys.executable} -I -m jobreaper sweep"
+_UNITS = "/etc/systemd/system"
+_SERVICE = "jobreaper-sweep.service"
+_TIMER = "jobreaper-sweep.timer"
+_ENABLED = f"{_UNITS}/timers.target.wants/{_TIMER}"
+_COMMAND = "{python} -I -m jobreaper sweep"
 
-SERVICE_TEXT = f"""\
+_SERVICE_TEXT = f"""\
 [Unit]
 Description=Finish the batch jobs whose end hook never came
 
@@ -33,7 +35,7 @@ TimeoutStartSec=3h
 # A job's owner gets her report from a process that may outlast the sweep.
 KillMode=process
 """
-TIMER_TEXT = f"""\
+_TIMER_TEXT = f"""\
 [Unit]
 Description=Run jobreaper sweep every {MINUTES} minutes
 
@@ -52,24 +54,37 @@ _CRON_TEXT = f"""\
 """
 
 
+def units(python: str) -> dict[str, str]:
+    return {_SERVICE: _SERVICE_TEXT.format(python=python), _TIMER: _TIMER_TEXT}
+
+
 def install(target: str, environment: Mapping[str, str]) -> Plan:
     """`environment` finds the scheduler's commands, which a timer's own would not."""
     settings = json.dumps({**commands.noted_environment(), **environment}, indent=2, sort_keys=True)
     changes = wiring.write_file(f"{wired.FOLDER}/{target}", b"")
     changes += wiring.write_file(commands.ENVIRONMENT_FILE, f"{settings}\n".encode())
     if not has_systemd():
-        return Plan(changes + wiring.write_file(_CRON, _CRON_TEXT.encode()))
-    units = []
-    for path, text in ((_SERVICE, SERVICE_TEXT), (_TIMER, TIMER_TEXT)):
-        is_packaged = wiring.read_file(path.replace("/etc/", "/usr/lib/", 1)) == text.encode()
-        units += [] if is_packaged else wiring.write_file(path, text.encode())
-    if units or not os.path.lexists(_ENABLED):
-        units += [_systemctl("daemon-reload"), _systemctl("enable", "--now", f"{_UNIT}.timer")]
-    return Plan(changes + units + wiring.remove_file(_CRON))
+        text = _CRON_TEXT.format(python=sys.executable)
+        return Plan(changes + wiring.write_file(_CRON, text.encode()))
+    steps = []
+    for name, text in units(sys.executable).items():
+        is_packaged = wiring.read_file(f"{PACKAGED_UNITS}/{name}") == text.encode()
+        if not is_packaged or os.path.exists(f"{_UNITS}/{name}"):  # which outranks the package's
+            steps += wiring.write_file(f"{_UNITS}/{name}", text.encode())
+    if steps or not os.path.lexists(_ENABLED):
+        steps += [_systemctl("daemon-reload"), _systemctl("enable", "--now", _TIMER)]
+    return Plan(changes + steps + wiring.remove_file(_CRON))
 
 
 def is_set() -> bool:
     return os.path.exists(_ENABLED if has_systemd() else _CRON)
+
+
+def is_another_pythons() -> bool:
+    """As where the last `install` was that of a venv, and a package lies unused beside it."""
+    text = wiring.read_file(f"{_UNITS}/{_SERVICE}") or wiring.read_file(_CRON) or b""
+    named = re.search(_COMMAND.format(python=r"(/\S+)"), os.fsdecode(text))
+    return named is not None and os.path.dirname(named[1]) != os.path.dirname(sys.executable)
 
 
 def uninstall(target: str) -> Plan:
@@ -78,15 +93,11 @@ def uninstall(target: str) -> Plan:
         return Plan(changes)
     if witness.is_on():
         changes.append(Change("remove the signal witness", witness.turn_off))
-    units = wiring.remove_file(_TIMER) + wiring.remove_file(_SERVICE)
-    if has_systemd() and (units or os.path.lexists(_ENABLED)):
-        units = [
-            _systemctl("disable", "--now", f"{_UNIT}.timer"),
-            *units,
-            _systemctl("daemon-reload"),
-        ]
+    steps = wiring.remove_file(f"{_UNITS}/{_TIMER}") + wiring.remove_file(f"{_UNITS}/{_SERVICE}")
+    if has_systemd() and (steps or os.path.lexists(_ENABLED)):
+        steps = [_systemctl("disable", "--now", _TIMER), *steps, _systemctl("daemon-reload")]
     return Plan(
-        units + wiring.remove_file(_CRON) + wiring.remove_file(commands.ENVIRONMENT_FILE) + changes
+        steps + wiring.remove_file(_CRON) + wiring.remove_file(commands.ENVIRONMENT_FILE) + changes
     )
 
 

@@ -44,13 +44,13 @@ class Grid:
         assert attempts is None or len(entries) == attempts
         return entries[-1]
 
-    def shepherd_parent(self, node):
+    def shepherd_parent(self, node, queue="all.q"):
         """The name of the process above the shepherd of a job that starts now."""
         command = "'ps -o comm= -p $(ps -o ppid= -p $(cat $SGE_JOB_SPOOL_DIR/pid))'"
-        return self.lab.run("ana@login", f"qrsh -now n -pty n -q all.q@{node} {command}")
+        return self.lab.run("ana@login", f"qrsh -now n -pty n -q {queue}@{node} {command}")
 
-    def await_wrapper(self, node, wired=True):
-        until(lambda: (self.shepherd_parent(node) == "shepherd_cmd") == wired)
+    def await_wrapper(self, node, wired=True, queue="all.q"):
+        until(lambda: (self.shepherd_parent(node, queue) == "shepherd_cmd") == wired)
 
     @contextmanager
     def queue_setting(self, key, value, queue="all.q"):

@@ -11,6 +11,7 @@ from jobreaper.schedulers import commands, findings, queue_modes
 from jobreaper.schedulers.findings import Finding
 from jobreaper.schedulers.slurm import NAME, wiring
 from jobreaper.schedulers.slurm.conf import Conf
+from jobreaper.schedulers.wiring import read_file
 
 
 def modes() -> queue_modes.Modes:
@@ -21,13 +22,13 @@ def modes() -> queue_modes.Modes:
 
 def examine(policy: Policy) -> Iterator[Finding]:
     conf, reinstall = Conf(wiring.conf_path()), findings.reinstall(NAME, modes())
-    yield from findings.of_hook(wiring.HOOK, reinstall)
+    yield from findings.of_hook(wiring.HOOK, reinstall, only_root=True)
     for key in wiring.SCRIPTS:
         if not wiring.is_ours(conf, key):
             yield Finding("setting", f"the {key} in {conf.path} is not ours", reinstall)
             continue
-        yield from findings.of_hook(conf.value(key), reinstall)
-        wait = re.search(r"(?m)^PATIENCE=([\d.]+)", conf.text(conf.value(key)))
+        yield from findings.of_hook(conf.value(key), reinstall, only_root=key != "TaskProlog")
+        wait = re.search(rb"(?m)^PATIENCE=([\d.]+)", read_file(conf.value(key)) or b"")
         if wait and float(wait[1]) >= conf.hook_timeout(key.lower()):
             problem = f"Slurm would drain the node before a hung {key} of ours is given up"
             yield Finding("time-limit", problem, reinstall)

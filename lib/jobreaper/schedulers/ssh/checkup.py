@@ -12,7 +12,6 @@ from jobreaper.policy import Policy
 from jobreaper.schedulers import commands, findings, queue_modes
 from jobreaper.schedulers.findings import Finding
 from jobreaper.schedulers.ssh import wiring
-from jobreaper.schedulers.wiring import Wish
 
 _REINSTALL = "jobreaper install ssh"
 
@@ -40,8 +39,8 @@ def examine(policy: Policy) -> Iterator[Finding]:
             mend = f"{_REINSTALL}  # and add them to any Match block with its own {key}"
             yield Finding("ssh-mark", f"ssh's {key} lacks {' '.join(lost)}", mend)
     for path in (wiring.SSHRC_HOOK, wiring.PAM_HOOK):
-        yield from findings.of_hook(path, _REINSTALL)
-    for change in wiring.on_node(Wish("ssh", (), dry_run=True), None).changes:
+        yield from findings.of_hook(path, _REINSTALL, only_root=path == wiring.PAM_HOOK)
+    for change in wiring.plan_install().changes:
         if change.description.endswith((wiring.SSHRC, wiring.PAM, claims.FOLDER)):
             problem = f"{change.description.split()[-1]} is not as `install` would leave it"
             yield Finding("ssh-mark", problem, _REINSTALL)

@@ -41,11 +41,14 @@ def on_node(wish: Wish, order: Any) -> Plan:
         raise UsageError("ssh has no queues and no mode: a login is treated as its job is")
     if not os.path.exists(_SERVER):
         raise Failure(f"there is no {_SERVER}")
-    return _uninstall() if wish.remove else _install()
+    if wish.remove:
+        return _uninstall()
+    warnings, plan = wiring.check_interpreter(), plan_install()
+    return plan._replace(advice=[*warnings, *plan.advice])
 
 
-def _install() -> Plan:
-    advice = wiring.check_interpreter()
+def plan_install() -> Plan:
+    advice = []
     changes = [
         *wiring.write_file(PAM_HOOK, hook_files.render("pam_session"), 0o755),
         *wiring.write_file(SSHRC_HOOK, hook_files.render("sshrc"), 0o755),

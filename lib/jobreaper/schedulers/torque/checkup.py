@@ -24,7 +24,7 @@ def examine(policy: Policy) -> Iterator[Finding]:
     mom_priv, reinstall = _notes().mom_priv, findings.reinstall("torque", modes())
     config = mom.read_config(mom_priv)
     for name in wiring.HOOKS:
-        yield from findings.of_hook(f"{mom_priv}/{name}", reinstall)
+        yield from findings.of_hook(f"{mom_priv}/{name}", reinstall, only_root=True)
     is_set, obstacle = (
         mom.setting(config, "job_starter") == wiring.STARTER,
         wiring.why_no_starter(config),
