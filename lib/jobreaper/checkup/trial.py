@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import subprocess
 import time
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from jobreaper import schedulers
@@ -16,12 +18,14 @@ from jobreaper.kernel import accounts
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.report import story
 from jobreaper.schedulers import commands
-from jobreaper.schedulers.findings import Finding
+from jobreaper.schedulers.findings import TRIAL_NAME, Finding
 from jobreaper.schedulers.queue_modes import EVERY_QUEUE, UNWIRED
 from jobreaper.spool.record import ENDED, Record
 
 PATIENCE = 120
 _PAUSE = 1.0
+_NEXT_TRY = 10.0
+_STRAYS_LAST = 90
 # The two leave its session and environment behind. They end by themselves, if nothing ends them.
 _SCRIPT = """#!/bin/sh
 setsid env -i /bin/sleep {seconds} </dev/null >/dev/null 2>&1 &
@@ -31,27 +35,38 @@ sleep 1
 
 
 def run(node: str, report: Mapping[str, Any], user: str, queue: str, policy: Policy) -> Finding:
-    checkups = [schedulers.module(name, "checkup") for name in report["wired"]]
-    if not (able := [each for each in checkups if hasattr(each, "submission")]):
+    able = (name for name in report["wired"] if hasattr(_checkup(name), "submission"))
+    if not (scheduler := next(able, None)):
         problem = "no trial job was run: that needs sge, torque or slurm wired"
         return Finding("trial", problem, "jobreaper demo")
-    seconds = f"{PATIENCE + 60}.{int.from_bytes(os.urandom(4), 'big')}"
-    command = able[0].submission(report["hostname"], queue or _first_queue(report))
+    command = _checkup(scheduler).submission(report["hostname"], queue or _first_queue(report))
+    deadline = time.monotonic() + PATIENCE
     try:
-        label = _submit(command, _SCRIPT.format(seconds=seconds), user)
-        record = _await_record(node, label, time.time() - _PAUSE, policy)
+        while True:
+            seconds = f"{_STRAYS_LAST}.{int.from_bytes(os.urandom(4), 'big')}"
+            label = _submit(command, _SCRIPT.format(seconds=seconds), user)
+            record = _await_end(scheduler, node, label, deadline, policy)
+            # Grid Engine's execd hears of a new wrapper only with its next load report.
+            if record or time.monotonic() + _NEXT_TRY > deadline:
+                break
+            time.sleep(_NEXT_TRY)
         processes = _ask(node, {"verb": "processes", "users": [user]}, policy)["processes"]
     except Failure as failure:
-        return Finding("trial", f"the trial job failed: {failure}", f"su {user} -c '{command[0]}'")
-    show, summary = f"jobreaper show {label} -w {node}", record and record.summary()
-    if not summary:
-        problem = f"trial job {label} left no closed record in {PATIENCE} s: has it run?"
-        return Finding("trial", problem, show)
+        by_hand = f"echo true | runuser -u {shlex.quote(user)} -- {shlex.join(command)}"
+        return Finding("trial", f"the trial job failed: {failure}", by_hand)
+    if not record or record.state() != ENDED:
+        problem = f"trial job {label} ran, but no hook {'closed' if record else 'began'} its record"
+        return Finding("trial", problem, f"ssh {node} tail {policy.log}  # and syslog")
+    show, summary = f"jobreaper show {label} -w {node}", record.summary()
     left = sum(seconds in each["command"] for each in processes)
     outcome = story.outcome(summary["fates"]) or "the scheduler ended its two strays"
     if left and summary["mode"] != OBSERVE:
         return Finding("trial", f"trial job {label} left {left} of its two strays alive", show)
     return Finding("trial", f"trial job {label} of {user}: {outcome}", show, is_fault=False)
+
+
+def _checkup(target: str) -> ModuleType:
+    return schedulers.module(target, "checkup")
 
 
 def _first_queue(report: Mapping[str, Any]) -> str:
@@ -88,15 +103,18 @@ def _submit(command: list[str], script: str, user: str) -> str:
     return number[0]
 
 
-def _await_record(node: str, label: str, since: float, policy: Policy) -> Record | None:
-    deadline = time.monotonic() + PATIENCE
-    while time.monotonic() < deadline:
-        found = _ask(node, {"verb": "records", "job": label}, policy)["records"]
-        for record in map(Record.from_json, found[-1:]):
-            if record.state() == ENDED and record.events[-1]["time"] > since - PATIENCE:
-                return record
+def _await_end(
+    scheduler: str, node: str, label: str, deadline: float, policy: Policy
+) -> Record | None:
+    """Its record, if it has one, once the job has left the queue."""
+    while label in schedulers.module(scheduler, "queue").read(commands.PATIENCE).numbers:
+        if time.monotonic() > deadline:
+            raise Failure(f"job {label} is still in the queue after {PATIENCE} s")
         time.sleep(_PAUSE)
-    return None
+    found = _ask(node, {"verb": "records", "job": label}, policy)["records"]
+    # An older job may have had the same id.
+    recent = (each for each in map(Record.from_json, found[-1:]) if each.job["name"] == TRIAL_NAME)
+    return next(recent, None)
 
 
 def _ask(node: str, request: dict[str, Any], policy: Policy) -> Any:

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
+import shlex
 from typing import Any
 
 from jobreaper import config
@@ -54,7 +56,8 @@ def _print(told: dict[str, list[str]]) -> None:
     for node_set, (verdict, *lines) in nodes.agreeing(alike):
         # A command that names one node holds for them all.
         for line in (f"{node_set}: {verdict}", *(f"  {line}" for line in lines)):
-            common.say(line.replace("-w NODE", f"-w '{node_set}'").replace("NODE", node_set))
+            quoted = re.sub(r"-w NODE\b", f"-w {shlex.quote(node_set)}", line)
+            common.say(re.sub(r"\bNODE\b", node_set, quoted))
 
 
 def _tell(report: dict[str, Any]) -> list[str]:

@@ -12,6 +12,7 @@ from jobreaper import files
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import hook_files, queue_modes, wiring
 
+TRIAL_NAME = "jobreaper-trial"
 _TIME_TO_LOOK = 3.0  # seconds that an end hook needs beyond its stages' waits
 
 

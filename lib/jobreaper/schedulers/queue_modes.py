@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 
 from jobreaper.errors import UsageError
 from jobreaper.policy import ENFORCE, OBSERVE
-from jobreaper.schedulers import hook_files
+from jobreaper.schedulers import notes
 
 EVERY_QUEUE = "*"
 UNWIRED = "unwired"  # a queue that is an exception to EVERY_QUEUE
@@ -15,16 +14,8 @@ UNWIRED = "unwired"  # a queue that is an exception to EVERY_QUEUE
 Modes = Mapping[str, str]
 
 
-def notes_path(scheduler: str) -> str:
-    return f"{hook_files.STATE_FOLDER}/{scheduler}.json"
-
-
 def read(scheduler: str) -> Modes | None:
-    try:
-        with open(notes_path(scheduler), "rb") as file:
-            return dict(json.load(file)["modes"])
-    except FileNotFoundError:
-        return None
+    return None if (stored := notes.read(scheduler)) is None else dict(stored["modes"])
 
 
 def mode_of(modes: Modes | None, queue: str) -> str | None:

@@ -160,3 +160,19 @@ def test_a_trial_that_cannot_be_submitted_says_why(lab, options):
     assert done.returncode != 0
     assert options.split()[1] in done.stdout + done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_trial_goes_on_until_the_execd_has_heard_of_the_wrapper(lab, grid):
+    lab.run("node1", "jobreaper uninstall sge")
+    grid.await_wrapper("node1", wired=False)
+    lab.run("node1", "jobreaper install sge --queue all.q && qconf -dconf node1")
+    grid.await_wrapper("node1", wired=False)
+
+    def trials():
+        return lab.call("node1", "qacct -j jobreaper-trial").stdout.count("jobnumber")
+
+    before = trials()
+    asking = lab.start("node1", "jobreaper doctor --trial ana")
+    until(lambda: trials() > before)
+    lab.run("node1", "jobreaper install sge --queue all.q")
+    assert "of ana: 2 reaped" in asking.stdout.read()

@@ -36,7 +36,15 @@ def test_no_stray_is_left(slurm, space, launch, end):
     assert space.strays() == "0 of 14"
 
 
-def test_nor_after_a_killed_slurmstepd(lab, slurm, space):
+@pytest.mark.parametrize("launch", ["", "ssh node1"])
+def test_what_slurm_alone_leaves(lab, slurm, space, launch):
+    is_pgid = "proctrack/pgid" in lab.run("login", "scontrol show config")
+    with lab.changed("node1", "jobreaper uninstall slurm", "jobreaper install slurm"):
+        slurm.finish(slurm.submit(space, f"{launch} strays leave {space}/strays"))
+    assert space.strays() == ("12 of 14" if is_pgid and not launch else "14 of 14")
+
+
+def test_no_stray_is_left_after_a_killed_slurmstepd(lab, slurm, space):
     job = slurm.start(space, f"strays leave {space}/strays")
     slurm.kill_stepds(job)
     assert (lab.call("node1", "jobreaper sweep").stdout, space.strays()) == ("", "14 of 14")

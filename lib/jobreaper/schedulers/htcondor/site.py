@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import NamedTuple
 
-from jobreaper.schedulers import hook_files
+from jobreaper.schedulers import notes
+from jobreaper.schedulers.htcondor import NAME
 
-NOTES = f"{hook_files.STATE_FOLDER}/htcondor.json"
+NOTES = notes.path(NAME)
 WRAPPER_NAME = "job_wrapper"
 
 
@@ -17,13 +17,9 @@ class Notes(NamedTuple):
     starter_log: str  # a slot's has its name after a dot
 
     def to_json(self) -> str:
-        return json.dumps({"format": 1, **self._asdict()}, indent=2) + "\n"
+        return notes.as_text(self._asdict())
 
 
 def read() -> Notes | None:
-    try:
-        with open(NOTES, encoding="utf-8") as file:
-            stored = json.load(file)
-    except FileNotFoundError:
-        return None
-    return Notes(*(stored[field] for field in Notes._fields))
+    stored = notes.read(NAME)
+    return Notes(*(stored[field] for field in Notes._fields)) if stored else None

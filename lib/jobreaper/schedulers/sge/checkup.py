@@ -9,7 +9,7 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import proc
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import commands, findings, queue_modes
-from jobreaper.schedulers.findings import Finding
+from jobreaper.schedulers.findings import TRIAL_NAME, Finding
 from jobreaper.schedulers.sge import qconf, site, wiring
 
 NEEDS_ROOT_SSH = True
@@ -57,7 +57,5 @@ def hooks_in_force() -> Iterator[str]:
 
 
 def submission(host: str, queue: str) -> list[str]:
-    options = (
-        f"-terse -N jobreaper-trial -S /bin/sh -wd / -j y -o /dev/null -q {queue or '*'}@{host}"
-    )
+    options = f"-terse -N {TRIAL_NAME} -S /bin/sh -wd / -j y -o /dev/null -q {queue or '*'}@{host}"
     return [commands.beside("qconf", "qsub"), *options.split()]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobreaper.policy import OBSERVE
-from jobreaper.schedulers import hook_files
+from jobreaper.schedulers import hook_files, notes
+from jobreaper.schedulers.sge import NAME
 from jobreaper.spool.live import Watch
 
-NOTES = f"{hook_files.STATE_FOLDER}/sge.json"
+NOTES = notes.path(NAME)
 
 
 class Queue(NamedTuple):
@@ -25,11 +26,14 @@ class Notes(NamedTuple):
 
     def to_json(self) -> str:
         queues = {name: queue._asdict() for name, queue in self.queues.items()}
-        return json.dumps({"format": 1, **self._asdict(), "queues": queues}, indent=2) + "\n"
+        return notes.as_text({**self._asdict(), "queues": queues})
 
     @classmethod
     def from_json(cls, text: str) -> Notes:
-        stored = json.loads(text)
+        return cls.from_fields(json.loads(text))
+
+    @classmethod
+    def from_fields(cls, stored: dict[str, Any]) -> Notes:
         queues = {
             name: Queue(*(queue[field] for field in Queue._fields))
             for name, queue in stored["queues"].items()
@@ -38,16 +42,11 @@ class Notes(NamedTuple):
 
 
 def read() -> Notes | None:
-    try:
-        with open(NOTES, encoding="utf-8") as file:
-            return Notes.from_json(file.read())
-    except FileNotFoundError:
-        return None
+    return Notes.from_fields(stored) if (stored := notes.read(NAME)) else None
 
 
 def queue(name: str) -> Queue | None:
-    notes = read()
-    return notes.queues.get(name) if notes else None
+    return noted.queues.get(name) if (noted := read()) else None
 
 
 def former_method(queue_name: str) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from jobreaper.errors import Failure
 from jobreaper.policy import Policy
-from jobreaper.schedulers import commands, findings, queue_modes
-from jobreaper.schedulers.findings import Finding
+from jobreaper.schedulers import commands, findings, notes, queue_modes
+from jobreaper.schedulers.findings import TRIAL_NAME, Finding
 from jobreaper.schedulers.slurm import NAME, wiring
 from jobreaper.schedulers.slurm.conf import Conf
 from jobreaper.schedulers.wiring import read_file
@@ -16,7 +16,7 @@ from jobreaper.schedulers.wiring import read_file
 
 def modes() -> queue_modes.Modes:
     if (noted := queue_modes.read(NAME)) is None:
-        raise Failure(f"{queue_modes.notes_path(NAME)} is missing")
+        raise Failure(f"{notes.path(NAME)} is missing")
     return noted
 
 
@@ -44,5 +44,5 @@ def hooks_in_force() -> Iterator[str]:
 
 
 def submission(host: str, queue: str) -> list[str]:
-    options = f"--parsable -J jobreaper-trial -o /dev/null -D / -t 2 -w {host.partition('.')[0]}"
+    options = f"--parsable -J {TRIAL_NAME} -o /dev/null -D / -t 2 -w {host.partition('.')[0]}"
     return [commands.beside("scontrol", "sbatch"), *options.split(), *["-p", queue] * bool(queue)]

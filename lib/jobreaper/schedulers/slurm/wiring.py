@@ -18,14 +18,14 @@ from typing import Any
 from jobreaper.errors import Failure
 from jobreaper.kernel import memory, proc, scan, signals
 from jobreaper.model import Process, file_name
-from jobreaper.schedulers import commands, hook_files, queue_modes, wiring
+from jobreaper.schedulers import commands, hook_files, notes, queue_modes, wiring
 from jobreaper.schedulers.slurm import NAME, hook
 from jobreaper.schedulers.slurm.conf import USUAL_PATHS, Conf
 from jobreaper.schedulers.wiring import Change, Plan, Wish
 
 HOOK = f"{hook_files.FOLDER}/slurm_hook"
 SCRIPTS = {"Prolog": "slurm_prolog", "Epilog": "slurm_epilog", "TaskProlog": "slurm_task_prolog"}
-_NOTES = queue_modes.notes_path(NAME)
+_NOTES = notes.path(NAME)
 _OUR_REMARK = "  # jobreaper"
 _ADVICE = (
     "Run `scontrol reconfigure` once all hosts have the same slurm.conf."
@@ -66,8 +66,7 @@ def conf_path() -> str:
             raise Failure("this slurmd gets its config from the controller: see docs/slurm.md")
         own = memory.environments([daemon], ["SLURM_CONF"]).get(daemon.id, {})
         given = [*(b for a, b in zip(words, words[1:]) if a == "-f"), own.get("SLURM_CONF"), *given]
-    with suppress(FileNotFoundError), open(_NOTES, "rb") as file:
-        given.append(json.load(file)["conf"])
+    given.append((notes.read(NAME) or {}).get("conf"))
     for path in filter(None, (*given, *USUAL_PATHS)):
         if os.path.isfile(path):
             return os.path.abspath(path)
@@ -80,8 +79,7 @@ def slurmd() -> Process | None:
 
 
 def _note(path: str, modes: queue_modes.Modes) -> list[Change]:
-    notes = {"format": 1, "conf": path, "modes": modes}
-    return wiring.write_file(_NOTES, f"{json.dumps(notes, indent=2)}\n".encode())
+    return wiring.write_file(_NOTES, notes.as_text({"conf": path, "modes": modes}).encode())
 
 
 def _shared(path: str, plan: Callable[[str], list[Change]]) -> list[Change]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from jobreaper.errors import Failure
 from jobreaper.policy import Policy
 from jobreaper.schedulers import commands, findings, queue_modes
-from jobreaper.schedulers.findings import Finding
+from jobreaper.schedulers.findings import TRIAL_NAME, Finding
 from jobreaper.schedulers.torque import mom, site, wiring
 
 NEEDS_ROOT_SSH = True
@@ -51,7 +51,7 @@ def hooks_in_force() -> Iterator[str]:
 
 
 def submission(host: str, queue: str) -> list[str]:
-    options = f"-N jobreaper-trial -j oe -o /dev/null -d / -l nodes={host},walltime=120"
+    options = f"-N {TRIAL_NAME} -j oe -o /dev/null -d / -l nodes={host},walltime=120"
     return [commands.beside("pbsnodes", "qsub"), *options.split(), *["-q", queue] * bool(queue)]
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from typing import NamedTuple
 
-from jobreaper.schedulers import queue_modes
+from jobreaper.schedulers import notes, queue_modes
 from jobreaper.schedulers.torque import NAME
 
-NOTES = queue_modes.notes_path(NAME)
+NOTES = notes.path(NAME)
 
 
 class Notes(NamedTuple):
@@ -17,16 +16,12 @@ class Notes(NamedTuple):
     links: dict[str, str]  # where the site's hooks that were links pointed
 
     def to_json(self) -> str:
-        return json.dumps({"format": 1, **self._asdict()}, indent=2) + "\n"
+        return notes.as_text(self._asdict())
 
 
 def read() -> Notes | None:
-    try:
-        with open(NOTES, encoding="utf-8") as file:
-            stored = json.load(file)
-    except FileNotFoundError:
-        return None
-    return Notes(*(stored[field] for field in Notes._fields))
+    stored = notes.read(NAME)
+    return Notes(*(stored[field] for field in Notes._fields)) if stored else None
 
 
 def mode_of(queue: str) -> str | None:
