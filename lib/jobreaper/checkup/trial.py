@@ -112,9 +112,9 @@ def _await_end(
             raise Failure(f"job {label} is still in the queue after {PATIENCE} s")
         time.sleep(_PAUSE)
     found = _ask(node, {"verb": "records", "job": label}, policy)["records"]
-    # An older job may have had the same id.
-    recent = (each for each in map(Record.from_json, found[-1:]) if each.job["name"] == TRIAL_NAME)
-    return next(recent, None)
+    # An older job may have had the same id. Slurm does not tell a hook the name.
+    records = map(Record.from_json, found[-1:])
+    return next((each for each in records if each.job["name"] in (TRIAL_NAME, "")), None)
 
 
 def _ask(node: str, request: dict[str, Any], policy: Policy) -> Any:

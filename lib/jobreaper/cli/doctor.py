@@ -77,5 +77,5 @@ def _tell(report: dict[str, Any]) -> list[str]:
 
 
 def _queues(modes: dict[str, str]) -> str:
-    told = (f"{'every queue' if name == '*' else name}: {mode}" for name, mode in modes.items())
+    told = (f"{'every queue' if name == '*' else name}: {modes[name]}" for name in sorted(modes))
     return f" ({', '.join(told)})" if modes else ""

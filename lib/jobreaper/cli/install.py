@@ -49,7 +49,7 @@ def carry_out(options: argparse.Namespace, wish: Wish) -> int:
         node: tuple(nodes.nameless(line, node) for line in lines) for node, lines in done.items()
     }
     for node_set, lines in nodes.agreeing(alike):
-        for line in (f"{node_set}:", *(f"  {line}" for line in lines)):
+        for line in (f"{node_set}:", *(f"  {line}" for line in done.get(node_set, lines))):
             common.say(line)
     common.complain_of(failed)
     return int(bool(failed))
