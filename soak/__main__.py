@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from itertools import cycle, islice
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,9 @@ def parse():
     parser.add_argument(
         "--break", dest="broken", choices=COUNTS, help="sabotage the product, so that this rises"
     )
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="save the logs of each round that has findings"
+    )
     options = parser.parse_args()
     usual = [name for name in SITES if name != "torque" or os.environ.get("TORQUE_PREFIX")]
     options.scheduler = list(dict.fromkeys(options.scheduler or usual))
@@ -42,7 +46,7 @@ def parse():
     return options
 
 
-def soak_all(shares, seed, broken):
+def soak_all(shares, options):
     """Side by side, each scheduler in a lab of its own."""
     total, stop = Tally(), threading.Event()
     with ExitStack() as stack:
@@ -52,7 +56,7 @@ def soak_all(shares, seed, broken):
         pool = stack.enter_context(ThreadPoolExecutor(len(labs)))
         stack.callback(stop.set)
         runs = {
-            pool.submit(soak, SITES[name](lab), seed, shares[name], broken, stop): name
+            pool.submit(soak, SITES[name](lab), shares[name], options, stop): name
             for name, lab in labs.items()
         }
         for run in as_completed(runs):
@@ -67,7 +71,7 @@ def main():
     listing = ", ".join(f"{name} {count}" for name, count in shares.items())
     print(f"seed {options.seed}, {options.jobs} jobs: {listing}", flush=True)
     try:
-        total = soak_all(shares, options.seed, options.broken)
+        total = soak_all(shares, options)
     except (pytest.skip.Exception, pytest.fail.Exception) as lack:
         print(f"soak: {lack.msg}", file=sys.stderr)
         return 2

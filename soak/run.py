@@ -6,6 +6,7 @@ from collections import deque
 
 from soak import faults, plan, sabotage
 from soak.audit import Audit
+from soak.evidence import Evidence
 from soak.job import Job
 from soak.tally import OUT, REQUEUED, Tally
 from tests.lab.cluster import POLICY
@@ -26,15 +27,16 @@ _OUTAGES = (plan.NODE_RESTART, plan.SERVER_RESTART, plan.CUT_OFF)
 _HOOKS_AT_WORK = ("slurm_hook", "logue", "sge.helper", "-m jobreaper", "jobreaper.cluster")
 
 
-def soak(site, seed, count, broken, stop):
+def soak(site, count, options, stop):
     """`stop` is an event that calls the run off."""
     lab, tally = site.lab, Tally()
     _prepare(site)
-    if broken:
-        sabotage.apply(site, broken)
-    for acts in plan.rounds(seed, site.name, count, site.endings):
-        _Round(site, tally, stop).play(acts)
-        found = sum(map(len, tally.findings.values()))
+    if options.broken:
+        sabotage.apply(site, options.broken)
+    for number, acts in enumerate(plan.rounds(options.seed, site.name, count, site.endings), 1):
+        evidence = Evidence(site, options.keep and options.keep / f"{site.name}-{number}")
+        _Round(site, tally, evidence, stop).play(acts)
+        found = len(tally.all_findings())
         done = sum(tally.endings.values())
         print(f"{site.name}: {done} of {count} jobs, {found} findings", file=sys.stderr)
     tally.faults["hook processes that died of it"] = sum(
@@ -54,8 +56,9 @@ def _prepare(site):
 
 
 class _Round:
-    def __init__(self, site, tally, stop):
+    def __init__(self, site, tally, evidence, stop):
         self._site, self._lab, self._tally, self._stop = site, site.lab, tally, stop
+        self._evidence = evidence
         self._unsent = deque()
         self._active, self._finished, self._long_jobs = [], [], []
         self._logins = []
@@ -63,6 +66,7 @@ class _Round:
         self._looked_for_outage = 0.0
 
     def play(self, acts):
+        earlier = set(self._tally.all_findings())
         for act in acts:
             self._log_in(*act.login)
             self._unsent += act.jobs
@@ -74,16 +78,20 @@ class _Round:
         self._put_back(self._site.out() or self._site.silent())
         self._sweep()
         self._audit()
+        findings = [each for each in self._tally.all_findings() if each not in earlier]
+        self._evidence.keep(self._finished, findings)
         self._clear_away()
 
     def _suffer(self, act):
         began = time.monotonic()
+        self._evidence.note(f"making fault: {act.fault} ({act.node})")
         with faults.made(self._site, act):
             due = time.monotonic() + act.seconds
             if act.fault != plan.SERVER_RESTART:
                 self._work_until(lambda: time.monotonic() > due)
             if act.fault != plan.HOOKS_KILLED:  # the timer's turn, at the worst of times
                 self._sweep([act.node])
+        self._evidence.note(f"fault over: {act.fault}")
         self._tally.faults[act.fault] += 1
         if act.fault in _OUTAGES:
             nodes = set(plan.NODES) if act.fault == plan.SERVER_RESTART else {act.node}
@@ -113,6 +121,7 @@ class _Round:
             if done.returncode:
                 return  # a server that has just started may refuse
             job.id = done.stdout.strip().partition(".")[0]
+            self._evidence.note(f"submitted {job}")
             self._unsent.popleft()
             (self._long_jobs if job.plan.ending == plan.STAYS else self._active).append(job)
 
@@ -122,6 +131,7 @@ class _Round:
         now = time.monotonic()
         for job in list(self._active):
             if job.id not in listed:
+                self._evidence.note(f"no longer listed: {job}")
                 self._active.remove(job)
                 self._finished.append(job)
             elif not job.is_told_to_end:
@@ -140,6 +150,7 @@ class _Round:
         return self._delete([job])
 
     def _delete(self, jobs):
+        self._evidence.note(f"deleting {', '.join(map(str, jobs))}")
         return self._site.ask(f"{self._site.delete} {' '.join(j.id for j in jobs)}") is not None
 
     def _put_back(self, out):
@@ -165,6 +176,7 @@ class _Round:
     def _sweep(self, nodes=plan.NODES):
         for node in nodes:
             done = self._lab.call(node, "jobreaper sweep")
+            self._evidence.note(f"swept {node}: {done.stdout}{done.stderr}".strip())
             if "Traceback" in done.stderr:
                 raise RuntimeError(f"sweep crashed on {node}:\n{done.stderr}")
 

@@ -66,6 +66,7 @@ class GridEngine(Site):
     programs = (server, node_daemon, "qsub")
     delete = "qdel"
     put_back = "qmod -cq all.q"
+    logs = ("/var/spool/gridengine/qmaster/messages", "/var/spool/gridengine/execd/*/messages")
 
     def wire(self):
         super().wire()
@@ -114,6 +115,7 @@ class Slurm(Site):
     programs = (server, node_daemon, "munged")
     delete = "scancel"
     put_back = "scontrol update NodeName=node[1-2] State=RESUME"
+    logs = ("/var/log/slurm*.log",)
     # Its shortest time limit is a minute.
     endings = tuple(each for each in plan.ENDINGS if each != plan.TIME_LIMIT)
 
@@ -155,6 +157,7 @@ class Torque(Site):
     programs = ()  # they are under TORQUE_PREFIX
     delete = "qdel"
     put_back = "pbsnodes -c node1 node2"
+    logs = ("/var/spool/torque/*_logs", f"{MOM_PRIV}/jobs")
     # Nothing of root's stays with its jobs.
     endings = tuple(each for each in plan.ENDINGS if each != plan.SUPERVISOR_KILLED)
 

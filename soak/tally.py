@@ -33,6 +33,9 @@ class Tally:
         for count, findings in other.findings.items():
             self.findings[count] += (f"{scheduler}: {finding}" for finding in findings)
 
+    def all_findings(self):
+        return [f"{count}: {each}" for count, found in self.findings.items() for each in found]
+
     def is_clean(self):
         return not any(self.findings.values())
 
