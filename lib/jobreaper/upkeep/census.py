@@ -70,8 +70,8 @@ class Census:
         self._ask_about_watches()
         if self._book.has_evidence():
             verdicts = self._attribute()
-        entries = self._judge(verdicts)
-        self.entries = [e for e in entries if e.verdict != ROGUE or not self._left_in_time(e)]
+        self._met = self._judge(verdicts)
+        self.entries = [e for e in self._met if e.verdict != ROGUE or not self._left_in_time(e)]
         self.unread = self._book.unread
 
     def logins_of_unwatched(self) -> list[Job]:
@@ -79,7 +79,7 @@ class Census:
         watched = {watch.job.key for watch in self.watches}
         jobs = {
             entry.job.key: entry.job
-            for entry in self.entries
+            for entry in self._met  # one that has left since may have a successor
             if entry.job and entry.job.key not in watched and model.LOGIN in entry.evidence
         }
         return [job for key, job in jobs.items() if self.standings[key] == OVER]

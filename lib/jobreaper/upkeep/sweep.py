@@ -11,7 +11,7 @@ from jobreaper.cluster import spread, visit
 from jobreaper.errors import Failure
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import cgroup, network, proc, witness
-from jobreaper.logins import claims
+from jobreaper.logins import claims, judge
 from jobreaper.model import OBSERVED, STUCK, Job, ProcessId
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.report import story, text
@@ -54,6 +54,7 @@ class _Sweep:
         for entry in self._census.entries:
             if entry.job and entry.verdict == ROGUE:
                 self._rogues[entry.job.key].add(entry.process.id)
+        self._short_of_nodes: list[Job] = []
         self._memo = Memo.load()
         self._deeds += [Deed(None, doubt, undone=True) for doubt in self._census.doubts]
 
@@ -206,6 +207,8 @@ class _Sweep:
         )
         for watch in watches:
             self._tell(watch, harvest)
+            if _has_login_from_elsewhere(watch.job, harvest) and not live.load(watch.job.key):
+                self._short_of_nodes.append(watch.job)
 
     def _tell(self, watch: Watch, harvest: Harvest) -> None:
         fates = harvest.counts(watch.job)
@@ -236,7 +239,7 @@ class _Sweep:
         self._memo.asked = asked
         due = [
             job
-            for job in self._census.logins_of_unwatched()
+            for job in (*self._short_of_nodes, *self._census.logins_of_unwatched())
             if job.key not in asked
             and self._policy.mode == ENFORCE
             and ENFORCE in schedulers.module(job.scheduler, "presence").modes()
@@ -349,6 +352,13 @@ def _has_no_hooks(scheduler: str) -> bool:
     """None that runs as root: its records are ours to start and to end."""
     return scheduler in schedulers.NAMES and hasattr(
         schedulers.module(scheduler, "presence"), "start_records"
+    )
+
+
+def _has_login_from_elsewhere(job: Job, harvest: Harvest) -> bool:
+    """Its start hook may not have been told of all its nodes. The scheduler knows them."""
+    return job.scheduler in schedulers.NAMES and any(
+        fate.verdict.objection == judge.FROM_ELSEWHERE for fate in harvest.fates[job.key]
     )
 
 

@@ -25,6 +25,7 @@ def _company(slurm):
         ("", "scancel"),
         ("srun -N1 -n1 -w node2", "exit"),
         ("ssh node2", "exit"),
+        ("srun -N1 -n1 -w node2 true; ssh node2", "exit"),  # its Prolog is told of node2 alone
         ("ssh node1", "scancel"),
     ],
 )

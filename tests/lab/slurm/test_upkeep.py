@@ -19,8 +19,8 @@ def _login(lab):
         yield
 
 
-def without_hook(lab):
-    return lab.changed("node1", f"chmod -x {HOOK}", f"chmod +x {HOOK}")
+def without_hook(lab, node="node1"):
+    return lab.changed(node, f"chmod -x {HOOK}", f"chmod +x {HOOK}")
 
 
 def verdict_on(lab, listener, where="node1"):
@@ -96,6 +96,25 @@ def test_sweep_ends_a_login_on_a_node_that_the_job_was_not_given(lab, slurm, spa
     slurm.finish(job)
     lab.run("node2", "jobreaper sweep")
     assert space.strays() == "0 of 14"
+
+
+def test_sweep_asks_for_the_nodes_that_a_steps_prolog_was_not_told_of(lab, slurm, space):
+    script = f"srun -N1 -n1 -w node2 true; ssh node2 listener {space}/log --detach --save 0"
+    job = slurm.start(space, script, "-N 2")
+    with bystander(lab, "ana@node1", "ssh node2"):
+        with without_hook(lab, "node2"):
+            space.proceed()
+            slurm.finish(job)
+        lab.run("node2", "jobreaper sweep")
+    assert space.listener("log").heard == ["TERM", "saved"]
+
+
+def test_sweep_ends_a_login_whose_processes_never_outlast_its_census(lab, slurm, space):
+    slurm.finish(slurm.submit(space, f"ssh node2 strays leave {space}/strays hopping"))
+    assert space.strays() == "1 of 1"
+    with bystander(lab, "ana@node1", "ssh node2"):
+        lab.run("node2", "jobreaper sweep")
+    assert space.strays() == "0 of 1"
 
 
 def test_reap_a_job_that_no_hook_saw(lab, slurm, space):

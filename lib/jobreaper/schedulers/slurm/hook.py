@@ -126,7 +126,9 @@ class _Hook:
         own = node.cgroup_of(job.id, job.uid, watch.notes["opaque_id"])
         # An `install` or `uninstall` since the job started holds for it too.
         mode = watch.mode if queue_modes.mode_of(self._modes, job.queue) == ENFORCE else OBSERVE
-        job = job._replace(cgroup=own, until=self._called)
+        # A Prolog that a step set off was told only of that step's nodes.
+        nodes = tuple(dict.fromkeys((*self._nodes(), *job.nodes)))
+        job = job._replace(cgroup=own, until=self._called, nodes=nodes)
         return watch._replace(job=job, mode=mode, state=live.ENDING)
 
     def _watch_after_the_fact(self) -> list[Watch]:
@@ -146,7 +148,7 @@ class _Hook:
         partition = given.get("SLURM_JOB_PARTITION", "")
         if (mode := queue_modes.mode_of(self._modes, partition)) is None:
             return None
-        nodes = hostlist.expand(given.get("SLURM_NODELIST", here))
+        nodes = self._nodes()
         me = proc.read(os.getpid())
         job = Job(
             NAME,
@@ -159,8 +161,8 @@ class _Hook:
             owner=given.get("SLURM_JOB_USER", given["SLURM_JOB_UID"]),
             queue=partition,
             node=proc.node_name(),
-            nodes=tuple(proc.node_name() if name == here else name for name in nodes),
-            first_node=nodes[0] == here,
+            nodes=nodes,
+            first_node=nodes[0] == proc.node_name(),
             outer_tag=me.tag if me else 0,
             marks=(marks.of_job(self._id),),
             hints=(mark("SLURM_JOB_ID", self._id),),
@@ -168,6 +170,11 @@ class _Hook:
         )
         watch = beginning.watch_for(job, self._policy, **self._notes(here, start == self._called))
         return watch._replace(mode=OBSERVE if mode == OBSERVE else watch.mode, ssh_timeout=0.0)
+
+    def _nodes(self) -> tuple[str, ...]:
+        here = self._given["SLURMD_NODENAME"]
+        names = hostlist.expand(self._given.get("SLURM_NODELIST", here))
+        return tuple(proc.node_name() if name == here else name for name in names)
 
     def _notes(self, here: str, is_start: bool) -> dict[str, Any]:
         log, log_from = self._conf.file_of_node("SlurmdLogFile", here), 0
