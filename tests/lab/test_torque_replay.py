@@ -205,6 +205,12 @@ def test_an_epilogue_alone_and_then_again(lab, moms, space):
     assert space.listener("daemon").heard == ["TERM", "saved"]
 
 
+def test_an_epilogue_alone_says_why_it_only_observed(lab, moms):
+    with lab.policy("node1", "stagez: 1"):
+        moms[0].order(hook=captured("two-node", "epilogue"), forked=True)
+    assert "stagez" in events(lab.closed_record("node1", "1"), "fault")[0]["error"]
+
+
 def test_hooks_that_come_twice(lab, moms):
     """Case 18."""
     assert moms[0].job(captured("two-node", "prologue"), "true", times=2) == 0

@@ -37,13 +37,10 @@ def answer(request: Message) -> Message:
 
 
 def _end(request: Message) -> Message:
-    from jobreaper import lifecycle
     from jobreaper.cluster import visit
 
     policy, fault = config.load_for_hook()
-    if fault:
-        lifecycle.note_fault(None, policy, "policy_broken", fault)
-    return visit.end(request, policy)
+    return visit.end(request, policy, policy_fault=fault)
 
 
 def _reap(request: Message) -> Message:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from jobreaper import lifecycle, schedulers
+from jobreaper import lifecycle, log, schedulers
 from jobreaper.errors import Failure
 from jobreaper.harvest import Harvest, count
 from jobreaper.kernel import memory, proc
@@ -21,9 +21,13 @@ from jobreaper.spool.live import Watch
 _AGE_SLACK = 30.0
 
 
-def end(request: dict[str, Any], policy: Policy, *, log_finds: bool = False) -> dict[str, Any]:
+def end(
+    request: dict[str, Any], policy: Policy, *, log_finds: bool = False, policy_fault: str = ""
+) -> dict[str, Any]:
     """Reaps the job's logins, and what its tasks have left. A running task has its own hook."""
     visitor = _visitor(request, policy, "ssh", request["age"])
+    if policy_fault:
+        log.write(policy.log, "error", "policy_broken", visitor.job, error=policy_fault)
     stages = tuple(Stage(*stage) for stage in request["stages"])
     visitor = visitor._replace(stages=stages, mode=OBSERVE if request["observe"] else visitor.mode)
     names = [visitor.job.key, *(watch.job.key for watch in _watches(visitor.job))]

@@ -199,6 +199,23 @@ def test_observing_reaches_the_other_nodes_and_sends_nothing(lab, grid, space):
     assert (remote.alive, remote.heard) == (True, [])
 
 
+@pytest.mark.parametrize("launch", ["ssh", "qrsh"])
+def test_a_node_whose_policy_breaks_names_the_job_that_it_only_observed(lab, grid, space, launch):
+    pe, launcher = LAUNCHES[launch]
+    script = f"{launcher} /usr/local/bin/listener {space}/remote --detach; {space.pause()}"
+    with lab.policy("node1", f"other_nodes: {launch == 'ssh'}"):
+        job = grid.submit_parallel(space, script, pe)
+        space.reach("go")
+    if launch == "qrsh":
+        lab.closed_record("node2", job)  # its task's own end has had a sound policy
+    with lab.policy("node2", "stagez: 1"):
+        grid.end(space, job, "normal end")
+        until(lambda: [each for each in lab.records("node2", job) if each["fates"]["observed"]])
+    assert "policy_broken" in [line["event"] for line in lab.log("node2") if line.get("job") == job]
+    assert space.listener("remote").heard == []
+    lab.run("node2", f"kill -KILL {space.listener('remote').pid}")
+
+
 def test_one_show_and_one_list_for_all_nodes(lab, grid, space):
     """node2 is neither an admin nor a submit host."""
     assert lab.call("node2", "qstat").returncode == 1

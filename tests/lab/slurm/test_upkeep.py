@@ -117,6 +117,16 @@ def test_sweep_ends_a_login_whose_processes_never_outlast_its_census(lab, slurm,
     assert space.strays() == "0 of 1"
 
 
+def test_an_epilog_with_no_prolog_says_why_it_only_observed(lab, slurm, space):
+    job = slurm.start(space, f"ssh node2 listener {space}/log --detach", "-N 2")
+    with lab.policy("node2", "stagez: 1"):
+        space.proceed()
+        slurm.finish(job)
+    assert space.listener("log").heard == []
+    assert "policy_broken" in [line["event"] for line in lab.log("node2") if line.get("job") == job]
+    lab.run("node2", f"kill -KILL {space.listener('log').pid}; jobreaper sweep")
+
+
 def test_reap_a_job_that_no_hook_saw(lab, slurm, space):
     with without_hook(lab):
         job = slurm.start(space, f"listener {space}/log --detach")

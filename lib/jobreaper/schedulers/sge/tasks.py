@@ -37,7 +37,9 @@ def _reap(watch: Watch) -> None:
     def waiting() -> list[Watch]:
         return [part for part in live.parts_of(watch.job) if part.state == live.WAITING]
 
-    policy, _ = config.load_for_hook()
+    policy, fault = config.load_for_hook()
     with live.claim((part.job.key for part in waiting()), _PATIENCE) as claimed:
         if parts := [site.as_now(part) for part in waiting() if part.job.key in claimed]:
+            if fault:
+                lifecycle.note_fault(parts[0], policy, "policy_broken", fault)
             lifecycle.end(parts, policy)

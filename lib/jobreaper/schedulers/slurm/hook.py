@@ -141,7 +141,10 @@ class _Hook:
         restarts = int(self._given.get("SLURM_JOB_RESTART_COUNT") or 0)
         if not watch or (not restarts and find.attempt_since(watch.spool, watch.job, lately)):
             return []
-        return [beginning.start(watch, self._policy._replace(scratch=""), [])]
+        watch = beginning.start(watch, self._policy._replace(scratch=""), [])
+        if self._fault:
+            beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
+        return [watch]
 
     def _new_watch(self, start: int) -> Watch | None:
         given, here = self._given, self._given["SLURMD_NODENAME"]

@@ -202,7 +202,10 @@ class _Hook:
         watch = self._new_watch(proc.ticks_at(started - 1) if started else self._called)
         if not watch or find.attempt_since(watch.spool, watch.job, started):
             return []
-        return [beginning.start(watch, self._policy, [])]
+        watch = beginning.start(watch, self._policy, [])
+        if self._fault:
+            beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
+        return [watch]
 
 
 def _is_not_the_jobs(youngest: int | None, process: Process) -> bool:
