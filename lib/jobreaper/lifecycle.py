@@ -230,8 +230,11 @@ def _keep_if_needed(watch: Watch, harvest: Harvest, observe: bool, keep_observed
         unreached = ()
     observed = keep_observed and harvest.counts(job)[OBSERVED]
     if not (harvest.stuck(job) or observed or unreached or cgroup_stays):
-        live.forget(watch)
-        return
+        if not (harvest.search.book.unread and job.trust_marks and watch.state != live.ENDED):
+            live.forget(watch)
+            return
+        # One more try at the marks that could not be read. The rest might tie a later attempt.
+        watch = watch._replace(job=job._replace(cgroup="", group=0, tag=0))
     live.save(
         _over(watch)._replace(
             state=live.ENDED,

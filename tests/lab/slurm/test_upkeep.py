@@ -127,6 +127,18 @@ def test_an_epilog_with_no_prolog_says_why_it_only_observed(lab, slurm, space):
     lab.run("node2", f"kill -KILL {space.listener('log').pid}; jobreaper sweep")
 
 
+def test_sweep_reads_the_marks_that_an_epilog_could_not(lab, slurm, space):
+    with without_hook(lab):
+        job = slurm.start(space, f"listener {space}/log --detach --save 0")
+    with lab.sabotaged("node1", "kernel/memory.py", "_PATIENCE_IN_ALL = 0"):
+        space.proceed()
+        slurm.finish(job)
+    assert space.listener("log").heard == []
+    lab.run("node1", "jobreaper sweep")
+    assert space.listener("log").heard == ["TERM", "saved"]
+    assert f"slurm_{job}_" not in lab.run("node1", "ls /run/jobreaper/jobs")
+
+
 def test_reap_a_job_that_no_hook_saw(lab, slurm, space):
     with without_hook(lab):
         job = slurm.start(space, f"listener {space}/log --detach")
