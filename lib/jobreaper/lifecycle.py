@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from jobreaper import beginning, log
@@ -20,7 +21,7 @@ from jobreaper.model import CGROUP_PREFIX, OBSERVED, STUCK, Event, Job
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.residue import shared
 from jobreaper.search import Skip, skip_none
-from jobreaper.spool import entries, live
+from jobreaper.spool import append, entries, live
 from jobreaper.spool.journal import Journal
 from jobreaper.spool.live import Watch
 
@@ -50,9 +51,12 @@ _PLAIN_EXIT = Ending()
 
 def add_start(harvest: Harvest, watch: Watch, forwarding: Forwarding, *, at: int) -> None:
     """For a job that no hook saw start. `at` is in ticks."""
-    journal = harvest.journals[watch.job.key]
-    journal.add("start", **beginning.start_fields(watch, forwarding, ()))
-    journal.events[-1].update(proc.moment_of(at))
+    harvest.journals[watch.job.key].add_stamped([_late_start(watch, forwarding, at)])
+
+
+def _late_start(watch: Watch, forwarding: Forwarding, at: int) -> Event:
+    start = append.stamped("start", **beginning.start_fields(watch, forwarding, ()))
+    return {**start, **proc.moment_of(at)}
 
 
 def snapshot(watch: Watch) -> None:
@@ -148,6 +152,8 @@ def conclude(
         spread = [watch for watch in watches if watch.unreached and watch.job.boot_id == boot_id]
     observe = any(observes(watch, policy) for watch in watches)
     for watch in (each for each in watches if each.state in _OPEN and each.job.boot_id == boot_id):
+        began = watch.job.start or watch.job.until
+        harvest.journals[watch.job.key].lost_start = partial(_late_start, watch, (), began)
         # Before the stages, which take time and add signals of our own.
         if ending.facts or ending.exit_status or ending.how == SUPERVISOR_LOST:
             from jobreaper.causes import inquest

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ class Journal:
     def __init__(self, spool: str, job: Job, patience: float = 0.5) -> None:
         self.events: list[Event] = []
         self.fault = ""
+        self.lost_start: Callable[[], Event] | None = None  # for a record that has yet to begin
         self._spool = spool
         self._job = job
         self._flushed = 0
@@ -55,6 +56,8 @@ class Journal:
         record = os.open(path, append.APPEND_FLAGS | os.O_CREAT, 0o600)
         is_new = os.fstat(record).st_size == 0
         if is_new:
+            if self.lost_start and all(event["event"] != "start" for event in self.events):
+                batch = [append.of_part(self.lost_start(), self._job.part), *batch]
             batch = [self._header(), *batch]
             if shared:
                 _let_read(record, self._job.uid)

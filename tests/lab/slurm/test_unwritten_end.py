@@ -1,5 +1,7 @@
 """With no supervisor to go by, a record without its end would run, and stay, for ever."""
 
+from tests.lab.cluster import events
+
 SPOOL = "/var/spool/jobreaper"
 
 
@@ -15,3 +17,14 @@ def test_sweep_writes_the_end_that_a_read_only_spool_refused(lab, slurm, space):
     (record,) = lab.records("node1", job)
     assert (record["state"], record["exit_status"]) == ("ended", 0)
     assert lab.run("node1", "jobreaper sweep") == ""
+
+
+def test_a_record_that_could_not_be_begun_gets_its_start_at_the_end(lab, slurm, space):
+    with lab.full_spool("node1"):
+        job = slurm.start(space, f"listener {space}/log --detach --save 0")
+    space.proceed()
+    slurm.finish(job)
+    record = lab.closed_record("node1", job)
+    (start,) = events(record, "start")
+    assert (start["nodes"], record["fates"]["ended"]) == (["node1"], 1)
+    assert start["time"] < space.outside("go").stat().st_mtime
