@@ -15,6 +15,7 @@ from jobreaper.spool.live import Watch
 LIVE = "live"
 OVER = "over"
 UNKNOWN = "unknown"
+STARTING = "starting"  # or dropped without a trace here, which only its scheduler could tell
 
 _PATIENCE = 2.0  # the scheduler's files may be on NFS
 

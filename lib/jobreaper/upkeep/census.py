@@ -53,6 +53,8 @@ class Census:
             self._read_where_cgroup_is_not_enough()
         self.standings = standing.of_watches(self.watches)
         self._listings: dict[str, dict[str, Listed] | None] = {}
+        self._silences: dict[str, str] = {}
+        self._settle_starts()
         uids = {process.uid for process in self._processes}
         self._book = Book(uids | {watch.job.uid for watch in self.watches})
         self._first_user = accounts.first_user_uid()
@@ -204,6 +206,18 @@ class Census:
             groups[holders[group].pop()].add(group)
         return groups
 
+    def _settle_starts(self) -> None:
+        """A job is listed from before its first hook. With no list, it counts as live."""
+        for watch in (w for w in self.watches if self.standings[w.job.key] == standing.STARTING):
+            key, listing = watch.job.key, self._listing_if_any(watch.job.scheduler)
+            is_dropped = (
+                listing is not None
+                and self._mark_of(watch.job) not in listing
+                # It may have begun meanwhile, and been suspended, which no list shows.
+                and standing.of_watches([watch])[key] == standing.STARTING
+            )
+            self.standings[key] = OVER if is_dropped else standing.LIVE
+
     def _ask_about_watches(self) -> None:
         """Where the files here leave a doubt, the scheduler's list may settle it."""
         for watch in self.watches:
@@ -239,13 +253,19 @@ class Census:
         return str(schedulers.module(job.scheduler, "presence").mark_of(job))
 
     def _listing(self, scheduler: str) -> dict[str, Listed] | None:
+        listing = self._listing_if_any(scheduler)
+        if error := self._silences.pop(scheduler, ""):
+            self.doubts.append(f"the scheduler could not be asked which jobs run: {error}")
+        return listing
+
+    def _listing_if_any(self, scheduler: str) -> dict[str, Listed] | None:
         if scheduler not in self._listings:
             self._listings[scheduler] = None
             try:
                 listing = schedulers.module(scheduler, "presence").listing(_QUESTION_PATIENCE)
                 self._listings[scheduler] = listing
             except (Failure, OSError) as error:
-                self.doubts.append(f"the scheduler could not be asked which jobs run: {error}")
+                self._silences[scheduler] = str(error)
         return self._listings[scheduler]
 
     def _judge(self, verdicts: dict[int, Verdict]) -> list[Entry]:

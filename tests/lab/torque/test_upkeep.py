@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lab.torque.batch import on_sister
+from tests.lab.torque.batch import MOM_PRIV, NODES, on_sister
 from tests.support import until
 
 
@@ -52,3 +52,39 @@ def test_a_job_that_the_mom_was_told_to_drop(lab, batch, space, node):
     space.proceed("other")
     batch.finish(other)
     lab.call("node1", f"qdel -p {job}")
+
+
+def test_a_sister_that_ran_no_task_and_lost_its_epilogue(lab, batch, space):
+    lab.install_ssh(NODES)
+    jobs = {}
+    for name in ("lost", "other"):
+        script = f"ssh node2 listener {space}/{name}.log --detach --save 0; {space.pause(name)}"
+        with lab.policy("node1", "other_nodes: false"):
+            jobs[name] = batch.submit(space, script, nodes="node1+node2")
+            space.reach(name)
+    with lab.sabotaged("node2", "__init__.py", "raise ImportError"):
+        space.proceed("lost")
+        batch.finish(jobs["lost"])
+    until(lambda: jobs["lost"] not in lab.run("node2", f"ls {MOM_PRIV}/jobs"))
+    server = lab.run("node1", "ps -C pbs_server -o pid=")
+    with lab.changed("node1", f"kill -STOP {server}", f"kill -CONT {server}"):
+        assert lab.run("node2", "jobreaper sweep") == ""
+    assert space.listener("lost.log").heard == []
+    assert f"job {jobs['lost']}: its end hook never came" in lab.run("node2", "jobreaper sweep")
+    assert space.listener("lost.log").heard == ["TERM", "saved"]
+    assert (space.listener("other.log").alive, space.listener("other.log").heard) == (True, [])
+    space.proceed("other")
+    batch.finish(jobs["other"])
+
+
+def test_a_sister_whose_prologue_is_still_running_is_left(lab, batch, space):
+    hook = f"{MOM_PRIV}/jobreaper-site/prologue.parallel"
+    lab.write("node2", hook, f"#!/bin/sh\nPATH=/usr/bin\n{space.pause()}\n", "700")
+    task = on_sister(space, f"env -i /usr/local/bin/listener {space}/log --detach --save 0")
+    job = batch.submit(space, task, nodes="node1+node2")
+    space.reach("go")
+    until(lambda: lab.records("node2", job))
+    swept = lab.run("node2", f"rm {hook}; jobreaper sweep")
+    space.proceed()
+    batch.finish(job)
+    assert (swept, lab.closed_record("node2", job)["fates"]["ended"]) == ("", 1)

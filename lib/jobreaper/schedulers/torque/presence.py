@@ -12,7 +12,7 @@ from jobreaper.kernel import proc, scan
 from jobreaper.marks import Name
 from jobreaper.model import Job, Process, ProcessId
 from jobreaper.schedulers import commands, queue_modes
-from jobreaper.schedulers.standing import LIVE, OVER, Listed
+from jobreaper.schedulers.standing import LIVE, OVER, STARTING, Listed
 from jobreaper.schedulers.torque import NAME, marks, mom, site
 from jobreaper.spool.live import Watch
 
@@ -27,7 +27,7 @@ def standing(watch: Watch) -> str:
     if mom.has_files(watch.notes["mom_priv"], watch.job.label):
         return LIVE
     is_young = proc.now_ticks() < watch.job.start + _LONGEST_START
-    return LIVE if is_young and not _has_begun(watch) else OVER
+    return STARTING if is_young and not _has_begun(watch) else OVER
 
 
 def lost(watch: Watch) -> Watch:
