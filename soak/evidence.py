@@ -38,7 +38,8 @@ class Evidence:
             shutil.copytree(job.space.outside(), self._folder / "jobs" / job.id, dirs_exist_ok=True)
         for node in plan.NODES:
             space = lab.workspace()
-            lab.call(node, f"cp -rp --parents {' '.join((*_PATHS, *self._site.logs))} {space}")
+            paths = " ".join((*_PATHS, *self._site.logs))
+            lab.call(node, f"tar -c {paths} | tar -x -C {space}")  # which passes over sockets
             for name, command in _VIEWS.items():
                 lab.call(node, f"{command} >{space}/{name} 2>&1")
             shutil.copytree(space.outside(), self._folder / node, dirs_exist_ok=True)
