@@ -51,7 +51,7 @@ class Audit:
         launch, node, _ = stray.parent.name.split(".")
         first = job.starts()[-1][0]
         node = first if launch == plan.LOCAL else node
-        deciders = {node, first} if launch == plan.SSH else {node}
+        deciders = {node, first} if launch in self._site.ended_by_first_node else {node}
         if any("policy_broken" in self._logged[job.id, each] for each in deciders):
             return "the log says that a broken policy had the job observed"
         killed = self._killed[job.id, node]

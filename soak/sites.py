@@ -18,6 +18,7 @@ class Site:
 
     endings = plan.ENDINGS
     share = 2  # of the jobs
+    ended_by_first_node = ()  # the launches whose strays its call reaps, or only observes
 
     def __init__(self, lab):
         self.lab = lab
@@ -62,6 +63,7 @@ class Site:
 class GridEngine(Site):
     name = "sge"
     share = 1  # it takes twice as long over each
+    ended_by_first_node = (plan.SSH, plan.TASK)
     server, node_daemon = "sge_qmaster", "sge_execd"
     programs = (server, node_daemon, "qsub")
     delete = "qdel"
@@ -153,6 +155,7 @@ class Slurm(Site):
 
 class Torque(Site):
     name = "torque"
+    ended_by_first_node = (plan.SSH,)
     server, node_daemon = "pbs_server", "pbs_mom"
     programs = ()  # they are under TORQUE_PREFIX
     delete = "qdel"
