@@ -210,8 +210,10 @@ def test_a_node_whose_policy_breaks_names_the_job_that_it_only_observed(lab, gri
         lab.closed_record("node2", job)  # its task's own end has had a sound policy
     with lab.policy("node2", "stagez: 1"):
         grid.end(space, job, "normal end")
-        until(lambda: [each for each in lab.records("node2", job) if each["fates"]["observed"]])
-    assert "policy_broken" in [line["event"] for line in lab.log("node2") if line.get("job") == job]
+        until(
+            lambda: (job, "policy_broken") in [(e.get("job"), e["event"]) for e in lab.log("node2")]
+        )
+    until(lambda: [each for each in lab.records("node2", job) if each["fates"]["observed"]])
     assert space.listener("remote").heard == []
     lab.run("node2", f"kill -KILL {space.listener('remote').pid}")
 
