@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lab.cluster import bystander
+from tests.lab.slurm.partition import CONF
 
 HOOK = "/var/lib/jobreaper/hooks/slurm_hook"
 
@@ -137,6 +138,16 @@ def test_sweep_reads_the_marks_that_an_epilog_could_not(lab, slurm, space):
     lab.run("node1", "jobreaper sweep")
     assert space.listener("log").heard == ["TERM", "saved"]
     assert f"slurm_{job}_" not in lab.run("node1", "ls /run/jobreaper/jobs")
+
+
+def test_a_rerun_is_tagged_though_the_epilog_of_its_requeue_died(lab, slurm):
+    given = f"SLURM_CONF={CONF} SLURMD_NODENAME=node1 SLURM_JOB_ID=9999 SLURM_JOB_UID=2001"
+    call = f"{given} SLURM_JOB_PARTITION=all SLURM_JOB_RESTART_COUNT=1 {HOOK}"
+    with lab.sabotaged("node1", "spool/live.py", "claim = lambda *_: os._exit(1)"):
+        lab.run("node1", f"{call} epilog")
+    lab.run("node1", f"{call} prolog")
+    assert int(lab.run("node1", "cat /run/jobreaper/slurm/9999"))
+    lab.run("node1", f"{call} epilog")
 
 
 def test_reap_a_job_that_no_hook_saw(lab, slurm, space):

@@ -187,7 +187,8 @@ class _Hook:
             "spool": self._conf.file_of_node("SlurmdSpoolDir", here, node.USUAL_SPOOL),
             "log": log,
             "log_from": log_from,
-            "restarts": self._given.get("SLURM_JOB_RESTART_COUNT"),
+            # At a requeue, the Epilog is given the next attempt's count.
+            "restarts": self._given.get("SLURM_JOB_RESTART_COUNT") if is_start else None,
             "installed": self._modes is not None,
             "opaque_id": self._given.get("SLURM_JOB_SLUID", ""),
         }
