@@ -167,6 +167,9 @@ class Torque(Site):
     def wire(self):
         for node in plan.NODES:
             self.lab.run(node, f"echo '$status_update_time 3' >>{MOM_PRIV}/config")
+            # The MOM waits this long to resend an obituary that an outage lost, if a KILL has come
+            # since. The usual five minutes would outlast the soak's patience.
+            self.lab.run(node, f"echo '$prologalarm 135' >>{MOM_PRIV}/config")
             Batch(self.lab).configure(node, "$check_poll_time 2")
         super().wire()
 
