@@ -138,7 +138,8 @@ class Census:
                 Job.from_json, children.stream(_FILES_PATIENCE, find) if adapters else ()
             ):
                 self._book.read_claims(job.uid)
-                self._add(job, OVER if job.until else standing.LIVE)
+                is_over = job.until or (not job.supervisors and self.is_confirmed_over(job))
+                self._add(job, OVER if is_over else standing.LIVE)
         except OSError as error:
             self.doubts.append(f"the scheduler's files on this node could not be read: {error}")
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.lab.cluster import bystander
+from tests.lab.cluster import bystander, events
 from tests.lab.slurm.partition import CONF
+from tests.support import until
 
 HOOK = "/var/lib/jobreaper/hooks/slurm_hook"
 
@@ -146,8 +147,26 @@ def test_a_rerun_is_tagged_though_the_epilog_of_its_requeue_died(lab, slurm):
     with lab.sabotaged("node1", "spool/live.py", "claim = lambda *_: os._exit(1)"):
         lab.run("node1", f"{call} epilog")
     lab.run("node1", f"{call} prolog")
-    assert int(lab.run("node1", "cat /run/jobreaper/slurm/9999"))
+    assert events(lab.records("node1", "9999")[-1], "start")[0]["tracking"]["tag"]
     lab.run("node1", f"{call} epilog")
+
+
+def test_a_rerun_that_gets_no_prolog(lab, slurm, space):
+    leave = f"env -i /usr/local/bin/listener {space}/log --detach --save 0; {space.pause('rerun')}"
+    script = f'if [ "$SLURM_RESTART_COUNT" ]; then {leave}; else {space.pause()}; fi'
+    job = slurm.submit(space, script)
+    space.reach("go")
+    lab.run("login", f"scontrol requeue {job}")
+    until(lambda: slurm.state(job) == "PENDING")
+    with without_hook(lab):
+        resume = f"scontrol update JobId={job} StartTime=now; scontrol release {job}"
+        until(lambda: lab.call("login", resume) and space.outside("rerun").exists())
+    assert verdict_on(lab, space.listener("log")) == (job, "live")
+    assert (lab.run("node1", "jobreaper sweep"), space.listener("log").heard) == ("", [])
+    space.proceed("rerun")
+    until(lambda: slurm.state(job) == "COMPLETED")
+    assert space.listener("log").heard == ["TERM", "saved"]
+    assert job not in lab.run("node1", "ls /run/jobreaper/slurm").split()
 
 
 def test_reap_a_job_that_no_hook_saw(lab, slurm, space):

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from jobreaper import beginning, config, files
+from jobreaper import beginning, config
 from jobreaper.causes.facts import guarded
 from jobreaper.kernel import children, proc
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import queue_modes
-from jobreaper.schedulers.slurm import NAME, hostlist, marks, node
+from jobreaper.schedulers.slurm import NAME, hostlist, marks, node, task_notes
 from jobreaper.schedulers.slurm.conf import Conf
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
@@ -66,6 +66,7 @@ class _Hook:
         self._fault = fault
         self._called = int(called * proc.TICKS_PER_SECOND)
         self._id = str(int(given["SLURM_JOB_ID"]))
+        self._restarts = int(given.get("SLURM_JOB_RESTART_COUNT") or 0)
         self._modes = queue_modes.read(NAME)
         self._watches = [w for w in live.of_job(NAME, self._id, "") if w.state == live.RUNNING]
 
@@ -73,23 +74,25 @@ class _Hook:
         restarts = self._given.get("SLURM_JOB_RESTART_COUNT")
         if restarts and any(watch.notes["restarts"] == restarts for watch in self._watches):
             return  # called twice
-        files.remove(f"{node.TASK_NOTES}/{self._id}")
+        task_notes.remove(self._id)
         if not (watch := self._new_watch(self._called)):
             return
         watch = watch._replace(job=beginning.tagged_later(watch.job, caller))
         tree = [each for each in proc.lineage(caller, 4) if each.name == "slurmd"]
         watch = beginning.start(watch, self._policy, _forwarding(watch.mode == OBSERVE), tree)
-        files.make_folders(node.TASK_NOTES)
-        notes = f"{watch.job.tag}\n{watch.notes.get('scratch', '')}\n"
-        files.replace(f"{node.TASK_NOTES}/{self._id}", os.fsencode(notes))
+        task_notes.write(self._id, watch.job.tag, watch.notes.get("scratch", ""))
         if self._fault:
             beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
 
     def end(self, released_at: float) -> None:
         from jobreaper import lifecycle  # a start needs only half of the library
 
-        files.remove(f"{node.TASK_NOTES}/{self._id}")
-        ending = list(map(self._ending, self._watches or self._watch_after_the_fact()))
+        spare = task_notes.spare_of(self._id)
+        task_notes.remove(self._id)
+        ending = list(map(self._ending, self._watches or self._watch_after_the_fact(spare)))
+        if ending and self._restarts > _restarts_of(ending[-1], spare):
+            with suppress(OSError):
+                task_notes.leave_spare(self._id, ending[-1].job.attempt, self._restarts)
         with live.claim(watch.job.key for watch in ending) as claimed:
             if not (ending := [watch for watch in ending if watch.job.key in claimed]):
                 return
@@ -108,6 +111,8 @@ class _Hook:
                 return is_stepd or (process.start > late and is_in_step and process.tag not in tags)
 
             lifecycle.end(ending, self._policy, self._how_it_ended(ending[-1]), is_not_the_jobs)
+        if self._restarts:
+            task_notes.remove_unused_spares()
 
     def _how_it_ended(self, watch: Watch) -> Ending:
         from jobreaper import lifecycle
@@ -131,16 +136,17 @@ class _Hook:
         job = job._replace(cgroup=own, until=self._called, nodes=nodes)
         return watch._replace(job=job, mode=mode, state=live.ENDING)
 
-    def _watch_after_the_fact(self) -> list[Watch]:
+    def _watch_after_the_fact(self, spare: task_notes.Spare | None) -> list[Watch]:
         """A node on which the job ran no step has had no Prolog, but may have had its logins."""
         from jobreaper.spool import find
 
         started = self._given.get("SLURM_JOB_START_TIME", "")  # since Slurm 23.02
         watch = self._new_watch(proc.ticks_at(int(started) - 1) if started.isdigit() else 0)
         lately = proc.moment_of(self._called)["time"] - _TWICE_WITHIN
-        restarts = int(self._given.get("SLURM_JOB_RESTART_COUNT") or 0)
-        if not watch or (not restarts and find.attempt_since(watch.spool, watch.job, lately)):
+        if not watch or (not self._restarts and find.attempt_since(watch.spool, watch.job, lately)):
             return []
+        if spare:
+            watch = watch._replace(job=watch.job._replace(tag=spare.tag))
         watch = beginning.start(watch, self._policy._replace(scratch=""), [])
         if self._fault:
             beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
@@ -192,6 +198,10 @@ class _Hook:
             "installed": self._modes is not None,
             "opaque_id": self._given.get("SLURM_JOB_SLUID", ""),
         }
+
+
+def _restarts_of(watch: Watch, spare: task_notes.Spare | None) -> int:
+    return int(watch.notes["restarts"] or (spare.restarts if spare else 0))
 
 
 def _forwarding(observe: bool) -> list[dict[str, Any]]:

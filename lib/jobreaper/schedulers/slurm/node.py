@@ -7,10 +7,7 @@ from collections.abc import Iterable
 
 from jobreaper.kernel import cgroup, sockets
 from jobreaper.model import FREEZER
-from jobreaper.spool import live
 
-# For TaskProlog, a file for each job: its tag on one line, and its scratch folder on the next.
-TASK_NOTES = f"{live.FOLDER}/slurm"
 USUAL_SPOOL = "/var/spool/slurmd"
 _SCOPE = "slurmstepd.scope"
 

@@ -11,7 +11,7 @@ from jobreaper.marks import Name
 from jobreaper.model import Job, Process
 from jobreaper.policy import OBSERVE
 from jobreaper.schedulers import queue_modes
-from jobreaper.schedulers.slurm import NAME, marks, node
+from jobreaper.schedulers.slurm import NAME, marks, node, task_notes
 from jobreaper.schedulers.standing import LIVE, UNKNOWN, Listed
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
@@ -56,12 +56,18 @@ def unwatched(processes: Sequence[Process]) -> Iterator[Job]:
             yield job._replace(
                 anchor=daemon.id, supervisors=(daemon.id,), cgroup=node.cgroup_above(paths)
             )
+    # A rerun that had no Prolog may be between two steps, or its tasks may have detached.
+    spares = {spare.tag: job_id for job_id, spare in task_notes.spares().items()}
+    for number, uid in {each.tag: each.uid for each in scan.once() if each.tag in spares}.items():
+        rerun = Job(NAME, spares[number], uid, proc.boot_id(), 0, attempt="rerun", tag=number)
+        yield rerun._replace(label=rerun.id, node=proc.node_name())
 
 
 def _job_of(job_id: str, daemon: Process, tasks: Sequence[Process]) -> Job | None:
     uid = next((task.uid for task in tasks if task.uid), 0 if tasks else None)
     if uid is None:
         return None
+    spare = task_notes.spare_of(job_id)
     return Job(
         NAME,
         job_id,
@@ -70,6 +76,7 @@ def _job_of(job_id: str, daemon: Process, tasks: Sequence[Process]) -> Job | Non
         0,
         label=job_id,
         node=proc.node_name(),
+        tag=spare.tag if spare else 0,
         outer_tag=daemon.tag,
         marks=(marks.of_job(job_id),),
         trust_marks=True,
