@@ -63,6 +63,7 @@ class _Round:
         self._active, self._finished, self._long_jobs = [], [], []
         self._logins = []
         self._outages = []
+        self._restarted = {}  # by node: when its daemon was back
         self._looked_for_outage = 0.0
 
     def play(self, acts):
@@ -93,6 +94,8 @@ class _Round:
                 self._sweep([act.node])
         self._evidence.note(f"fault over: {act.fault}")
         self._tally.faults[act.fault] += 1
+        if act.fault == plan.NODE_RESTART:
+            self._restarted[act.node] = time.monotonic()
         if act.fault in _OUTAGES:
             nodes = set(plan.NODES) if act.fault == plan.SERVER_RESTART else {act.node}
             self._outages.append((began, time.monotonic(), nodes))
@@ -141,13 +144,18 @@ class _Round:
             self._put_back(self._site.out())
 
     def _end_if_due(self, job):
-        ending = job.plan.ending
+        ending = plan.DELETED if self._has_lost_its_limit(job) else job.plan.ending
         is_due = job.starts() if ending == plan.DELETED_EARLY else job.is_ready()
         if not is_due or ending not in (plan.DELETED, plan.DELETED_EARLY, plan.SUPERVISOR_KILLED):
             return False
         if ending == plan.SUPERVISOR_KILLED:
             self._site.kill_supervisor(job)
         return self._delete([job])
+
+    def _has_lost_its_limit(self, job):
+        first, *others = job.plan.nodes
+        is_taken_over = job.submitted < self._restarted.get(first, 0) and not others
+        return job.plan.ending == plan.TIME_LIMIT and self._site.forgets_limits and is_taken_over
 
     def _delete(self, jobs):
         self._evidence.note(f"deleting {', '.join(map(str, jobs))}")

@@ -19,6 +19,7 @@ class Site:
     endings = plan.ENDINGS
     share = 2  # of the jobs
     ended_by_first_node = ()  # the launches whose strays its call reaps, or only observes
+    forgets_limits = False  # of the one-node jobs that a restarted node daemon takes over
 
     def __init__(self, lab):
         self.lab = lab
@@ -156,6 +157,7 @@ class Slurm(Site):
 class Torque(Site):
     name = "torque"
     ended_by_first_node = (plan.SSH,)
+    forgets_limits = True  # `init_abort_jobs` polls only the jobs that have sisters
     server, node_daemon = "pbs_server", "pbs_mom"
     programs = ()  # they are under TORQUE_PREFIX
     delete = "qdel"
