@@ -160,7 +160,8 @@ class Reaper:
             for identity in running:
                 signals.send(identity, signal.SIGSTOP)
             stopped.update(running)
-            self._look()
+            # On a busy node a short process is gone, and has a successor, before a look is over.
+            self._take(self._search.look(lambda new: signals.send(new.id, signal.SIGSTOP)))
 
     def _may_kill_cgroup(self, job: Job, targets: set[int]) -> bool:
         if not job.cgroup.endswith(CGROUP_PREFIX + job.key) or job.key in self._spared_jobs:

@@ -8,9 +8,13 @@ from collections.abc import Callable, Sequence
 from jobreaper import marks
 from jobreaper.attribution import attribute
 from jobreaper.kernel import proc, scan, sessions
-from jobreaper.logins.book import Book
+from jobreaper.logins.book import Book, Ties
 from jobreaper.model import (
+    CGROUP,
     CGROUP_PREFIX,
+    GROUP,
+    LOGIN,
+    TAG,
     Job,
     Process,
     ProcessId,
@@ -20,6 +24,8 @@ from jobreaper.model import (
 )
 
 _MOMENT = 0.05
+# Nothing that the rest of a look learns can outweigh these.
+_CONCLUSIVE = (CGROUP, GROUP, TAG, LOGIN)
 Skip = Callable[[Process], bool]
 Revise = Callable[[list[Job], list[Process]], list[Job]]
 
@@ -43,6 +49,9 @@ class Search:
         self._last: tuple[float, list[Verdict]] | None = None
         self._revise = revise
         self._untied: list[Process] = []
+        self._looked = 0  # when the last look began, in ticks
+        self._ties: Ties = {}
+        self._closed_logins: Ties = {}  # with no sshd left, through which a session could join
         self._untagged = {0, *(job.outer_tag for job in self.jobs)}
         self._has_marks = any(job.marks for job in self.jobs)
         self._has_named = any(job.named for job in self.jobs)
@@ -50,17 +59,28 @@ class Search:
         self._own = {f"{CGROUP_PREFIX}{job.scheduler}_{file_name(job.id)}_" for job in self.jobs}
         self._own.update(job.cgroup for job in self.jobs if job.cgroup)
 
-    def look(self) -> list[Verdict]:
-        """What lives now, youngest first: a chain of short processes is caught at its tip."""
+    def look(self, at_sight: Callable[[Process], object] | None = None) -> list[Verdict]:
+        """What lives now, youngest first: a chain of short processes is caught at its tip.
+
+        `at_sight` is told at once of each new process that is beyond doubt the jobs'.
+        """
         if not self.jobs:
             return []
+        new_from, self._looked = self._looked, proc.now_ticks()
+
+        def on_found(process: Process) -> None:
+            self._note_login(process)
+            if at_sight and process.start >= new_from and (verdict := self._beyond_doubt(process)):
+                self.found[process.id] = verdict
+                at_sight(process)
+
         since = min(map(self.book.since, self.jobs))
         only = self.jobs[0] if len(self.jobs) == 1 else None
         seen = scan.processes(
             uids={job.uid for job in self.jobs},
             since=since,
             cgroups=[job.cgroup for job in self.jobs if job.cgroup],
-            on_found=self._note_login,
+            on_found=on_found,
             born=only.births if only and since == only.start else (),
             known={key: each.process for key, each in self.found.items() if not each.objection},
             is_anothers=self._is_anothers,
@@ -79,6 +99,10 @@ class Search:
         if self._has_marks and self.book.learn(self._untied):
             verdicts = self._attribute(processes)
         self._untied = [process for process in self._untied if process.pid not in verdicts]
+        self._closed_logins = {}
+        if self._ties and not since:  # or an sshd may be too old to have been seen
+            open_logins = {self.book.login_of(p) for p in seen if p.name.startswith("sshd")}
+            self._closed_logins = {k: v for k, v in self._ties.items() if k not in open_logins}
         for verdict in verdicts.values():
             former = self.found.get(verdict.process.id)
             if not former or former.objection:
@@ -114,12 +138,23 @@ class Search:
         if self._has_marks and process.tag in self._untagged:
             self.book.login_of(process)
 
+    def _beyond_doubt(self, process: Process) -> Verdict | None:
+        if self._revise or self._skip(process):
+            return None
+        if self._closed_logins and process.tag in self._untagged:
+            process = process._replace(login=self.book.login_of(process))
+        jobs = [job._replace(anchor=None) for job in self.jobs]
+        verdict = attribute([process], jobs, logins=self._closed_logins).get(process.pid)
+        is_sure = verdict and not verdict.objection and verdict.evidence[0] in _CONCLUSIVE
+        return verdict if is_sure else None
+
     def _attribute(self, processes: list[Process]) -> dict[int, Verdict]:
         annotated = self.book.annotated(processes)
         jobs = [without_dead_anchor(job) for job in self.jobs]
         if self._revise:
             jobs = self._revise(jobs, annotated)
-        return attribute(annotated, jobs, self.found, self.book.ties(jobs))
+        self._ties = self.book.ties(jobs)
+        return attribute(annotated, jobs, self.found, self._ties)
 
 
 def without_dead_anchor(job: Job) -> Job:

@@ -45,6 +45,24 @@ def test_what_slurm_alone_leaves(lab, slurm, space, launch):
     assert space.strays() == ("12 of 14" if is_pgid and not launch else "14 of 14")
 
 
+@pytest.mark.parametrize("launch", ["", "ssh node1"])
+def test_a_chain_of_short_processes_does_not_outrun_a_slow_search(lab, slurm, space, launch):
+    slowed = """
+_quick = Search._attribute
+def _slow(self, processes):
+    for process in processes:  # each link that is free to move on does so
+        while process.start > self.book._opened and (now := proc.current(process.id)):
+            if now.state == "T" or now.name != "python3":
+                break
+    return _quick(self, processes)
+Search._attribute = _slow"""
+    job = slurm.start(space, f"{launch} strays leave {space}/strays hopping")
+    with lab.sabotaged("node1", "search.py", slowed):
+        space.proceed()
+        slurm.finish(job)
+    assert space.strays() == "0 of 1"
+
+
 def test_no_stray_is_left_after_a_killed_slurmstepd(lab, slurm, space):
     job = slurm.start(space, f"strays leave {space}/strays")
     slurm.kill_stepds(job)
