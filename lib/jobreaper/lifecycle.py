@@ -259,9 +259,11 @@ def end_part(watch: Watch, policy: Policy, ending: Ending) -> bool:
     if is_done and "scratch" not in watch.notes:  # which is the whole job's, and must wait for it
         end([watch], policy, ending)
         return False
-    live.save(_over(watch)._replace(state=live.WAITING))
-    harvest.journals[watch.job.key].add("end", **_end_fields(watch, ending))
-    harvest.flush()
+    waiting, journal = _over(watch)._replace(state=live.WAITING), harvest.journals[watch.job.key]
+    journal.add("end", **_end_fields(watch, ending))
+    _flush_end(watch, journal)  # first, as nobody writes an end for a part that waits
+    live.save(waiting)
+    beginning.log_lost_events(journal, watch.job, policy)
     return True
 
 

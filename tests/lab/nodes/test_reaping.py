@@ -199,6 +199,10 @@ def test_observing_reaches_the_other_nodes_and_sends_nothing(lab, grid, space):
     assert (remote.alive, remote.heard) == (True, [])
 
 
+def logged(lab, node):
+    return [(line.get("job"), line["event"]) for line in lab.log(node)]
+
+
 @pytest.mark.parametrize("launch", ["ssh", "qrsh"])
 def test_a_node_whose_policy_breaks_names_the_job_that_it_only_observed(lab, grid, space, launch):
     pe, launcher = LAUNCHES[launch]
@@ -210,12 +214,27 @@ def test_a_node_whose_policy_breaks_names_the_job_that_it_only_observed(lab, gri
         lab.closed_record("node2", job)  # its task's own end has had a sound policy
     with lab.policy("node2", "stagez: 1"):
         grid.end(space, job, "normal end")
-        until(
-            lambda: (job, "policy_broken") in [(e.get("job"), e["event"]) for e in lab.log("node2")]
-        )
+        until(lambda: (job, "policy_broken") in logged(lab, "node2"))
     until(lambda: [each for each in lab.records("node2", job) if each["fates"]["observed"]])
     assert space.listener("remote").heard == []
     lab.run("node2", f"kill -KILL {space.listener('remote').pid}")
+
+
+def test_sweep_writes_the_refused_end_of_a_task_whose_leftovers_wait(lab, grid, space):
+    task = space.script(
+        "task", f"listener {space}/left --detach --save 0; {space.pause('task-go')}"
+    )
+    job = grid.submit_parallel(space, f"qrsh -inherit node2 {task}; {space.pause()}", "tight")
+    space.reach("task-go")
+    spool = "/var/spool/jobreaper"
+    with lab.changed("node2", f"mount --bind -o ro {spool} {spool}", f"umount -l {spool}"):
+        space.proceed("task-go")
+        until(lambda: (job, "record_not_written") in logged(lab, "node2"))
+    assert space.listener("left").heard == []
+    grid.end(space, job, "normal end")
+    until(lambda: not space.listener("left").alive)
+    lab.call("node2", "jobreaper sweep")
+    assert lab.closed_record("node2", job)["fates"]["ended"] == 1
 
 
 def test_one_show_and_one_list_for_all_nodes(lab, grid, space):
