@@ -9,7 +9,7 @@ import statistics
 import sys
 
 from tests.conftest import running_lab
-from tests.lab.cluster import POLICY
+from tests.lab.cluster import POLICY, events
 from tests.lab.torque.batch import MOM_PRIV, NODES, Batch
 from tests.support import REPOSITORY, until
 
@@ -35,6 +35,8 @@ def time_start(lab, batch, nodes):
     job = batch.submit(space, f"date +%s.%N >{space}/began", nodes=nodes)
     asked = float(lab.run("node1", f"date +%s.%N; qrun {job}"))
     batch.finish(job)
+    if lab.call("node2", "test -e /var/lib/jobreaper/torque.json").returncode == 0:
+        assert not events(lab.closed_record("node2", job), "fault")
     return float(space.outside("began").read_text()) - asked
 
 

@@ -1,7 +1,9 @@
 """The real hook scripts, each called as its scheduler calls it, for a job that does nothing."""
 
 import fcntl
+import glob
 import itertools
+import json
 import os
 import pickle
 import subprocess
@@ -11,7 +13,8 @@ from measure import JOBREAPER, Sample, timed
 
 FOLDER = "/var/lib/jobreaper/hooks"
 MOM_PRIV = "/var/spool/torque/mom_priv"
-_ids = itertools.count(1_000_000)
+_FIRST_ID = 1_000_000
+_ids = itertools.count(_FIRST_ID)
 
 
 def _write(path, text):
@@ -120,3 +123,12 @@ class Slurm:
         sample = timed(f"/etc/slurm/jobreaper/slurm_{kind}", environment=self._given)
         time.sleep(0.01)
         return sample.collect_orphans()
+
+
+def check_records():
+    """A hook exits 0 on any fault, so one that did nothing would give the best figure."""
+    for number in range(_FIRST_ID, next(_ids)):
+        (path,) = glob.glob(f"/var/spool/jobreaper/jobs/{number}/*")
+        with open(path) as record:
+            kinds = {json.loads(line)["event"] for line in record}
+        assert kinds & {"start", "end", "fault"} == {"start", "end"}, (path, kinds)

@@ -31,7 +31,7 @@ REAP = """
 import os, sys
 from jobreaper import config, lifecycle
 from jobreaper.spool import live
-watch, policy = live.load(sys.argv[1]), config.load()._replace(owner_report=False)
+watch, policy = live.load(sys.argv[1]), config.load()
 harvest = lifecycle.end([watch], policy)
 os._exit(harvest.counts(watch.job)["ended"] != int(sys.argv[2]))
 """
@@ -75,6 +75,7 @@ def bench_hooks():
         ps, ends = zip(*[(plain_ps(), each.end()) for each in grids])
     work = "Grid Engine: what 13,000 younger ones add"
     table.row(work, ends, ps, 0.25, less=median(alone[schedulers[0]]))
+    hooks.check_records()
 
 
 def bench_waiting(grid):

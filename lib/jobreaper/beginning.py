@@ -59,16 +59,16 @@ def enclosing(job: Job, pid: int, policy: Policy) -> Iterator[Job]:
 
 
 def _tagged(job: Job, pid: int) -> Job:
-    job, wanted = job._replace(births=births.note(pid)), tag.for_key(job.key)
+    job, wanted = job._replace(boot_time=births.note()), tag.for_key(job.key)
     if tag.apply(pid, wanted):
         return job._replace(tag=wanted)
     process = proc.read(pid)
     return job._replace(outer_tag=process.tag) if process else job
 
 
-def tagged_later(job: Job, hook: int) -> Job:
-    """For a job whose tasks will tag themselves. None of them is older than the pid `hook`."""
-    return job._replace(tag=tag.for_key(job.key), births=births.note(hook))
+def tagged_later(job: Job) -> Job:
+    """For a job whose tasks will tag themselves."""
+    return job._replace(tag=tag.for_key(job.key), boot_time=births.note())
 
 
 def watch_for(job: Job, policy: Policy, **notes: Any) -> Watch:

@@ -115,7 +115,7 @@ class Job(NamedTuple):
     named: tuple[ProcessId, ...] = ()
     named_by: str = NAMED
     supervisors: tuple[ProcessId, ...] = ()  # never signalled; the first lives as long as the job
-    births: tuple[int, ...] = ()  # from kernel/births.py, if noted before its first process
+    boot_time: float = 0.0  # from kernel/births.py, if noted at its start
 
     @property
     def key(self) -> str:

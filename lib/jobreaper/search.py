@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Sequence
 
 from jobreaper import marks
 from jobreaper.attribution import attribute
-from jobreaper.kernel import proc, scan, sessions
+from jobreaper.kernel import births, proc, scan, sessions
 from jobreaper.logins.book import Book, Ties
 from jobreaper.model import (
     CGROUP,
@@ -58,6 +59,7 @@ class Search:
         # What their cgroups' paths hold, of whatever attempt and part.
         self._own = {f"{CGROUP_PREFIX}{job.scheduler}_{file_name(job.id)}_" for job in self.jobs}
         self._own.update(job.cgroup for job in self.jobs if job.cgroup)
+        self._around = proc.cgroup_of(os.getpid())  # a user's `run` stays in an outer job's
 
     def look(self, at_sight: Callable[[Process], object] | None = None) -> list[Verdict]:
         """What lives now, youngest first: a chain of short processes is caught at its tip.
@@ -75,13 +77,13 @@ class Search:
                 at_sight(process)
 
         since = min(map(self.book.since, self.jobs))
-        only = self.jobs[0] if len(self.jobs) == 1 else None
+        first = min(self.jobs, key=lambda job: job.start)  # the clock is vouched for since then
         seen = scan.processes(
             uids={job.uid for job in self.jobs},
             since=since,
             cgroups=[job.cgroup for job in self.jobs if job.cgroup],
             on_found=on_found,
-            born=only.births if only and since == only.start else (),
+            earliest=births.earliest_date(first.boot_time, since) if since >= first.start else 0,
             known={key: each.process for key, each in self.found.items() if not each.objection},
             is_anothers=self._is_anothers,
         )
@@ -132,6 +134,7 @@ class Search:
             is_jobs_cgroup(path)
             and not self._has_named
             and not any(map(path.__contains__, self._own))
+            and path != self._around
         )
 
     def _note_login(self, process: Process) -> None:

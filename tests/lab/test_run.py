@@ -119,6 +119,28 @@ def test_a_job_inside_a_job_ends_alone(lab, space, user):
     assert space.listener("outer").heard == ["TERM", "saved"]
 
 
+def test_a_users_job_inside_a_job_of_roots_loses_all_its_strays(lab, space):
+    """It has no cgroup of its own, so they lie in the outer job's."""
+    inner = space.script("inner", f"strays leave {space}/strays")
+    as_ana = "setpriv --reuid ana --regid ana --clear-groups env HOME=/home/ana"
+    script = f"{as_ana} listener {space}/outer --detach --save 0; {as_ana} jobreaper run {inner}"
+    job = start(lab, space, "root", script)
+    assert (space.strays(), space.listener("outer").heard) == ("0 of 14", [])
+    space.proceed()
+    job.wait(60)
+
+
+def test_sweep_writes_no_refused_end_to_a_spool_that_others_can_write_to(lab, space):
+    job, spool = start(lab, space, "root", ""), "/var/spool/jobreaper"
+    with lab.changed("node1", f"chmod 777 {spool}", f"chmod 755 {spool}"):
+        space.proceed()
+        job.wait(60)
+        lab.call("node1", "jobreaper sweep")
+    assert record_of(lab, space, "root")["state"] != "ended"
+    lab.run("node1", "jobreaper sweep")
+    assert record_of(lab, space, "root")["state"] == "ended"
+
+
 def test_observing_sends_nothing(lab, space):
     job = start(lab, space, "ana", f"listener {space}/daemon --detach", "--observe")
     space.proceed()

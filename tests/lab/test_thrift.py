@@ -1,7 +1,10 @@
 """What keeps hooks and commands cheap, by counting and not by timing."""
 
+import os
+
 import pytest
 
+from jobreaper.kernel import births, proc, scan
 from tests.conftest import running_lab
 from tests.lab.cluster import POLICY, bystander, events
 from tests.lab.sge.grid import Grid
@@ -110,7 +113,9 @@ def test_no_command_passes_over_proc_once_for_each_job(lab, space):
         with spied_on(lab, space):
             counts = [passes(each) for each in ("ps", "ps --json", "sweep", "list")]
             lab.run("node1", f"kill -KILL $(cat {space}/pids)")
-            counts += [passes(each) for each in ("ps --rogue", "sweep --dry-run", "sweep")]
+            label = f"run-{space.outside('pids').read_text().split()[0]}"
+            later = ("ps --rogue", f"reap {label} --force", "sweep --dry-run", "sweep")
+            counts += [passes(each) for each in later]
     assert 0 < max(counts) <= 10, counts
     assert lab.json("node1", "jobreaper ps --rogue") == []
 
@@ -132,15 +137,39 @@ def test_the_table_and_the_json_agree(lab, space):
     job.wait(60)
 
 
-def test_a_stray_is_found_after_the_pids_have_wrapped(lab, space):
-    """An end hook looks only at the pids given out since the start, which lie in a ring."""
-    set_last = "echo {} >/proc/sys/kernel/ns_last_pid".format
+@pytest.mark.parametrize("last_pid", ["$(($(cat /proc/sys/kernel/pid_max) - 9))", "$((pid - 9))"])
+def test_a_stray_is_found_wherever_the_ring_of_pids_stands(lab, space, last_pid):
+    """Forks that a cgroup's limit refuses can turn it to any place, uncounted."""
+    script = space.script("job", f"listener {space}/log --detach --save 0; {space.pause()}")
     with lab.without_cgroup_tree("node1"), bystander(lab, "ana@node1"):
-        lab.run("node1", set_last(int(lab.run("node1", "cat /proc/sys/kernel/pid_max")) - 60))
-        script = f"for i in $(seq 80); do /bin/true; done; listener {space}/log --detach --save 0"
-        lab.run("ana@node1", f"jobreaper run {space.script('job', script)}")
-    assert space.listener("log").pid < 1000
+        job = lab.start("ana@node1", f"jobreaper run {script}")
+        space.reach("go")
+        pid = space.listener("log").pid
+        lab.run("node1", f"pid={pid}; echo {last_pid} >/proc/sys/kernel/ns_last_pid")
+        space.proceed()
+        job.wait(60)
     assert space.listener("log").heard == ["TERM", "saved"]
+
+
+def test_older_processes_are_not_read_unless_the_clock_has_been_set(spawn, mocker):
+    older = spawn("sleep", "60")
+    dated = os.stat(f"/proc/{older.pid}").st_ctime
+    noted = births.note()
+    until(lambda: births.earliest_date(noted, proc.now_ticks()) > dated)
+    since, younger = proc.now_ticks(), spawn("sleep", "60")
+    basics = mocker.spy(proc, "basics")
+
+    def look(boot_time):
+        earliest = births.earliest_date(boot_time, since)
+        found = {each.pid for each in scan.processes({os.getuid()}, since, earliest=earliest)}
+        return younger.pid in found, mocker.call(older.pid) in basics.call_args_list
+
+    assert look(noted) == (True, False)
+    assert look(noted + 3600) == (True, True)
+
+
+def test_ps_lists_processes_for_a_user_who_can_start_no_more(lab):
+    assert "[jobreaper]" in lab.run("ben@node1", "exec prlimit --nproc=1 jobreaper ps")
 
 
 def test_a_record_of_very_many_and_very_long_commands_is_bounded(lab, space):

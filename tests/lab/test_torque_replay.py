@@ -132,6 +132,19 @@ def test_a_sister_returns_before_its_stages_end_and_they_spare_the_rerun(lab, mo
     assert space.listener("new").heard == ["TERM", "saved"]
 
 
+@pytest.mark.parametrize("plant", ["mkfifo", "ln -s /etc/shadow", "echo login >"])
+def test_the_node_file_is_never_opened(lab, moms, space, plant):
+    lab.run("ana@node1", f"{plant} {space}/nodes")
+    put_job_file(lab, "node1", "superior.JB.xml")
+    prologue, epilogue = (captured("two-node", hook) for hook in ("prologue", "epilogue"))
+    for call in (prologue, epilogue):
+        call["env"]["PBS_NODEFILE"] = f"{space}/nodes"
+    moms[0].job(prologue, f"listener {space}/daemon --detach --save 0")
+    assert moms[0].order(hook=epilogue) == 0
+    assert lab.closed_record("node1", "1")["nodes"] == ["node1", "node2"]
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+
+
 def held_up(lab, space):
     """The library waits at its import until `space.proceed()`, as on a slow file system."""
     gate = f"import os; os.system({space.pause()!r})"

@@ -1,39 +1,29 @@
-"""Which pids can have been given out since some moment. The kernel gives them in a ring."""
+"""Tell an old process by the `stat` of its folder in /proc, which is far cheaper than any read.
+
+The kernel dates that folder when it is first looked up, so never before the process was born.
+Pids tell nothing of the kind: forks that a cgroup refuses turn their ring, and are not counted.
+"""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+import time
 
 from jobreaper.kernel import proc
 
-_RESERVED = 1000  # the ring's lowest pids are not given again, and counts are read a little late
+_STEP = 0.1  # seconds by which the clock may have been set, or two readings of it lie apart
+_MARGIN = 0.25  # for that, and for the coarse clocks of files and of ticks
 
 
-def note(first: int = 0) -> tuple[int, ...]:
-    """No process that matters may be older than `first`, by default the caller."""
-    return (first or os.getpid(), _forks(), _load()[0])
+def note() -> float:
+    """The time of the boot by the wall clock, which moves only when that clock is set."""
+    return time.clock_gettime(time.CLOCK_REALTIME) - proc.uptime()
+
+
+def earliest_date(noted: float, since: int) -> float:
+    """That a process born at the tick `since` or later can have. 0 if the clock has been set."""
+    is_steady = abs(note() - noted) < _STEP
+    return noted + since / proc.TICKS_PER_SECOND - _MARGIN if is_steady else 0.0
 
 
 def last_pid() -> int:
-    return _load()[1]
-
-
-def since(noted: Sequence[int], newest: int) -> list[range] | None:
-    """None if the ring may have come full circle. Pids in use are passed over, and shorten it."""
-    first, forks, threads = noted
-    end = int(proc.read_file("/proc/sys/kernel/pid_max"))
-    if 2 * (_forks() - forks) + threads + _RESERVED >= end:
-        return None
-    return (
-        [range(first, newest + 1)] if first <= newest else [range(first, end), range(1, newest + 1)]
-    )
-
-
-def _forks() -> int:
-    return int(proc.read_file("/proc/stat").partition(b"\nprocesses ")[2].partition(b"\n")[0])
-
-
-def _load() -> tuple[int, int]:
-    *_, threads, last = proc.read_file("/proc/loadavg").split()
-    return int(threads.partition(b"/")[2]), int(last)
+    return int(proc.read_file("/proc/loadavg").split()[-1])

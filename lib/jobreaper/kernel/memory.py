@@ -38,14 +38,17 @@ class CommandsAhead:
                 yield {pid: text for pid, text in read if text is not None}
 
         self._began = proc.now_ticks()
-        self._errand = children.Errand(batches, _PATIENCE_IN_ALL)
-        self._errand.run_ahead()
+        self._batches: Iterable[dict[int, str]] = ()
+        with suppress(OSError):  # as at the caller's limit of processes
+            errand = children.Errand(batches, _PATIENCE_IN_ALL)
+            errand.run_ahead()
+            self._batches = errand.results(_PATIENCE_EACH)
 
     def of(self, processes: Sequence[Process]) -> dict[ProcessId, str]:
         """Those that are younger, or that lie behind one that blocked, are read one by one."""
         by_pid: dict[int, str] = {}
         with suppress(OSError):
-            for batch in self._errand.results(_PATIENCE_EACH):
+            for batch in self._batches:
                 by_pid.update(batch)
         found = {
             p.id: by_pid[p.pid] for p in processes if p.pid in by_pid and p.start < self._began

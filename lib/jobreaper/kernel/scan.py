@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from jobreaper.kernel import births, cgroup, proc
 from jobreaper.model import Process, ProcessId
@@ -21,7 +21,7 @@ def processes(
     cgroups: Collection[str] = (),
     on_found: Callable[[Process], None] = lambda process: None,
     *,
-    born: Sequence[int] = (),
+    earliest: float = 0.0,
     known: Mapping[ProcessId, Process] | None = None,
     is_anothers: Callable[[str], bool] = lambda path: False,
     is_enough: Callable[[str], bool] = lambda path: False,
@@ -29,7 +29,7 @@ def processes(
     """All that live in `cgroups`, and those of `uids` that started at `since` or later.
 
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
-    The rest saves reading. Pids from before the note in `born` are passed over, and the
+    The rest saves reading. Those dated before `earliest` are passed over, and the
     evidence of `known` processes is kept. Once one process is met in a cgroup that `is_anothers`,
     the others there are passed over; after one that `is_enough`, its like are read briefly.
     """
@@ -53,7 +53,7 @@ def processes(
                 continue
             if pid in brief:
                 process = proc.brief(pid, brief[pid])
-            elif uids is None or _owner(pid) in uids:
+            elif uids is None or _may_be_wanted(pid, uids, earliest):
                 process = proc.basics(pid)
             else:
                 continue
@@ -74,7 +74,7 @@ def processes(
         return whole
 
     cursor = births.last_pid()
-    pids: Iterable[int] = _born_since(born, cursor)
+    pids: Iterable[int] = all_pids()
     members: set[int] = set()
     for _ in range(_CHASE_ROUNDS):
         joined = {pid for path in cgroups for pid in cgroup.members(path)} - members
@@ -108,17 +108,9 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _owner(pid: int) -> int:
+def _may_be_wanted(pid: int, uids: Collection[int], earliest: float) -> bool:
     try:
-        return os.stat(f"/proc/{pid}").st_uid
+        folder = os.stat(f"/proc/{pid}")
     except OSError:
-        return -1
-
-
-def _born_since(noted: Sequence[int], newest: int) -> list[int]:
-    spans = births.since(noted, newest) if noted else None
-    if spans is None:
-        return all_pids()
-    if sum(map(len, spans)) <= _LONGEST_CHASE:
-        return [pid for span in spans for pid in span]
-    return [pid for pid in all_pids() if any(pid in span for span in spans)]
+        return False
+    return folder.st_uid in uids and folder.st_ctime >= earliest

@@ -61,6 +61,8 @@ def write_refused_ends(*, dry_run: bool) -> int:
             continue
         with suppress(OSError), open(f"{_REFUSED_ENDS}/{key}", "rb") as note:  # it may refuse again
             path, end = json.load(note)
+            if files.writable_by_others(os.path.dirname(path)):
+                continue
             is_open = _is_open(path, end.get("part", ""))
             if not dry_run:
                 if is_open:

@@ -34,9 +34,10 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
     os.close(gate)
     try:
         starting = children.Errand(lambda: [_start(folder, shepherd)], _START_DEADLINE)
-        from jobreaper.schedulers.sge.escort import Escort  # while that child is at work
-
-        (terms,) = starting.results(_START_DEADLINE)
+        try:
+            from jobreaper.schedulers.sge.escort import Escort  # while that child is at work
+        finally:
+            (terms,) = starting.results(_START_DEADLINE)
         if terms:
             escort = Escort(folder, shepherd, terms)
             os.write(release, b"\n")

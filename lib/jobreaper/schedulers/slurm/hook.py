@@ -77,7 +77,7 @@ class _Hook:
         task_notes.remove(self._id)
         if not (watch := self._new_watch(self._called)):
             return
-        watch = watch._replace(job=beginning.tagged_later(watch.job, caller))
+        watch = watch._replace(job=beginning.tagged_later(watch.job))
         tree = [each for each in proc.lineage(caller, 4) if each.name == "slurmd"]
         watch = beginning.start(watch, self._policy, _forwarding(watch.mode == OBSERVE), tree)
         task_notes.write(self._id, watch.job.tag, watch.notes.get("scratch", ""))

@@ -79,7 +79,7 @@ class _Hook:
             with beginning.enclosing(watch.job, leader.pid, self._policy) as job:
                 self._begin(watch._replace(job=job), 2)
         else:  # the starter will set the tag
-            self._begin(watch._replace(job=beginning.tagged_later(watch.job, os.getsid(0))), 1)
+            self._begin(watch._replace(job=beginning.tagged_later(watch.job)), 1)
         if self._is_late():
             late = "the prologue was late; what started before it is known by its cookie alone"
             beginning.note_fault(watch, self._policy, "hook_failed", late)
