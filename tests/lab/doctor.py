@@ -36,14 +36,16 @@ def make_sound(lab, *nodes):
         assert faults(lab, node) == {}
 
 
-def found_and_mended(lab, node, damage, check):
-    """Does the damage, and then what `doctor` says."""
+def found_and_mended(lab, node, damage, check, *, asked_on=None):
+    """Does the damage, and then what `doctor` says, which must change no queue's mode."""
+    where, options = (asked_on, f"-w {node}") if asked_on else (node, "")
+    before = lab.json(node, "jobreaper doctor")[0]["wired"]
     lab.run(node, damage)
-    found = faults(lab, node)
+    found = faults(lab, where, options)
     for commands in found.values():
-        lab.run(node, "set -e\n" + "\n".join(commands))
+        lab.run(where, "set -e\n" + "\n".join(commands))
     assert list(found) == [check], found
-    assert faults(lab, node) == {}
+    assert lab.json(node, "jobreaper doctor")[0]["wired"] == before
 
 
 def trial(lab, where, options=""):

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.lab import doctor
 from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, leftover
 from tests.packages.conftest import output
 from tests.packages.hosts import NODES, grid_without_jobreaper, settings
@@ -120,7 +121,10 @@ def test_jobs_started_under_an_earlier_release_end_cleanly(
         grid.finish(job)
         assert (worker.heard[0], worker.alive) == ("TERM", False)
         assert leftover(lab.closed_record("node1", job), worker)
-    lab.run("node1", "jobreaper doctor")
+    notes = [each for each in doctor.findings(lab, "node1") if each["check"] == "hook-old"]
+    assert [(each["is_fault"], each["mend"][:21]) for each in notes] == [
+        (False, "jobreaper install sge")
+    ]
 
 
 def test_removal_is_refused_while_a_queue_is_wired_by_hand_to_the_packages_hook(grid, lab):
@@ -142,7 +146,15 @@ def test_a_node_that_may_not_unwire_itself_keeps_hooks_that_stand_aside(grid, la
     lab.run("node2", "test ! -e /etc/cron.d/jobreaper")
     job = grid.submit(space, space.pause(), queue="all.q@node2")
     grid.end(space, job, "qdel")
-    lab.run("node2", f"{INSTALL} && jobreaper uninstall sge")
+    lab.run("node2", INSTALL)
+    assert list(doctor.faults(lab, "node2")) == ["sweep"]
+
+
+def test_damaged_notes_and_another_name_for_the_python_do_not_hinder_removal(lab):
+    lab.run("node1", f"{INSTALL} && /bin/python3 -I -m jobreaper install sge")
+    lab.run("node1", "touch /var/lib/jobreaper/{wired/htcondor,htcondor.json}")
+    assert "htcondor.json is damaged" in lab.run("node1", "dpkg --remove jobreaper")
+    lab.run("node1", "rm /var/lib/jobreaper/{wired/htcondor,htcondor.json}")
 
 
 def test_removal_leaves_what_a_venv_has_wired(grid, lab):
@@ -175,6 +187,7 @@ def _repack(deb, release, work, target):
         library=root/usr/lib/python3/dist-packages/jobreaper
         mv $library/hooks lib/jobreaper && rm -r $library && mv lib/jobreaper $library
         cp -L hooks/* root/usr/libexec/jobreaper
+        echo '# earlier' >>root/usr/libexec/jobreaper/terminate_method
         sed -i 's/^Version:.*/&~/' root/DEBIAN/control
         dpkg-deb --root-owner-group -Znone --build root {target}
     """

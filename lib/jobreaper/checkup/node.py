@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,14 +13,15 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import abilities, network, proc, scan
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.report import text
-from jobreaper.schedulers import commands, timer, wired
-from jobreaper.schedulers.findings import Finding
+from jobreaper.schedulers import commands, queue_modes, timer, wired
+from jobreaper.schedulers.findings import Finding, reinstall
 from jobreaper.upkeep.memo import Memo
 
 _LEAST_FREE_BYTES = 16 << 20
 _LEAST_FREE_FILES = 1000
 _SWEEP_OVERDUE = 5 * timer.MINUTES * 60
 _PEERS_TRIED = 2
+_FAULTS = (Failure, OSError, KeyError, ValueError)
 
 
 def examine(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -31,36 +31,35 @@ def examine(request: Mapping[str, Any]) -> dict[str, Any]:
     policy, fault = config.load_for_hook()
     targets = [name for name in schedulers.TARGETS if wired.has(name)]
     findings = [Finding("policy", f"hooks only observe: {fault}", _edit(fault))] if fault else []
-    told, states = {}, {}
+    modes: dict[str, queue_modes.Modes] = {name: {} for name in targets}
+    states = {}
     for name in targets:
         checkup = schedulers.module(name, "checkup")
-        findings += _guarded(name, checkup.examine(policy))
-        with suppress(Failure, OSError, ValueError, KeyError):  # `examine` has said so
-            told[name] = checkup.modes()
+        with suppress(*_FAULTS):  # `examine` will say so
+            modes[name] = checkup.modes()
             states[name] = checkup.state() if hasattr(checkup, "state") else None
+        findings += _guarded(name, checkup.examine(policy), reinstall(name, modes[name]))
     findings += _of_wiring(targets, policy, fault)
-    findings += _guarded("sweep", _of_sweep(targets))
-    findings += _guarded("spool", _of_spool(policy.spool))
+    findings += _guarded("sweep", _of_sweep(modes), "jobreaper sweep")
+    findings += _guarded("spool", _of_spool(policy.spool), "jobreaper sweep")
     if policy.other_nodes and any(_calls_other_nodes(name) for name in targets):
-        findings += _guarded("ssh", _of_root_ssh(request.get("peers", ()), policy))
+        peers = request.get("peers", ())
+        findings += _guarded("root's ssh", _of_root_ssh(peers, policy), "ssh -V")
     return {
         "version": __version__,
         "hostname": proc.node_name(),
-        "wired": {name: told.get(name, {}) for name in targets},
+        "wired": modes,
         "evidence": abilities.found(),
         "findings": [each._asdict() for each in dict.fromkeys(findings)],
         "states": states,
     }
 
 
-def _guarded(subject: str, findings: Iterable[Finding]) -> Iterator[Finding]:
+def _guarded(subject: str, findings: Iterable[Finding], mend: str) -> Iterator[Finding]:
     """One check that fails must not hide the others."""
     try:
         yield from findings
-    except (Failure, OSError, ValueError, KeyError) as error:
-        mend = (
-            f"jobreaper install {subject}" if subject in schedulers.TARGETS else "jobreaper sweep"
-        )
+    except _FAULTS as error:
         yield Finding("unexamined", f"{subject} could not be examined: {error}", mend)
 
 
@@ -74,13 +73,8 @@ def _calls_other_nodes(target: str) -> bool:
 
 def _of_wiring(targets: Sequence[str], policy: Policy, fault: str) -> Iterator[Finding]:
     if not set(targets) - {"ssh"}:
-        path = commands.environment()["PATH"]
-        present = (
-            name
-            for name in schedulers.NAMES
-            if shutil.which(schedulers.module(name).PROGRAMS[0], path=path)
-        )
-        mend = f"jobreaper install {next(present, 'SCHEDULER')}"
+        present = next(filter(commands.are_installed, schedulers.NAMES), "SCHEDULER")
+        mend = reinstall(present, {})
         yield Finding("unwired", "no scheduler is wired by `install` on this node", mend)
     elif "ssh" not in targets and targets != ["htcondor"]:
         problem = "ssh is not wired, so what jobs start over it is not reaped"
@@ -90,8 +84,8 @@ def _of_wiring(targets: Sequence[str], policy: Policy, fault: str) -> Iterator[F
         yield Finding("observing", problem, f"$EDITOR {config.MAIN_FILE}", is_fault=False)
 
 
-def _of_sweep(targets: Sequence[str]) -> Iterator[Finding]:
-    if not targets:
+def _of_sweep(modes: Mapping[str, queue_modes.Modes]) -> Iterator[Finding]:
+    if not (targets := list(modes)):
         return
     swept = Memo.load().swept
     wired_for = time.time() - min(os.path.getmtime(f"{wired.FOLDER}/{name}") for name in targets)
@@ -99,7 +93,7 @@ def _of_sweep(targets: Sequence[str]) -> Iterator[Finding]:
     has_cron = any(each.name in ("cron", "crond") for each in scan.processes({0}))
     if not timer.is_set():
         problem = "nothing runs `sweep`: its timer is missing or off"
-        yield Finding("sweep", problem, f"jobreaper install {targets[0]}")
+        yield Finding("sweep", problem, reinstall(targets[0], modes[targets[0]]))
     elif (
         not timer.has_systemd() and not has_cron and not 0 < swept > proc.uptime() - _SWEEP_OVERDUE
     ):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import suppress
 
 from jobreaper import schedulers
 from jobreaper.errors import Failure
-from jobreaper.schedulers import hook_files, rollout, timer, wired
-from jobreaper.schedulers.wiring import Wish
+from jobreaper.schedulers import commands, hook_files, rollout, timer, wired
+from jobreaper.schedulers.wiring import Plan, Wish
+
+_FAULTS = (Failure, OSError, KeyError, ValueError)
 
 
 def main() -> int:
@@ -18,23 +19,29 @@ def main() -> int:
     if by_hand := [name for name in schedulers.NAMES if _points_into(name, folder)]:
         _say(f"{by_hand[0]} was wired by hand to {folder}, which would go: unwire it first")
         return 1
-    for target in [] if timer.is_another_pythons() else wired.targets():
+    if timer.is_another_pythons():
+        _say("the wiring stays: it is that of a jobreaper under another Python")
+        return 0
+    for target in wired.targets():
         try:
             rollout.here(Wish(target, (), dry_run=False, remove=True), _say)
-        except (Failure, OSError) as error:
+        except _FAULTS as error:
             _say(f"{target} stays wired ({error}).")
             _say(f"Its hooks in {hook_files.FOLDER} stay too, and stand aside for every job.")
-            rollout.carry_out(timer.uninstall(target), _say, dry_run=False)
+    if wired.targets():
+        rollout.carry_out(Plan(timer.switch_off()), _say, dry_run=False)
     return 0
 
 
 def _points_into(scheduler: str, folder: str) -> bool:
-    with suppress(Failure, OSError):
-        in_force = schedulers.module(scheduler, "checkup").hooks_in_force()
-        return any(
-            os.path.realpath(each.partition(" ")[0]).startswith(f"{folder}/") for each in in_force
-        )
-    return False
+    try:
+        in_force = list(schedulers.module(scheduler, "checkup").hooks_in_force())
+    except _FAULTS as error:
+        if commands.are_installed(scheduler):
+            _say(f"cannot tell whether {scheduler} was wired by hand to {folder} ({error})")
+        return False
+    programs = (os.path.realpath(each.partition(" ")[0]) for each in in_force)
+    return any(program.startswith(f"{folder}/") for program in programs)
 
 
 def _say(line: str) -> None:

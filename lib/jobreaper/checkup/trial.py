@@ -18,7 +18,7 @@ from jobreaper.kernel import accounts
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.report import story
 from jobreaper.schedulers import commands
-from jobreaper.schedulers.findings import TRIAL_NAME, Finding
+from jobreaper.schedulers.findings import Finding
 from jobreaper.schedulers.queue_modes import EVERY_QUEUE, UNWIRED
 from jobreaper.spool.record import ENDED, Record
 
@@ -26,6 +26,7 @@ PATIENCE = 120
 _PAUSE = 1.0
 _NEXT_TRY = 10.0
 _STRAYS_LAST = 90
+_SKEW = 600
 # The two leave its session and environment behind. They end by themselves, if nothing ends them.
 _SCRIPT = """#!/bin/sh
 setsid env -i /bin/sleep {seconds} </dev/null >/dev/null 2>&1 &
@@ -38,7 +39,7 @@ def run(node: str, report: Mapping[str, Any], user: str, queue: str, policy: Pol
     able = (name for name in report["wired"] if hasattr(_checkup(name), "submission"))
     if not (scheduler := next(able, None)):
         problem = "no trial job was run: that needs sge, torque or slurm wired"
-        return Finding("trial", problem, "jobreaper demo")
+        return Finding("trial", problem, "jobreaper demo", is_fault=not report["wired"])
     command = _checkup(scheduler).submission(report["hostname"], queue or _first_queue(report))
     deadline = time.monotonic() + PATIENCE
     try:
@@ -112,9 +113,9 @@ def _await_end(
             raise Failure(f"job {label} is still in the queue after {PATIENCE} s")
         time.sleep(_PAUSE)
     found = _ask(node, {"verb": "records", "job": label}, policy)["records"]
-    # An older job may have had the same id. Slurm does not tell a hook the name.
+    # An older job may have had the same id. The node's clock may be somewhat off.
     records = map(Record.from_json, found[-1:])
-    return next((each for each in records if each.job["name"] in (TRIAL_NAME, "")), None)
+    return next((each for each in records if each.events[-1]["time"] > time.time() - _SKEW), None)
 
 
 def _ask(node: str, request: dict[str, Any], policy: Policy) -> Any:

@@ -56,6 +56,8 @@ def _print(told: dict[str, list[str]]) -> None:
     for node_set, (verdict, *lines) in nodes.agreeing(alike):
         # A command that names one node holds for them all.
         for line in (f"{node_set}: {verdict}", *(f"  {line}" for line in lines)):
+            if node_set not in told:
+                line = line.replace("$ ssh NODE ", "$ clush -w NODE ")
             quoted = re.sub(r"-w NODE\b", f"-w {shlex.quote(node_set)}", line)
             common.say(re.sub(r"\bNODE\b", node_set, quoted))
 

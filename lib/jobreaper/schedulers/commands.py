@@ -24,6 +24,15 @@ class NotInstalled(Failure):
     """This host has none of that scheduler's commands."""
 
 
+class NoAnswer(Failure):
+    """The next call would hang too."""
+
+
+def are_installed(scheduler: str) -> bool:
+    program = schedulers.module(scheduler).PROGRAMS[0]
+    return shutil.which(program, path=environment()["PATH"]) is not None
+
+
 def own_environment() -> dict[str, str]:
     """What of ours finds a scheduler's commands, and their server."""
     found = filter(None, map(shutil.which, schedulers.gathered("PROGRAMS")))
@@ -73,7 +82,7 @@ def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) 
     except FileNotFoundError:
         raise Failure(f"{name} is not on PATH") from None
     except subprocess.TimeoutExpired:
-        raise Failure(f"{name} got no answer in {patience:g} s: is the scheduler up?") from None
+        raise NoAnswer(f"{name} got no answer in {patience:g} s: is the scheduler up?") from None
     if done.returncode == 0:
         return done.stdout
     message = " ".join((done.stderr + done.stdout).split())

@@ -30,15 +30,26 @@ def longest_end(policy: Policy) -> float:
 
 
 def reinstall(target: str, modes: queue_modes.Modes) -> str:
-    """The command that wires these queues as they are."""
-    every_queue, some_queues = [], []
+    """The commands that wire these queues as they are, and change no other's mode."""
+    commands = []
     for mode, flag in ((ENFORCE, ""), (OBSERVE, " --observe")):
-        names = [name for name in modes if modes[name] == mode]
-        if queue_modes.EVERY_QUEUE in names:
-            every_queue.append(flag)
-        elif names:
-            some_queues.append(f" --queue {shlex.quote(','.join(names))}{flag}")
-    return "; ".join(f"jobreaper install {target}{each}" for each in every_queue + some_queues)
+        if names := sorted(name for name in modes if modes[name] == mode):
+            is_plain = list(modes) == [queue_modes.EVERY_QUEUE]  # or it would drop the exceptions
+            queues = "" if is_plain else f" --queue {shlex.quote(','.join(names))}"
+            commands.append(f"jobreaper install {target}{queues}{flag}")
+    # Where the modes are not known, no mend may switch signals on.
+    return "; ".join(commands) or f"jobreaper install {target}{' --observe' * (target != 'ssh')}"
+
+
+def from_afar(mend: str, node: str) -> str:
+    """A node's own mend, as it is typed on another host."""
+    command, mark, remark = mend.partition("  # ")
+    if command.startswith("jobreaper install"):
+        command = "; ".join(f"{each} -w {node}" for each in command.split("; "))
+    else:
+        needs_terminal = command.startswith(("$EDITOR", "ssh-copy-id"))
+        command = f"ssh{' -t' * needs_terminal} {node} {shlex.quote(command)}"
+    return command + mark + remark
 
 
 def of_hook(path: str, rewrite: str, *, only_root: bool = False) -> Iterator[Finding]:
@@ -48,6 +59,9 @@ def of_hook(path: str, rewrite: str, *, only_root: bool = False) -> Iterator[Fin
         problem = "is missing" if script is None else "is not jobreaper's"
         yield Finding("hook-missing", f"{path} {problem}", rewrite)
         return
+    if not hook_files.is_current(os.path.basename(path), script):
+        problem = "the hooks here were written by another release"
+        yield Finding("hook-old", problem, rewrite, is_fault=False)
     if weak := files.writable_by_others(path):
         mend = f"chown root {shlex.quote(weak)}; chmod go-w {shlex.quote(weak)}"
         yield Finding("hook-owner", f"others than root can change {path}, through {weak}", mend)

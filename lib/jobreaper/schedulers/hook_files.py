@@ -35,6 +35,15 @@ def render(name: str, *, python: str = sys.executable, **constants: str) -> byte
     return os.fsencode(f"{first_line}\n{script}")
 
 
+def is_current(name: str, script: bytes) -> bool:
+    """Whether `render` would give it, with some Python and some constants."""
+    shipped, written = (text.split(b"\n")[1:] for text in (render(name), script))
+    return len(shipped) == len(written) and all(
+        new == old or (new.endswith(b'""') and old.startswith(new[:-2]))
+        for new, old in zip(shipped, written)
+    )
+
+
 def _shell_word(text: str) -> str:
     import shlex  # hooks load this module too
 

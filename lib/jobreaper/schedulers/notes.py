@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from jobreaper.errors import Failure
 from jobreaper.schedulers import hook_files
 
 
@@ -23,3 +24,5 @@ def read(scheduler: str) -> dict[str, Any] | None:
             return dict(json.load(file))
     except FileNotFoundError:
         return None
+    except (TypeError, ValueError):
+        raise Failure(f"{path(scheduler)} is damaged: remove it, and run install again") from None

@@ -84,21 +84,25 @@ def is_another_pythons() -> bool:
     """As where the last `install` was that of a venv, and a package lies unused beside it."""
     text = wiring.read_file(f"{_UNITS}/{_SERVICE}") or wiring.read_file(_CRON) or b""
     named = re.search(_COMMAND.format(python=r"(/\S+)"), os.fsdecode(text))
-    return named is not None and os.path.dirname(named[1]) != os.path.dirname(sys.executable)
+    # By their folders: a venv's Python is a link to the system's, and /bin one to /usr/bin.
+    pythons = (sys.executable, named[1] if named else sys.executable)
+    return len({os.path.realpath(os.path.dirname(each)) for each in pythons}) > 1
 
 
 def uninstall(target: str) -> Plan:
     changes = wiring.remove_file(f"{wired.FOLDER}/{target}")
     if set(wired.targets()) - {target}:
         return Plan(changes)
-    if witness.is_on():
-        changes.append(Change("remove the signal witness", witness.turn_off))
+    return Plan(switch_off() + wiring.remove_file(commands.ENVIRONMENT_FILE) + changes)
+
+
+def switch_off() -> list[Change]:
     steps = wiring.remove_file(f"{_UNITS}/{_TIMER}") + wiring.remove_file(f"{_UNITS}/{_SERVICE}")
     if has_systemd() and (steps or os.path.lexists(_ENABLED)):
         steps = [_systemctl("disable", "--now", _TIMER), *steps, _systemctl("daemon-reload")]
-    return Plan(
-        steps + wiring.remove_file(_CRON) + wiring.remove_file(commands.ENVIRONMENT_FILE) + changes
-    )
+    if witness.is_on():
+        steps.append(Change("remove the signal witness", witness.turn_off))
+    return steps + wiring.remove_file(_CRON)
 
 
 def has_systemd() -> bool:

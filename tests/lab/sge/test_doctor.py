@@ -27,8 +27,7 @@ def test_sound_nodes_fold_into_one_report_of_their_wiring_and_kernel(lab):
     assert lines[0].startswith("node[1-2]: sound")
     assert lines[1] == "  wired:  sge (all.q: enforce); ssh"
     assert "cgroup, cgroup.kill, tag, pidfd" in lines[2]
-    assert "stock.q" in lines[3]
-    lab.run("login", f"{lines[4].removeprefix('          $ ')} --dry-run")
+    assert lines[4].strip() == "$ jobreaper install sge --queue stock.q --observe -w 'node[1-2]'"
 
 
 def test_a_kernel_without_a_cgroup_tree_is_told_and_is_no_fault(lab):
@@ -59,6 +58,50 @@ def test_a_kernel_without_a_cgroup_tree_is_told_and_is_no_fault(lab):
 )
 def test_the_fault_is_found_and_its_command_mends_it(lab, damage, check):
     doctor.found_and_mended(lab, "node1", damage.replace("VENV", str(lab.venv)), check)
+
+
+@pytest.mark.parametrize(
+    ("damage", "check"),
+    [
+        (f"rm {HOOKS}/terminate_method", "hook-missing"),
+        (f"chmod 777 {HOOKS}/shepherd_cmd", "hook-owner"),
+        ("qconf -dconf node2", "setting"),
+        ("rm /etc/cron.d/jobreaper", "sweep"),
+    ],
+)
+def test_a_mend_for_another_node_acts_there_and_keeps_its_modes(lab, damage, check):
+    observe = "sge --queue stock.q"
+    doctor.make_sound(lab, "node2")
+    with lab.changed(
+        "node2", f"jobreaper install {observe} --observe", f"jobreaper uninstall {observe}"
+    ):
+        doctor.found_and_mended(lab, "node2", damage, check, asked_on="login")
+    lab.run("login", "test ! -e /var/lib/jobreaper")
+
+
+def test_a_node_that_may_not_read_the_settings_is_sound(lab):
+    doctor.make_sound(lab, "node2")
+    with lab.changed(
+        "node1", "qconf -dh node2; qconf -ds node2", "qconf -ah node2; qconf -as node2"
+    ):
+        found = doctor.findings(lab, "node2")
+    assert [(each["check"], each["is_fault"]) for each in found] == [("unexamined", False)]
+
+
+def test_a_silent_qmaster_is_waited_for_once(lab, space):
+    hung = space.script("qconf", f"echo >>{space}/calls; exec sleep 60")
+    with lab.sabotaged("node1", "schedulers/commands.py", "run.__kwdefaults__['patience'] = 2"):
+        done = lab.call(
+            "node1", f"PATH={hung.rpartition('/')[0]}:$PATH jobreaper doctor -w node[1-2]"
+        )
+    assert (done.returncode, space.outside("calls").read_text()) == (1, "\n")
+    assert "qconf got no answer" in done.stdout
+
+
+def test_damaged_notes_are_named(lab):
+    notes = "/var/lib/jobreaper/sge.json"
+    with lab.changed("node1", f"mv {notes} /tmp/notes; touch {notes}", f"mv /tmp/notes {notes}"):
+        assert f"{notes} is damaged" in lab.call("node1", "jobreaper doctor").stdout
 
 
 def test_a_queue_that_a_missing_hook_has_put_in_error(lab, grid, space):

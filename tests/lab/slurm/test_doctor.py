@@ -24,6 +24,19 @@ def test_the_fault_is_found_and_its_command_mends_it(lab, damage, check):
     doctor.found_and_mended(lab, "node1", damage, check)
 
 
+@pytest.mark.parametrize(
+    "wiring",
+    [
+        "install slurm --observe",
+        "uninstall slurm --queue kept",
+        "install slurm --queue a --observe",
+    ],
+)
+def test_a_mend_enforces_no_partition_that_was_not(lab, wiring):
+    with lab.changed("node1", f"jobreaper {wiring}", "jobreaper install slurm"):
+        doctor.found_and_mended(lab, "node1", "rm /etc/cron.d/jobreaper", "sweep")
+
+
 def test_a_time_limit_shorter_than_our_stages(lab, slurm):
     with slurm.configure("PrologEpilogTimeout=10"):
         found = doctor.faults(lab, "node1")

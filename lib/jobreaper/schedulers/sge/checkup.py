@@ -32,12 +32,13 @@ def state() -> dict[str, Any]:
 
 def examine_centrally(state: dict[str, Any]) -> Iterator[Finding]:
     host, wired = qconf.exec_host(state["node"]), state["modes"]
-    reinstall = f"{findings.reinstall('sge', wired)} -w {host}"
+    reinstall = findings.from_afar(findings.reinstall("sge", wired), host)
     if (qconf.configuration(host) or {}).get("shepherd_cmd") != wiring.WRAPPER:
         yield Finding("setting", f"the shepherd_cmd of {host} is not ours", reinstall)
     for name in qconf.queues_on(host):
         method = qconf.terminate_method(name, host)
-        mend = f"jobreaper install sge --queue {name} -w {host}"
+        observe = " --observe" * (wired.get(name) != ENFORCE)
+        mend = f"jobreaper install sge --queue {name}{observe} -w {host}"
         if wired.get(name) == ENFORCE and method != wiring.METHOD:
             yield Finding(
                 "terminate-method", f"{name}@{host} has the terminate_method {method}", mend

@@ -38,9 +38,13 @@ def examine(policy: Policy) -> Iterator[Finding]:
         yield Finding("time-limit", problem, mend)
 
 
-def hooks_in_force() -> Iterator[str]:
-    conf = Conf(wiring.conf_path())
-    return (setting.value for key in wiring.SCRIPTS for setting in conf.settings(key))
+def hooks_in_force() -> list[str]:
+    try:
+        conf = Conf(wiring.conf_path())
+    except Failure:  # a configless node has the controller's
+        config = commands.run("scontrol", "show", "config")
+        return re.findall(r"(?m)^(?:Prolog|Epilog|TaskProlog)(?:\[\d+\])? *= (.*)", config)
+    return [setting.value for key in wiring.SCRIPTS for setting in conf.settings(key)]
 
 
 def submission(host: str, queue: str) -> list[str]:
