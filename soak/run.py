@@ -142,6 +142,7 @@ class _Round:
         if now - self._looked_for_outage > _LOOK_FOR_OUTAGE_EVERY:
             self._looked_for_outage = now
             self._put_back(self._site.out())
+            self._tally.faults.update(f"{name} found dead" for name in self._site.revive())
 
     def _end_if_due(self, job):
         ending = plan.DELETED if self._has_lost_its_limit(job) else job.plan.ending

@@ -47,6 +47,10 @@ class Site:
         self.lab.run(node, f"{daemon} </dev/null >/dev/null 2>&1")
         until(lambda: self.listed() is not None)
 
+    def revive(self):
+        """Starts again, and names, the daemons that are known to crash on their own."""
+        return []
+
     def server_stopped(self):
         return self.stopped(SERVER, self.server)
 
@@ -178,8 +182,16 @@ class Torque(Site):
     @contextmanager
     def server_stopped(self):
         # pbs_sched may crash when its server goes.
+        self.revive()
         with self.stopped(SERVER, "pbs_sched"), super().server_stopped():
             yield
+
+    def revive(self):
+        # It may also crash when a MOM goes.
+        if self.lab.call(SERVER, "ps -C pbs_sched").returncode == 0:
+            return []
+        self.lab.call(SERVER, "pbs_sched </dev/null >/dev/null 2>&1")
+        return ["pbs_sched"]
 
     def submission(self, job, script):
         limit = ",walltime=4" if job.ending == plan.TIME_LIMIT else ""
