@@ -64,18 +64,23 @@ class Audit:
         return None
 
     def requeues(self):
-        runs = self._site.runs()
+        runs, undelivered = self._site.runs(), self._site.undelivered()
         for job in self._jobs:
             ran = len(job.starts())
             count = max(ran, runs.get(job.id, 0))
             if count > 1 or not ran:
-                exemption = "it was submitted while its server could not reach its node"
+                lost = sum(self._is_cut_off(job, at) for each, at in undelivered if each == job.id)
+                exemption = None
+                if self._is_cut_off(job, job.submitted, _TIME_TO_LAUNCH):
+                    exemption = "it was submitted while its server could not reach its node"
+                elif ran == 1 == count - lost:
+                    exemption = "the server's log says that a launch met its node's outage"
                 finding = f"{count} launches and {ran} runs of {self._story(job)}"
-                self._tally.judge(REQUEUED, finding, self._met_outage(job) and exemption)
+                self._tally.judge(REQUEUED, finding, exemption)
 
-    def _met_outage(self, job):
+    def _is_cut_off(self, job, moment, lead=0.0):
         return any(
-            began - _TIME_TO_LAUNCH <= job.submitted <= end and nodes & set(job.plan.nodes)
+            began - lead <= moment <= end and nodes & set(job.plan.nodes)
             for began, end, nodes in self._outages
         )
 

@@ -1,6 +1,7 @@
 """Each scheduler as the soak drives it. Nothing here asks jobreaper."""
 
 import re
+import time
 from collections import Counter
 from contextlib import contextmanager
 
@@ -46,6 +47,10 @@ class Site:
         yield
         self.lab.run(node, f"{daemon} </dev/null >/dev/null 2>&1")
         until(lambda: self.listed() is not None)
+
+    def undelivered(self):
+        """Each launch that the server could not send to a node: the job, and the monotonic time."""
+        return []
 
     def revive(self):
         """Starts again, and names, the daemons that are known to crash on their own."""
@@ -185,6 +190,14 @@ class Torque(Site):
         self.revive()
         with self.stopped(SERVER, "pbs_sched"), super().server_stopped():
             yield
+
+    def undelivered(self):
+        text = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
+        found = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;unable to run job, send to MOM", text)
+        offset = time.time() - time.monotonic()
+        return [
+            (job, time.mktime(time.strptime(at, "%m/%d/%Y %H:%M:%S")) - offset) for at, job in found
+        ]
 
     def revive(self):
         # It may also crash when a MOM goes.
