@@ -96,9 +96,11 @@ class Audit:
                     self._tally.judge(RECORDS, finding, self._may_lack(job, node, flaws))
 
     def _may_lack(self, job, node, flaws):
+        if not set(flaws) <= {"no record", "no start"}:
+            return None
         if "record_not_written" in self._logged[job.id, node]:
             return "the log says that it could not be written"
-        if "start" in self._killed[job.id, node] and set(flaws) <= {"no record", "no start"}:
+        if "start" in self._killed[job.id, node]:
             return "its start hook was killed before it wrote"
         return None
 
