@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import signal
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,6 +49,24 @@ class Ending(NamedTuple):
 
 
 _PLAIN_EXIT = Ending()
+
+
+@contextmanager
+def claimed_for_end(watches: Sequence[Watch]) -> Iterator[list[Watch]]:
+    """For an end hook's worker: those that nobody else is ending. Sets the worker's deadline."""
+    with live.claim(watch.job.key for watch in watches) as claimed:
+        ours = [watch for watch in watches if watch.job.key in claimed]
+        for watch in ours:
+            live.save(watch)
+            signal.alarm(int(deadline(watch)))
+        yield ours
+
+
+def note_newly_broken_policy(watches: Sequence[Watch], policy: Policy, fault: str) -> None:
+    """A job that started under a broken policy is observed, and has its note."""
+    for watch in watches:
+        if fault and watch.mode != OBSERVE:
+            note_fault(watch, policy, "policy_broken", fault)
 
 
 def add_start(harvest: Harvest, watch: Watch, forwarding: Forwarding, *, at: int) -> None:

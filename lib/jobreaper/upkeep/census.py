@@ -76,6 +76,9 @@ class Census:
         self.entries = [e for e in self._met if e.verdict != ROGUE or not self._left_in_time(e)]
         self.unread = self._book.unread
 
+    def with_standing(self, wanted: str) -> list[Watch]:
+        return [watch for watch in self.watches if self.standings[watch.job.key] == wanted]
+
     def logins_of_unwatched(self) -> list[Job]:
         """The jobs, known only by their logins' claims, that their scheduler no longer lists."""
         watched = {watch.job.key for watch in self.watches}

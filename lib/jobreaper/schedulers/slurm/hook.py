@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -89,18 +88,14 @@ class _Hook:
 
         spare = task_notes.spare_of(self._id)
         task_notes.remove(self._id)
-        ending = list(map(self._ending, self._watches or self._watch_after_the_fact(spare)))
-        if ending and self._restarts > _restarts_of(ending[-1], spare):
+        due = list(map(self._ending, self._watches or self._watch_after_the_fact(spare)))
+        if due and self._restarts > _restarts_of(due[-1], spare):
             with suppress(OSError):
-                task_notes.leave_spare(self._id, ending[-1].job.attempt, self._restarts)
-        with live.claim(watch.job.key for watch in ending) as claimed:
-            if not (ending := [watch for watch in ending if watch.job.key in claimed]):
+                task_notes.leave_spare(self._id, due[-1].job.attempt, self._restarts)
+        with lifecycle.claimed_for_end(due) as ending:
+            if not ending:
                 return
-            for watch in ending:
-                live.save(watch)
-                signal.alarm(int(beginning.deadline(watch)))
-                if self._fault and watch.mode != OBSERVE:
-                    beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
+            lifecycle.note_newly_broken_policy(ending, self._policy, self._fault)
             # Once Slurm has been let go, the job may start again, in a cgroup of the same name.
             late = int(released_at * proc.TICKS_PER_SECOND)
             tags = {watch.job.tag for watch in ending} - {0}

@@ -99,22 +99,15 @@ class _Hook:
     def end(self, release: Callable[[], object]) -> None:
         from jobreaper import lifecycle  # a start needs only half of the library
 
-        ending = [self._ending(watch) for watch in self._watches() or self._watch_after_the_fact()]
-        if not ending:
-            return
-        with live.claim(watch.job.key for watch in ending) as claimed:
-            if not (ending := [watch for watch in ending if watch.job.key in claimed]):
+        due = [self._ending(watch) for watch in self._watches() or self._watch_after_the_fact()]
+        with lifecycle.claimed_for_end(due) as ending:
+            if not ending:
                 return
-            for watch in ending:
-                live.save(watch)
-                signal.alarm(int(beginning.deadline(watch)))
             # Were we late, the starter may have given a rerun's tasks this attempt's tag.
             youngest = self._called if self._is_late() else None
             if not self._first_node:
                 release()  # the MOM serves nobody while a sister's hook runs
-            for watch in ending:
-                if self._fault and watch.mode != OBSERVE:
-                    beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
+            lifecycle.note_newly_broken_policy(ending, self._policy, self._fault)
             skip = partial(_is_not_the_jobs, youngest)
             lifecycle.end(ending, self._policy, self._how_it_ended(ending[-1]), skip)
 
