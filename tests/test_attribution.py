@@ -123,7 +123,9 @@ def test_no_process_may_be_signalled_without_evidence(population):
 def test_no_process_gets_two_jobs_whatever_the_order(population, chance, later_group):
     jobs = [JOB, OTHER._replace(group=later_group)]
     together = attribute(population, jobs)
-    assert attribute(chance.sample(population, len(population)), jobs[::-1]) == together
+    shuffled = list(population)
+    chance.shuffle(shuffled)
+    assert attribute(shuffled, jobs[::-1]) == together
     known = {verdict.process.id: verdict for verdict in together.values()}
     again = attribute(population, jobs, known)
     assert {pid: each.job for pid, each in again.items()} == {

@@ -1,5 +1,7 @@
 """A leftover dies at the worst moment, and the kernel gives its pid to a bystander."""
 
+import os
+
 import pytest
 
 from tests.lab.cluster import POLICY, QUICK_POLICY, leftover
@@ -45,6 +47,8 @@ def lab(bare_lab):
     ids=["after the scan", "after the scan, no pidfd", "after the last check"],
 )
 def test_the_heir_of_a_pid_gets_no_signal(lab, space, user, moment):
+    if moment == AFTER_THE_CHECK and not hasattr(os, "pidfd_open"):
+        pytest.skip("this Python was built without pidfd")
     left, heir = space.listener("left"), space.listener("heir")
     parent = space.script("parent", f"trap '' TERM; listener {space}/left; true")
     script = space.script("job", f"setsid {parent} & {space.pause()}")

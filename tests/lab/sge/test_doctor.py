@@ -1,6 +1,7 @@
 """Grid Engine's faults, and those of any node."""
 
 import json
+import os
 
 import pytest
 
@@ -26,7 +27,9 @@ def test_sound_nodes_fold_into_one_report_of_their_wiring_and_kernel(lab):
     lines = lab.run("login", "jobreaper doctor -w node[1-2]").splitlines()
     assert lines[0].startswith("node[1-2]: sound")
     assert lines[1] == "  wired:  sge (all.q: enforce); ssh"
-    assert "cgroup, cgroup.kill, tag, pidfd" in lines[2]
+    offered = lines[2].partition("; but no")[0]
+    assert "cgroup, cgroup.kill, tag" in offered
+    assert ("pidfd" in offered) == hasattr(os, "pidfd_open")
     assert lines[4].strip() == "$ jobreaper install sge --queue stock.q --observe -w 'node[1-2]'"
 
 

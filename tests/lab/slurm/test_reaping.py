@@ -43,6 +43,7 @@ def test_what_slurm_alone_leaves(lab, slurm, space, launch):
     with lab.changed("node1", "jobreaper uninstall slurm", "jobreaper install slurm"):
         slurm.finish(slurm.submit(space, f"{launch} strays leave {space}/strays"))
     assert space.strays() == ("12 of 14" if is_pgid and not launch else "14 of 14")
+    lab.run("node1", "jobreaper sweep")  # or a later test's sweep would find the login
 
 
 @pytest.mark.parametrize("launch", ["", "ssh node1"])
