@@ -1,17 +1,18 @@
 """The stages, on children of the test that carry a tag of its own."""
 
 import os
+import signal
 import subprocess
 import sys
 import uuid
 
 import pytest
 
-from jobreaper.kernel import proc, sessions, tag
+from jobreaper.kernel import proc, sessions, signals, tag
 from jobreaper.model import Job, Stage
 from jobreaper.reaper import Reaper
 from jobreaper.search import Search
-from tests.support import until
+from tests.support import LISTENER, Listener, until
 
 PATIENT = (Stage("TERM", "launchers", 600), Stage("TERM", "all", 600), Stage("KILL", "all", 600))
 BRIEF = (Stage("TERM", "all", 0.2), Stage("KILL", "all", 600))
@@ -47,6 +48,30 @@ def test_what_ignores_term_is_killed(job, listen, mocker, pidfd):
     deaf = listen("deaf")
     assert reap(job, BRIEF, deaf.pid) == {deaf.pid: ("ended", "KILL")}
     assert not deaf.alive
+
+
+def test_no_stopped_child_is_woken_by_its_parents_death(job, spawn, tmp_path, mocker):
+    script = f"trap '' TERM; read go; {LISTENER} {tmp_path}/child --own-group; true"
+    parent = spawn("sh", "-c", script, stdin=subprocess.PIPE, start_new_session=True, bufsize=0)
+    assert tag.apply(parent.pid, job.tag)
+    parent.stdin.write(b"\n")
+    child = Listener(tmp_path / "child").ready()
+    send = signals.send
+
+    def send_slowly(target, *numbers):
+        if numbers == (signal.SIGKILL,) and target.pid == child.pid and not is_alive(parent.pid):
+            until(lambda: "HUP" in child.heard)
+        was_sent = send(target, *numbers)
+        until(lambda: numbers != (signal.SIGKILL,) or not is_alive(target.pid))
+        until(lambda: numbers != (signal.SIGSTOP,) or proc.basics(target.pid).state == "T")
+        return was_sent
+
+    def is_alive(pid):
+        return (process := proc.basics(pid)) and process.state != "Z"
+
+    mocker.patch.object(signals, "send", send_slowly)
+    assert reap(job, BRIEF) == dict.fromkeys((parent.pid, child.pid), ("ended", "KILL"))
+    assert "HUP" not in child.heard
 
 
 def test_observing_decides_the_same_and_sends_nothing(job, listen):

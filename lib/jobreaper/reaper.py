@@ -169,8 +169,9 @@ class Reaper:
         return targets.issuperset(cgroup.members(job.cgroup))
 
     def _send(self, stage: Stage, chosen: list[Verdict], numbers: Sequence[int]) -> list[Verdict]:
-        # A parent must hear before its child dies, or it takes that for a crash.
-        in_order = reversed(chosen)
+        # A parent must hear before its child dies, or it takes that for a crash. KILL goes the
+        # other way: at a parent's death the kernel would wake its stopped children, with HUP.
+        in_order = chosen if stage.signal == "KILL" else reversed(chosen)
         reached = [verdict for verdict in in_order if signals.send(verdict.process.id, *numbers)]
         for verdict in reached:
             self._note_sent(verdict, stage)
