@@ -10,6 +10,7 @@ from jobreaper.spool import find
 def examine(job):
     flaws = []
     records = find.of_job([Policy().spool], job, flaws.append)
+    flaws = ["no record" if ": empty;" in flaw else flaw for flaw in flaws]
     for record in records:
         record.summary()
         if record.damaged_lines:

@@ -5,12 +5,12 @@ import os
 
 import pytest
 
-from jobreaper.cli.main import _COMMANDS
+from jobreaper.cli.main import COMMANDS
 from jobreaper.spool import find
 from tests.spool import sample
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help_with_an_example(call, command):
     status, output, _ = call(command, "--help")
     assert (status, f"example:\n  jobreaper {command}" in output) == (0, True)
@@ -68,7 +68,7 @@ def test_a_jobs_name_stays_text(call, tmp_path):
         assert r"a\x1b[2J\nb\xff" in call(*command, "--spool", tmp_path)[1]
 
 
-@pytest.mark.parametrize("impostor", ["fifo", "link", "huge", "noise"])
+@pytest.mark.parametrize("impostor", ["fifo", "link", "huge", "noise", "empty"])
 def test_a_bad_record_is_named_and_hides_no_other(call, tmp_path, impostor):
     _, bad = sample.write(tmp_path, "1")
     _, good = sample.write(tmp_path, "2")
@@ -79,6 +79,7 @@ def test_a_bad_record_is_named_and_hides_no_other(call, tmp_path, impostor):
         bad.symlink_to(good)
     else:
         bad.write_bytes(b"\xff[[[\n")
-        os.truncate(bad, 1 << 40 if impostor == "huge" else 5)
+        os.truncate(bad, {"huge": 1 << 40, "noise": 5, "empty": 0}[impostor])
     _, output, errors = call("list", "--spool", tmp_path, "--json")
     assert ([job["job"] for job in json.loads(output)], str(bad) in errors) == (["2"], True)
+    assert ("may have been full" in errors) == (impostor == "empty")

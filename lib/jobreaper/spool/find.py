@@ -74,6 +74,8 @@ def newest(spools: Iterable[str], complain: Complain, since: float = 0.0) -> Ite
 
 def read(path: str) -> Record:
     content = files.read_plain(path, MAX_RECORD_BYTES + 1)
+    if not content:
+        raise Failure(f"{path}: empty; the spool may have been full")
     if len(content) > MAX_RECORD_BYTES:
         raise Failure(f"{path}: larger than the limit of {MAX_RECORD_BYTES >> 20} MiB")
     return record.parse(content, path)
