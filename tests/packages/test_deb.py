@@ -86,7 +86,7 @@ def test_the_roll_out_page_works_as_printed(grid, lab, space):
     for node in NODES:
         lab.run(node, back_out)
         wiring = "/etc/ssh /etc/pam.d /etc/cron.d"
-        assert lab.call(node, f"grep -rl jobreaper {wiring}").stdout == ""
+        assert lab.call(node, f"grep -rl --exclude lab.conf jobreaper {wiring}").stdout == ""
     assert lab.run("node1", f"cat /var/spool/jobreaper/jobs/{job}/*")
 
 

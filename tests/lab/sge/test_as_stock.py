@@ -146,6 +146,7 @@ def test_a_job_outlasts_a_restart_of_the_execd(lab, grid, space, ending):
     grid.await_wrapper("node1")
     assert space.listener("daemon").heard == []
     grid.delete(job) if ending == "qdel" else space.proceed()
+    until(lambda: not grid.states(job), 180)  # the new execd looks for its end once a minute
     assert grid.finish(job)["exit_status"] == ("143" if ending == "qdel" else "5")
     lab.closed_record("node1", job)
     assert space.listener("daemon").heard == ["TERM", "saved"]

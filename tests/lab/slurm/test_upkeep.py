@@ -1,5 +1,7 @@
 """`why`, `ps`, `sweep` and `reap` under Slurm."""
 
+import time
+
 import pytest
 
 from tests.lab.cluster import bystander, events
@@ -158,6 +160,8 @@ def test_a_rerun_that_gets_no_prolog(lab, slurm, space):
     space.reach("go")
     lab.run("login", f"scontrol requeue {job}")
     until(lambda: slurm.state(job) == "PENDING")
+    revoked = int(time.time())
+    until(lambda: int(time.time()) > revoked)  # slurmd refuses a launch in the same second
     with without_hook(lab):
         resume = f"scontrol update JobId={job} StartTime=now; scontrol release {job}"
         until(lambda: lab.call("login", resume) and space.outside("rerun").exists())
