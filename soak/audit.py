@@ -96,9 +96,12 @@ class Audit:
                     self._tally.judge(RECORDS, finding, self._may_lack(job, node, flaws))
 
     def _may_lack(self, job, node, flaws):
+        is_refused = "record_not_written" in self._logged[job.id, node]
+        if is_refused and flaws == ["1 damaged lines"]:
+            return "the log says that the spool refused a write, and one line is torn"
         if not set(flaws) <= {"no record", "no start"}:
             return None
-        if "record_not_written" in self._logged[job.id, node]:
+        if is_refused:
             return "the log says that it could not be written"
         if "start" in self._killed[job.id, node]:
             return "its start hook was killed before it wrote"

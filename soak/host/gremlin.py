@@ -43,6 +43,11 @@ def _identify():
     return None
 
 
+def _is_for_owner(frame):
+    """Whether this looks up the owner's uid, without which a hook can do nothing."""
+    return bool(frame) and (frame.f_code.co_name == "uid_of" or _is_for_owner(frame.f_back))
+
+
 class _Killer:
     def __init__(self, part, job):
         self._part, self._job = part, job
@@ -81,13 +86,14 @@ class _Killer:
         if event == "c_call" and function.__module__ in _SYSTEM and "/jobreaper/" in path:
             self._calls_left -= 1
             if self._calls_left <= 0:
-                self._die(f"{os.path.basename(path)}:{frame.f_lineno}")
+                self._die(f"{os.path.basename(path)}:{frame.f_lineno}", _is_for_owner(frame))
 
-    def _die(self, where):
+    def _die(self, where, is_vital):
         sys.setprofile(None)
         if _switch("kill"):
             # A hook must outlast its errands, so their deaths excuse nothing.
             is_errand = len(self._lineage) > _FORKS_TO_WORKER.get(self._script.partition(".")[0], 0)
+            is_errand &= not is_vital
             with open(f"{FOLDER}/killed", "a") as notes:
                 notes.write(f"{self._job} {self._part}{'-errand' * is_errand} {where}\n")
             os.kill(os.getpid(), 9)
