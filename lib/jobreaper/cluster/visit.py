@@ -33,10 +33,10 @@ def end(
     names = [visitor.job.key, *(watch.job.key for watch in _watches(visitor.job))]
     # A sister's own clean-up may be at work, and nobody should get TERM twice.
     with live.claim(names, sum(stage.wait for stage in stages)) as claimed:
-        waiting = [
-            w for w in _watches(visitor.job) if w.job.key in claimed and w.state == live.WAITING
-        ]
-        harvest = Harvest([visitor, *waiting], _is_ours)
+        here = [watch for watch in _watches(visitor.job) if watch.job.key in claimed]
+        waiting = [watch for watch in here if watch.state == live.WAITING]
+        untold = _never_told(here, visitor.job) if request.get("ended_ago") else []
+        harvest = Harvest([visitor, *waiting, *untold], _is_ours)
         if not request.get("only_if_tied") or any(not v.objection for v in harvest.verdicts):
             _conclude(harvest, policy, request["age"], log_finds)
     return {"fates": count([fate for fates in harvest.fates.values() for fate in fates])}
@@ -121,6 +121,22 @@ def _watches(job: Job) -> list[Watch]:
         watch
         for watch in live.of_job(job.scheduler, job.id, job.task)
         if watch.job.uid == job.uid and watch.job.boot_id == job.boot_id
+    ]
+
+
+def _never_told(watches: Sequence[Watch], ended: Job) -> list[Watch]:
+    """Parts that the scheduler still holds here, as the news of the job's end was lost."""
+    if ended.scheduler not in schedulers.NAMES:
+        return []
+    presence = schedulers.module(ended.scheduler, "presence")
+    if not hasattr(presence, "holds_attempt"):
+        return []
+    return [
+        presence.lost(watch)
+        for watch in watches
+        if watch.state == live.RUNNING
+        and watch.job.start < ended.until
+        and presence.holds_attempt(watch, ended)
     ]
 
 

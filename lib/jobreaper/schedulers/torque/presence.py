@@ -10,7 +10,7 @@ from contextlib import suppress
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc, scan
 from jobreaper.marks import Name
-from jobreaper.model import Job, Process, ProcessId
+from jobreaper.model import Job, Process, ProcessId, mark
 from jobreaper.schedulers import commands, queue_modes
 from jobreaper.schedulers.standing import LIVE, OVER, STARTING, Listed
 from jobreaper.schedulers.torque import NAME, marks, mom, site
@@ -33,10 +33,16 @@ def standing(watch: Watch) -> str:
 def lost(watch: Watch) -> Watch:
     """Its id may be running again by now; its cookie is its own."""
     job = watch.job
-    own = tuple(mark for mark in job.marks if mark != mark_of(job))
+    own = tuple(each for each in job.marks if each != mark_of(job))
     return watch._replace(
         job=job._replace(until=job.until or proc.now_ticks(), marks=own, hints=())
     )
+
+
+def holds_attempt(watch: Watch, job: Job) -> bool:
+    """A sister that could not be told of a job's end keeps its files, with that run's cookie."""
+    cookie = mom.job_file(watch.notes["mom_priv"], watch.job.label).cookie
+    return bool(cookie) and mark("PBS_JOBCOOKIE", cookie) in job.marks
 
 
 def mend(watch: Watch) -> str:
