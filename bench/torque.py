@@ -43,6 +43,8 @@ def time_start(lab, batch, nodes):
 def measure(lab, batch):
     fill(lab, batch, lab.workspace())
     lab.run("node1", "qmgr -c 'set server scheduling = false'")
+    scheduler = lab.run("node1", "ps -C pbs_sched -o pid=")  # it may be in a cycle yet
+    lab.run("node1", f"kill -KILL {scheduler}")
     count = lab.run("node2", "ps -U ana -o pid= | wc -l")
     starts = [time_start(lab, batch, "node2") for _ in range(ROUNDS)]
     return count, statistics.median(starts)
