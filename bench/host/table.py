@@ -64,7 +64,7 @@ def bench_hooks():
     bench_waiting(schedulers[0])
     with crowd(680, 13_000):
         for each in schedulers:
-            ps, _, ends = in_turns(9, plain_ps, each.start, each.end)
+            ps, _, ends = in_turns(15, plain_ps, each.start, each.end)
             work = f"{each.name}: what 13,000 older processes add to it"
             table.row(work, ends, ps, 0.25, less=median(alone[each]))
     # The harder case: they started during the job.

@@ -1,5 +1,3 @@
-import sys
+from jobreaper.cli.main import console
 
-from jobreaper.cli.main import main
-
-sys.exit(main())
+console()

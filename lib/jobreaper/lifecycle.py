@@ -34,6 +34,7 @@ SUPERVISOR_LOST = "supervisor-lost"
 STALE = "stale"
 
 _OPEN = (live.RUNNING, live.TERMINATED, live.ENDING)
+_CROWD = 100
 _RETRY_TICKS = 86400 * proc.TICKS_PER_SECOND  # a node that is away longer has been rebooted
 
 
@@ -149,6 +150,8 @@ def end(
     watches: Sequence[Watch], policy: Policy, ending: Ending = _PLAIN_EXIT, skip: Skip = skip_none
 ) -> Harvest:
     """Reaps what is left of jobs that are over, in one run of the stages; closes their records."""
+    if sum(len(cgroup.members(watch.job.cgroup)) for watch in watches) > _CROWD:
+        log.get_ready()  # during the first look, after which the dying need every CPU
     harvest = Harvest(watches, skip)
     spread = [watch for watch in watches[-1:] if not watch.has_spread and ending.how != STALE]
     conclude(harvest, policy, ending, spread=spread)

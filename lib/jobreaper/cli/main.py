@@ -10,6 +10,8 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from jobreaper import __version__
 from jobreaper.cli import common
@@ -32,6 +34,15 @@ COMMANDS = {
     "doctor": "say whether the wiring works, and how to mend it",
     "hooks": "copy the hook scripts to a folder, for wiring by hand",
 }
+
+
+def console() -> NoReturn:
+    """As `main`, without the time that Python takes to put everything away."""
+    status = main()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -31,7 +31,7 @@ def processes(
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
     The rest saves reading. Those dated before `earliest` are passed over, and the
     evidence of `known` processes is kept. Once one process is met in a cgroup that `is_anothers`,
-    the others there are passed over; after one that `is_enough`, its like are read briefly.
+    those in its like are passed over; after one that `is_enough`, they are read briefly.
     """
     found: list[Process] = []
     seen: set[int] = set()
@@ -41,9 +41,11 @@ def processes(
     def meet(path: str) -> None:
         met.add(path)
         if is_anothers(path):
-            seen.update(cgroup.direct_members(path))
+            for each in filter(is_anothers, _with_siblings(path)):
+                met.add(each)
+                seen.update(cgroup.direct_members(each))
         elif is_enough(path):
-            for each in filter(is_enough, cgroup.children_of(path.rpartition("/")[0] or "/")):
+            for each in filter(is_enough, _with_siblings(path)):
                 met.add(each)
                 brief.update(dict.fromkeys(cgroup.direct_members(each), each))
 
@@ -106,6 +108,10 @@ def once() -> list[Process]:
 
 def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _with_siblings(path: str) -> list[str]:
+    return cgroup.children_of(path.rpartition("/")[0] or "/")
 
 
 def _may_be_wanted(pid: int, uids: Collection[int], earliest: float) -> bool:
