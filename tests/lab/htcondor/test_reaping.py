@@ -70,6 +70,8 @@ def test_a_killed_starter(lab, pool, space):
     sweep(lab)
     lab.run("node1", f"kill -KILL {job.starter}")
     pool.wait(job)
+    if not isinstance(pool, ReplayedPool):  # the schedd would run it again within seconds
+        lab.call("ana@node1", f"condor_rm {job.label}")
     assert lab.why("node1", job.label)["cause"] == "supervisor-lost"
     assert space.listener("left").alive
     sweep(lab)
