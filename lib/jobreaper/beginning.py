@@ -6,10 +6,10 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from jobreaper import log
 from jobreaper.kernel import births, cgroup, children, proc, tag
+from jobreaper.light_typing import Any
 from jobreaper.model import CGROUP_PREFIX, Job, Process
 from jobreaper.policy import Policy
 from jobreaper.spool import entries, layout, live

@@ -6,9 +6,9 @@ import marshal
 import os
 import sys
 from contextlib import suppress
-from typing import Any
 
 from jobreaper import files
+from jobreaper.light_typing import Any
 from jobreaper.model import Stage, file_name
 from jobreaper.policy import Rule
 

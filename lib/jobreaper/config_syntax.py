@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
-from typing import Any
 
 import yaml
 
 from jobreaper import schedulers, units
 from jobreaper.errors import PolicyError
+from jobreaper.light_typing import Any
 from jobreaper.model import Stage
 from jobreaper.policy import ENFORCE, OBSERVE, REAP, REPORT, Rule
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
-from typing import NamedTuple
 
 from jobreaper import standalone
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Stage
 from jobreaper.policy import Policy
 

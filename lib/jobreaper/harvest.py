@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from jobreaper.beginning import supervising
 from jobreaper.kernel import memory, proc
+from jobreaper.light_typing import TYPE_CHECKING
 from jobreaper.model import (
     ENDED,
     OBSERVED,

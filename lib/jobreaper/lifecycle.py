@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
 
 from jobreaper import beginning, log
 from jobreaper.beginning import Forwarding as Forwarding
@@ -19,6 +18,7 @@ from jobreaper.beginning import start as start
 from jobreaper.beginning import watch_for as watch_for
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import cgroup, proc
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import CGROUP_PREFIX, OBSERVED, STUCK, Event, Job
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.residue import shared

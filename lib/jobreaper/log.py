@@ -6,9 +6,9 @@ import itertools
 import marshal
 import os
 from contextlib import suppress
-from typing import Any
 
 from jobreaper.kernel import children
+from jobreaper.light_typing import Any
 from jobreaper.model import Job
 
 SYSLOG = "syslog"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from types import ModuleType
-from typing import NamedTuple
 
 from jobreaper import schedulers
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import mark
 
 # What only a job has. ssh forwards these, and a login that has them claims that job.

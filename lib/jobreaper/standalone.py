@@ -6,10 +6,10 @@ import os
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper import hidden, lifecycle, units
 from jobreaper.kernel import accounts, children, control, proc, signals
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Job, ProcessId
 from jobreaper.policy import Policy
 from jobreaper.residue import scratch

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from jobreaper import causes, units
 from jobreaper.kernel import proc
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Event
 from jobreaper.spool.record import RUNNING, STALE, Record
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from jobreaper.kernel import children
+from jobreaper.light_typing import Any
 from jobreaper.model import Event
 from jobreaper.spool import append
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import signal
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from jobreaper import units
 from jobreaper.causes.facts import guarded as guarded
@@ -13,6 +12,7 @@ from jobreaper.causes.facts import testimony as testimony
 from jobreaper.errors import Failure
 from jobreaper.kernel import cgroup, children, oom, proc, witness
 from jobreaper.kernel.witness import Sighting
+from jobreaper.light_typing import Any
 from jobreaper.model import Event, Job, ProcessId
 from jobreaper.spool import append, find, layout
 from jobreaper.spool.live import Watch

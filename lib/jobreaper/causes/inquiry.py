@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from jobreaper import causes, schedulers
 from jobreaper.causes import diagnosis, inquest
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import children
+from jobreaper.light_typing import Any
 from jobreaper.model import Event, Job
 from jobreaper.policy import Policy
 from jobreaper.report import story

@@ -6,11 +6,12 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from jobreaper import __version__, config, files, schedulers
+from jobreaper.checkup import FAULTS
 from jobreaper.errors import Failure
 from jobreaper.kernel import abilities, network, proc, scan
+from jobreaper.light_typing import Any
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.report import text
 from jobreaper.schedulers import commands, queue_modes, timer, wired
@@ -21,7 +22,6 @@ _LEAST_FREE_BYTES = 16 << 20
 _LEAST_FREE_FILES = 1000
 _SWEEP_OVERDUE = 5 * timer.MINUTES * 60
 _PEERS_TRIED = 2
-_FAULTS = (Failure, OSError, KeyError, ValueError)
 
 
 def examine(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def examine(request: Mapping[str, Any]) -> dict[str, Any]:
     states = {}
     for name in targets:
         checkup = schedulers.module(name, "checkup")
-        with suppress(*_FAULTS):  # `examine` will say so
+        with suppress(*FAULTS):  # `examine` will say so
             modes[name] = checkup.modes()
             states[name] = checkup.state() if hasattr(checkup, "state") else None
         findings += _guarded(name, checkup.examine(policy), reinstall(name, modes[name]))
@@ -59,7 +59,7 @@ def _guarded(subject: str, findings: Iterable[Finding], mend: str) -> Iterator[F
     """One check that fails must not hide the others."""
     try:
         yield from findings
-    except _FAULTS as error:
+    except FAULTS as error:
         yield Finding("unexamined", f"{subject} could not be examined: {error}", mend)
 
 

@@ -6,11 +6,9 @@ import os
 import sys
 
 from jobreaper import schedulers
-from jobreaper.errors import Failure
+from jobreaper.checkup import FAULTS
 from jobreaper.schedulers import commands, hook_files, rollout, timer, wired
 from jobreaper.schedulers.wiring import Plan, Wish
-
-_FAULTS = (Failure, OSError, KeyError, ValueError)
 
 
 def main() -> int:
@@ -25,7 +23,7 @@ def main() -> int:
     for target in wired.targets():
         try:
             rollout.here(Wish(target, (), dry_run=False, remove=True), _say)
-        except _FAULTS as error:
+        except FAULTS as error:
             _say(f"{target} stays wired ({error}).")
             _say(f"Its hooks in {hook_files.FOLDER} stay too, and stand aside for every job.")
     if wired.targets():
@@ -36,7 +34,7 @@ def main() -> int:
 def _points_into(scheduler: str, folder: str) -> bool:
     try:
         in_force = list(schedulers.module(scheduler, "checkup").hooks_in_force())
-    except _FAULTS as error:
+    except FAULTS as error:
         if commands.are_installed(scheduler):
             _say(f"cannot tell whether {scheduler} was wired by hand to {folder} ({error})")
         return False

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from jobreaper import schedulers
 from jobreaper.cluster import nodes
 from jobreaper.errors import Failure
 from jobreaper.kernel import network, proc
+from jobreaper.light_typing import Any
 from jobreaper.policy import Policy
-from jobreaper.schedulers.commands import NoAnswer
+from jobreaper.schedulers.commands import NoAnswer, Refused
 from jobreaper.schedulers.findings import Finding, from_afar
 
 Report = dict[str, Any]
@@ -47,7 +47,7 @@ def _centrally(target: str, state: Any, silent: dict[str, Failure]) -> list[Find
             failure = error
     problem = f"the settings of {target} could not be read from here: {failure}"
     mend = "jobreaper doctor -w NODES  # on an admin host, with the scheduler up"
-    return [Finding("unexamined", problem, mend, is_fault="denied" not in str(failure))]
+    return [Finding("unexamined", problem, mend, is_fault=not isinstance(failure, Refused))]
 
 
 def _nodes_of_the_cluster() -> list[str]:

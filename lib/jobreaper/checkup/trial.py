@@ -9,12 +9,12 @@ import subprocess
 import time
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any
 
 from jobreaper import schedulers
 from jobreaper.cluster import nodes
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts
+from jobreaper.light_typing import Any
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.report import story
 from jobreaper.schedulers import commands

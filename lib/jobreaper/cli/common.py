@@ -7,9 +7,9 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from jobreaper import config
+from jobreaper.light_typing import Any
 from jobreaper.policy import Policy
 from jobreaper.report import nodes as folding
 from jobreaper.report import text

@@ -4,12 +4,12 @@ import argparse
 import os
 import re
 import shlex
-from typing import Any
 
 from jobreaper import config
 from jobreaper.checkup import rounds, trial
 from jobreaper.cli import common
 from jobreaper.errors import UsageError
+from jobreaper.light_typing import Any
 from jobreaper.report import nodes, text
 
 EXAMPLE = "jobreaper doctor -w 'node[01-32]' --trial ana"

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from itertools import chain, islice
-from typing import Any
 
 from jobreaper import causes, config, units
 from jobreaper.cli import common
+from jobreaper.light_typing import Any
 from jobreaper.report import nodes, story, text
 from jobreaper.spool import query
 

@@ -11,11 +11,11 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NoReturn
 
 from jobreaper import __version__
 from jobreaper.cli import common
 from jobreaper.errors import Failure
+from jobreaper.light_typing import NoReturn
 
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 # Only the module of the command that is called gets imported.

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import Any
 
 from jobreaper import config
 from jobreaper.cli import common
 from jobreaper.cluster import aftermath
+from jobreaper.light_typing import Any
 from jobreaper.report import nodes, story, text
 
 EXAMPLE = "jobreaper reap 123 --dry-run"

@@ -3,12 +3,12 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 from jobreaper import config, files
 from jobreaper.causes import inquiry
 from jobreaper.cli import common
 from jobreaper.errors import Failure, UsageError
+from jobreaper.light_typing import Any
 from jobreaper.report import text
 from jobreaper.schedulers.sge import trace
 from jobreaper.spool import find

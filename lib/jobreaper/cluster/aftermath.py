@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from jobreaper import schedulers
 from jobreaper.cluster import nodes, spread
 from jobreaper.cluster.fanout import Answers
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import network
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job
 from jobreaper.policy import Policy
 from jobreaper.schedulers.commands import NotInstalled

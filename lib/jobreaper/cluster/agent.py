@@ -9,11 +9,11 @@ import json
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from jobreaper import config
 from jobreaper.cluster import REPLY_PREFIX
 from jobreaper.errors import Failure
+from jobreaper.light_typing import Any
 
 _LIFETIME = 12 * 3600  # above any policy's stages; the asker gives up long before
 

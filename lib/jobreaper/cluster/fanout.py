@@ -10,7 +10,6 @@ import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
 
 from ClusterShell.NodeSet import NodeSet, NodeSetException
 from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
@@ -19,6 +18,7 @@ from ClusterShell.Task import task_self
 from jobreaper import marks
 from jobreaper.cluster import REPLY_PREFIX
 from jobreaper.errors import UsageError
+from jobreaper.light_typing import Any, NamedTuple
 
 MAX_NODES = 20_000
 

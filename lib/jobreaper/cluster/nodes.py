@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from jobreaper.cluster import agent, fanout
 from jobreaper.cluster.fanout import Answers
 from jobreaper.kernel import children, network, proc
+from jobreaper.light_typing import Any
 
 WORK = 60.0
 

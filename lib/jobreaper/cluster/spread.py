@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
-from typing import Any
 
 from jobreaper.kernel import children, network, proc
+from jobreaper.light_typing import Any
 from jobreaper.model import Job
 from jobreaper.spool.live import Watch
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from functools import partial
 
 from jobreaper import lifecycle, log, schedulers
 from jobreaper.errors import Failure
 from jobreaper.harvest import Harvest, count
-from jobreaper.kernel import memory, proc
+from jobreaper.kernel import children, memory, proc
+from jobreaper.light_typing import Any
 from jobreaper.model import OBSERVED, SPARED, Fate, Job, Process, Stage, Verdict
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.search import Revise, Search
@@ -19,6 +21,7 @@ from jobreaper.spool.live import Watch
 
 # ssh takes its time to bring a job's age, and clocks differ.
 _AGE_SLACK = 30.0
+_FILES_PATIENCE = 2.0  # the scheduler's files may be on NFS
 
 
 def end(
@@ -131,13 +134,15 @@ def _never_told(watches: Sequence[Watch], ended: Job) -> list[Watch]:
     presence = schedulers.module(ended.scheduler, "presence")
     if not hasattr(presence, "holds_attempt"):
         return []
-    return [
-        presence.lost(watch)
-        for watch in watches
-        if watch.state == live.RUNNING
-        and watch.job.start < ended.until
-        and presence.holds_attempt(watch, ended)
-    ]
+
+    def is_held(watch: Watch) -> bool:
+        with suppress(OSError):
+            ask = partial(presence.holds_attempt, watch, ended)
+            return bool(children.within(_FILES_PATIENCE, ask))
+        return False
+
+    older = (w for w in watches if w.state == live.RUNNING and w.job.start < ended.until)
+    return list(map(presence.lost, filter(is_held, older)))
 
 
 def _runs(watch: Watch) -> bool:

@@ -10,9 +10,9 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
 
 from jobreaper.kernel import proc, signals
+from jobreaper.light_typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result")
 

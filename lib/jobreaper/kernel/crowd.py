@@ -8,9 +8,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 from jobreaper.kernel import children, control
+from jobreaper.light_typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

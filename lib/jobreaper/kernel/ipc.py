@@ -8,7 +8,8 @@ import signal
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+
+from jobreaper.light_typing import NamedTuple
 
 FILES = "/dev/shm"
 # Of each kind, whoever owns them: any user can make far more than a hook has time for.

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from jobreaper.kernel import children, proc, scan
+from jobreaper.light_typing import TypeVar
 from jobreaper.model import Process, ProcessId
 
 Value = TypeVar("Value")

@@ -6,9 +6,9 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper.kernel import proc
+from jobreaper.light_typing import NamedTuple
 
 _RECORD_BYTES = 8192
 _MOST_RECORDS = 200_000

@@ -6,9 +6,9 @@ import os
 import resource
 import signal
 from contextlib import suppress
-from typing import TYPE_CHECKING, NoReturn
 
 from jobreaper.kernel import proc
+from jobreaper.light_typing import TYPE_CHECKING, NoReturn
 from jobreaper.model import ProcessId
 
 if TYPE_CHECKING:

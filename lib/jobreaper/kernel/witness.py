@@ -10,9 +10,9 @@ import re
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper.kernel import proc, signals
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import ProcessId
 
 BUFFER_KB = 2048  # in all; but each CPU gets at least _LEAST_KB

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
+from jobreaper.light_typing import NamedTuple
 from jobreaper.marks import Name
 from jobreaper.model import Job
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from jobreaper import schedulers
 from jobreaper.cluster import fanout, nodes
 from jobreaper.errors import Failure
 from jobreaper.kernel import network, proc
+from jobreaper.light_typing import Any
 from jobreaper.policy import Policy
 from jobreaper.reboots import state
 from jobreaper.reboots.roller import Vitals

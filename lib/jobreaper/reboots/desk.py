@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from jobreaper import log
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import network
+from jobreaper.light_typing import Any
 from jobreaper.policy import Policy
 from jobreaper.reboots import state
 from jobreaper.reboots.cluster_site import ClusterSite

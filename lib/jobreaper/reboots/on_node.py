@@ -7,11 +7,11 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from typing import Any
 
 from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.kernel import children, proc, signals
+from jobreaper.light_typing import Any
 from jobreaper.schedulers import standing
 from jobreaper.spool import live
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TypeVar
+
+from jobreaper.light_typing import TypeVar
 
 Value = TypeVar("Value", bound=Hashable)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from jobreaper.causes.diagnosis import name_sender
+from jobreaper.light_typing import Any
 from jobreaper.model import Event
 from jobreaper.report import nodes, text, tree
 from jobreaper.spool.record import ENDED, RUNNING, Record

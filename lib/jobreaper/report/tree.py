@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+
+from jobreaper.light_typing import Any, TypeVar
 
 Entry = TypeVar("Entry", bound=Mapping[str, Any])
 

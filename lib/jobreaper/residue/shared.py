@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import children, ipc, memory, proc
 from jobreaper.kernel.ipc import Shared
+from jobreaper.light_typing import Any
 from jobreaper.model import Job, Process
 from jobreaper.spool import layout, live
 from jobreaper.spool.live import Watch

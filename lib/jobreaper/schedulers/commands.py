@@ -6,11 +6,10 @@ import json
 import os
 import re
 import shutil
-import subprocess
-from typing import TYPE_CHECKING
 
 from jobreaper import schedulers
 from jobreaper.errors import Failure
+from jobreaper.light_typing import TYPE_CHECKING
 from jobreaper.schedulers import hook_files
 
 if TYPE_CHECKING:
@@ -26,6 +25,10 @@ class NotInstalled(Failure):
 
 class NoAnswer(Failure):
     """The next call would hang too."""
+
+
+class Refused(Failure):
+    """This host or user has no right to that."""
 
 
 def are_installed(scheduler: str) -> bool:
@@ -68,6 +71,8 @@ def beside(own_program: str, program: str) -> str:
 
 def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) -> str:
     """The output. A failure whose whole message matches `empty_if` only means "none"."""
+    import subprocess  # `ps` loads this module, and mostly has nothing to ask
+
     name = os.path.basename(command[0])
     try:
         done = subprocess.run(
@@ -88,7 +93,9 @@ def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) 
     message = " ".join((done.stderr + done.stdout).split())
     if empty_if is not None and re.fullmatch(empty_if, message):
         return ""
-    raise Failure(f"{' '.join((name, *command[1:3]))}: {message}")
+    # Their exit status does not tell a refusal from any other failure.
+    kind = Refused if "denied" in message else Failure
+    raise kind(f"{' '.join((name, *command[1:3]))}: {message}")
 
 
 def xml(*command: str, root: str, patience: float = PATIENCE) -> Element:

@@ -6,9 +6,9 @@ import os
 import shlex
 import stat
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from jobreaper import files
+from jobreaper.light_typing import NamedTuple
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import hook_files, queue_modes, wiring
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 from jobreaper.errors import Failure
+from jobreaper.light_typing import Any
 from jobreaper.schedulers import hook_files
 
 

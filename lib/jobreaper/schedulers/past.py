@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from jobreaper.light_typing import NamedTuple
 
 
 class Queue(NamedTuple):

@@ -9,11 +9,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from jobreaper import config, schedulers
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
+from jobreaper.light_typing import Any
 from jobreaper.schedulers import timer
 from jobreaper.schedulers.wiring import Central, Change, Plan, Wish
 from jobreaper.spool import live

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper import schedulers
 from jobreaper.kernel import children, proc
+from jobreaper.light_typing import NamedTuple
 from jobreaper.spool import live
 from jobreaper.spool.live import Watch
 

@@ -8,12 +8,12 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
 
 import jobreaper
 from jobreaper import dropbox, files
 from jobreaper.errors import Failure
 from jobreaper.kernel.accounts import NOBODY
+from jobreaper.light_typing import Any, NamedTuple
 
 _PATIENCE = 30
 _LONGEST_FIRST_LINE = 127  # kernels before 5.1 cut a script's `#!` line here

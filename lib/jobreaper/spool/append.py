@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
 
 from jobreaper.kernel import children, proc
+from jobreaper.light_typing import Any
 from jobreaper.model import Event
 
 APPEND_FLAGS = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from jobreaper.kernel import proc
+from jobreaper.light_typing import Any
 from jobreaper.model import STUCK, Fate, Job, Process, ProcessId
 
 MAX_TREE = 200

@@ -7,11 +7,11 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Event
 from jobreaper.policy import Policy
 from jobreaper.spool import append, find, layout, live, record

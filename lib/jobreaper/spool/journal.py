@@ -6,10 +6,10 @@ import os
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 from jobreaper import files
 from jobreaper.kernel import children
+from jobreaper.light_typing import Any
 from jobreaper.model import Event, Job
 from jobreaper.spool import append, layout, shapes
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any
 
 from jobreaper.causes import diagnosis
 from jobreaper.errors import UsageError
 from jobreaper.kernel import network
+from jobreaper.light_typing import Any
 from jobreaper.policy import Policy
 from jobreaper.spool import find, layout
 from jobreaper.spool.record import RUNNING, Record

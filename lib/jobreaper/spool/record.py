@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Event, ProcessId
 from jobreaper.spool import layout, shapes
 

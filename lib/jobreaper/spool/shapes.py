@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from jobreaper.light_typing import Any
 
 _NUMBER = (int, float)
 _LARGEST = 1 << 63

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
 
 from jobreaper import lifecycle, model, schedulers
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import accounts, memory, proc
+from jobreaper.light_typing import TYPE_CHECKING, Any
 from jobreaper.model import Job, ProcessId
 from jobreaper.policy import ENFORCE, OBSERVE, REAP, Policy
 from jobreaper.report import story, text

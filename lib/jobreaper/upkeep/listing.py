@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
 
 from jobreaper.kernel import memory
+from jobreaper.light_typing import TYPE_CHECKING, Any
 from jobreaper.policy import Policy
 from jobreaper.spool import find
 from jobreaper.upkeep import portraits, rules
@@ -27,7 +27,7 @@ def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
     is_filtered = any(map(request.get, FILTERS))
     return {
         "processes": [e for e in everyone if _passes(e, request)] if is_filtered else everyone,
-        "unknown": sum(each["verdict"] == UNKNOWN for each in everyone),
+        "unknown": [each["verdict"] for each in everyone].count(UNKNOWN),
         "doubts": census.doubts + (survey.doubts if survey else []),
     }
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import NamedTuple
 
 from jobreaper import files
+from jobreaper.light_typing import NamedTuple
 from jobreaper.spool import live
 
 _PATH = f"{live.FOLDER}/sweep.json"

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from jobreaper.kernel import proc
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import NAME_LENGTH, Process, ProcessId
 from jobreaper.policy import Rule
 from jobreaper.upkeep.census import LIVE, SYSTEM, UNKNOWN, Entry

@@ -6,10 +6,10 @@ import os
 import re
 import stat
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from jobreaper import files
 from jobreaper.errors import Failure
+from jobreaper.light_typing import NamedTuple
 
 PROGRAM = "globus-job-manager"
 

@@ -8,10 +8,10 @@ import stat
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
 
 from jobreaper import files
 from jobreaper.errors import Failure
+from jobreaper.light_typing import Any, NamedTuple, TypeVar
 from jobreaper.schedulers.globus.manager import Service
 
 Value = TypeVar("Value")

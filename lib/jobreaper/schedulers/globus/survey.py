@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
 
 from jobreaper import schedulers
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, crowd, invocation, proc
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Process, ProcessId
 from jobreaper.schedulers.globus import manager, state
 from jobreaper.schedulers.globus.state import Request

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from typing import NamedTuple
 
 from jobreaper import files
+from jobreaper.light_typing import NamedTuple
 
 LABEL = r"\d{1,10}\.\d{1,10}"
 SLOT = r"[\w.-]{0,100}"

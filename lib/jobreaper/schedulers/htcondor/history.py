@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, proc
+from jobreaper.light_typing import Any
 from jobreaper.model import Job, Process
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.htcondor import NAME, PROGRAMS, ad, records, starters

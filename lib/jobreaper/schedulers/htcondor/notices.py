@@ -9,10 +9,10 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper import files
 from jobreaper.kernel import proc, tag
+from jobreaper.light_typing import NamedTuple
 from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.htcondor import NAME, ad
 

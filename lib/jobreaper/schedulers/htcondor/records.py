@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from jobreaper import lifecycle
 from jobreaper.harvest import Harvest
 from jobreaper.kernel import accounts, children
+from jobreaper.light_typing import Any
 from jobreaper.model import Job
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.schedulers.htcondor import notices, site, starters

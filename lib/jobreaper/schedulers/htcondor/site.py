@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from jobreaper.light_typing import NamedTuple
 from jobreaper.schedulers import notes
 from jobreaper.schedulers.htcondor import NAME
 

@@ -6,9 +6,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper.kernel import proc, scan
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Job, Process
 from jobreaper.schedulers.htcondor import NAME, SUPERVISORS, ad, marks, notices, site
 from jobreaper.schedulers.htcondor.naming import Naming

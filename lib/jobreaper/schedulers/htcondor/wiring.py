@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 import sys
-from typing import Any
 
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import proc
+from jobreaper.light_typing import Any
 from jobreaper.model import file_name
 from jobreaper.policy import ENFORCE, OBSERVE
 from jobreaper.schedulers import commands, hook_files, wiring

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
+from jobreaper.light_typing import Any
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import commands, findings, queue_modes
 from jobreaper.schedulers.findings import TRIAL_NAME, Finding

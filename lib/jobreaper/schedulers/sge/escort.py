@@ -9,10 +9,10 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
 
 from jobreaper import files, units
 from jobreaper.kernel import children, memory, proc, signals
+from jobreaper.light_typing import Any, NoReturn
 from jobreaper.schedulers.sge import forwarding, handover
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import append

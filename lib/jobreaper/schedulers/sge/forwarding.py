@@ -7,9 +7,9 @@ id, not KILL alone. The wrapper turns that off, so `Mirror` works out what to se
 from __future__ import annotations
 
 import signal
-from typing import Any
 
 from jobreaper import units
+from jobreaper.light_typing import Any
 from jobreaper.schedulers.sge.folder import JobFolder
 
 _METHODS = {"STOP": "suspend_method", "CONT": "resume_method", "KILL": "terminate_method"}

@@ -16,7 +16,7 @@ from jobreaper import config, lifecycle, units
 from jobreaper.causes.facts import guarded
 from jobreaper.kernel import proc
 from jobreaper.model import ProcessId
-from jobreaper.policy import OBSERVE, Policy
+from jobreaper.policy import Policy
 from jobreaper.schedulers.sge import site, stock
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import live
@@ -37,8 +37,8 @@ def main() -> int:
     try:
         if watch is None:
             raise LookupError(f"{live.FOLDER} has lost the job {key}")
-        if fault and watch.mode != OBSERVE and verb in ("terminate", "end"):
-            lifecycle.note_fault(watch, policy, "policy_broken", fault)
+        if verb in ("terminate", "end"):
+            lifecycle.note_newly_broken_policy([watch], policy, fault)
         # The claim keeps `sweep` off a job that is being ended, and off its held shepherd.
         with live.claim([key] if verb in ("terminate", "end") else [], _CLAIM_PATIENCE):
             return _VERBS[verb](site.as_now(watch), policy, *arguments) or 0

@@ -6,10 +6,10 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import Any
 
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import accounts, proc
+from jobreaper.light_typing import Any
 from jobreaper.marks import strong
 from jobreaper.model import Job, Process, mark
 from jobreaper.schedulers import commands

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from typing import Any, NamedTuple
 
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.policy import OBSERVE
 from jobreaper.schedulers import hook_files, notes
 from jobreaper.schedulers.sge import NAME

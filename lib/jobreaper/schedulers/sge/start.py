@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import pwd
-from typing import Any
 
 from jobreaper import beginning, config
 from jobreaper.kernel import proc
+from jobreaper.light_typing import Any
 from jobreaper.model import SCRATCH_VARIABLE, Job
 from jobreaper.policy import OBSERVE, Policy
 from jobreaper.schedulers import hook_files

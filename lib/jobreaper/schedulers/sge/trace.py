@@ -7,11 +7,11 @@ with lines of a patched shepherd or of anything else.
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from jobreaper import causes, units
 from jobreaper.causes.diagnosis import Diagnosis
 from jobreaper.errors import Failure
+from jobreaper.light_typing import NamedTuple
 
 MAX_BYTES = 8 << 20
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from jobreaper.errors import UsageError
+from jobreaper.light_typing import Any
 from jobreaper.schedulers import hook_files, wiring
 from jobreaper.schedulers.sge import qconf, site
 from jobreaper.schedulers.wiring import Central, Change, Plan, Wish

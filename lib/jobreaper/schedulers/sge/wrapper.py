@@ -11,9 +11,9 @@ import gc
 import os
 import signal
 from collections.abc import Callable
-from typing import Any, NoReturn
 
 from jobreaper.kernel import children, signals
+from jobreaper.light_typing import Any, NoReturn
 from jobreaper.schedulers.sge.folder import JobFolder
 
 _START_DEADLINE = 10.0

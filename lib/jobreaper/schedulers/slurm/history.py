@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 from jobreaper.errors import Failure
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job, mark
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.past import Past

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
 
 from jobreaper import beginning, config
 from jobreaper.causes.facts import guarded
 from jobreaper.kernel import children, proc
+from jobreaper.light_typing import TYPE_CHECKING, Any
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import queue_modes

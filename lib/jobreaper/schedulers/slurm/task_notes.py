@@ -9,10 +9,10 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper import files
 from jobreaper.kernel import scan, tag
+from jobreaper.light_typing import NamedTuple
 from jobreaper.spool import live
 
 _FOLDER = f"{live.FOLDER}/slurm"

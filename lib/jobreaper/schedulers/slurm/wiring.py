@@ -13,10 +13,10 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import memory, proc, scan, signals
+from jobreaper.light_typing import Any
 from jobreaper.model import Process, file_name
 from jobreaper.schedulers import commands, hook_files, notes, queue_modes, wiring
 from jobreaper.schedulers.slurm import NAME, hook

@@ -7,11 +7,11 @@ import re
 import shutil
 import signal
 from functools import partial
-from typing import Any
 
 from jobreaper import dropbox, marks
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import proc, sessions, signals
+from jobreaper.light_typing import Any
 from jobreaper.logins import claims
 from jobreaper.schedulers import commands, hook_files, wiring
 from jobreaper.schedulers.ssh import pam

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from jobreaper.light_typing import NamedTuple
 
 _FIELDS = {
     "prologue": "label owner group name requested queue account script",

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from typing import Any
 
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import accounts
+from jobreaper.light_typing import Any
 from jobreaper.model import Job, mark
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.past import Past

@@ -9,11 +9,11 @@ import os
 import signal
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jobreaper import beginning, config
 from jobreaper.causes.facts import guarded
 from jobreaper.kernel import accounts, children, proc
+from jobreaper.light_typing import TYPE_CHECKING, Any, NamedTuple
 from jobreaper.model import Job, Process, mark
 from jobreaper.policy import ENFORCE, OBSERVE, Policy
 from jobreaper.schedulers import hook_files
@@ -180,7 +180,7 @@ class _Hook:
 
     def _with_file(self, job: Job, until: int = 0) -> Job:
         """The job's file may not be there until after its prologue."""
-        cookie = (mark("PBS_JOBCOOKIE", self._file.cookie),) if self._file.cookie else ()
+        cookie = (marks.of_cookie(self._file.cookie),) if self._file.cookie else ()
         return job._replace(
             marks=tuple(dict.fromkeys((*job.marks, *cookie))),
             nodes=self._file.nodes or job.nodes,

@@ -14,13 +14,17 @@ def of(environment: Mapping[str, str]) -> tuple[str, ...]:
     if not (cookie := environment.get("PBS_JOBCOOKIE")):
         return ()
     label = environment.get("PBS_JOBID")
-    return (mark("PBS_JOBCOOKIE", cookie), *([of_job(label)] if label else []))
+    return (of_cookie(cookie), *([of_job(label)] if label else []))
 
 
 def job_named(environment: Mapping[str, str]) -> Name | None:
     label = environment.get("PBS_JOBID", "") if environment.get("PBS_JOBCOOKIE") else ""
     found = re.fullmatch(r"(\d[\w-]{0,20})(?:\[(\d{1,10})\])?\.[\w.-]{1,200}", label, re.ASCII)
     return Name(NAME, found[1], found[2] or "", label, of_job(label)) if found else None
+
+
+def of_cookie(cookie: str) -> str:
+    return mark("PBS_JOBCOOKIE", cookie)
 
 
 def of_job(label: str) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
 from jobreaper import files
 from jobreaper.kernel import folders, proc
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Process
 from jobreaper.schedulers.torque import site
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc, scan
 from jobreaper.marks import Name
-from jobreaper.model import Job, Process, ProcessId, mark
+from jobreaper.model import Job, Process, ProcessId
 from jobreaper.schedulers import commands, queue_modes
 from jobreaper.schedulers.standing import LIVE, OVER, STARTING, Listed
 from jobreaper.schedulers.torque import NAME, marks, mom, site
@@ -42,7 +42,7 @@ def lost(watch: Watch) -> Watch:
 def holds_attempt(watch: Watch, job: Job) -> bool:
     """A sister that could not be told of a job's end keeps its files, with that run's cookie."""
     cookie = mom.job_file(watch.notes["mom_priv"], watch.job.label).cookie
-    return bool(cookie) and mark("PBS_JOBCOOKIE", cookie) in job.marks
+    return bool(cookie) and marks.of_cookie(cookie) in job.marks
 
 
 def mend(watch: Watch) -> str:

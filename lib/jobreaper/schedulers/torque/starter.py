@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import signal
 import time
-from typing import NoReturn
 
 from jobreaper.kernel import children, memory, scan, signals, tag
+from jobreaper.light_typing import NoReturn
 from jobreaper.model import SCRATCH_VARIABLE
 from jobreaper.policy import OBSERVE
 from jobreaper.schedulers.torque import watches

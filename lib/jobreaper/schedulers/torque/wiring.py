@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from jobreaper import files
 from jobreaper.errors import Failure
+from jobreaper.light_typing import Any
 from jobreaper.policy import ENFORCE
 from jobreaper.schedulers import hook_files, queue_modes, wiring
 from jobreaper.schedulers.torque import mom, reload, site

@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+import importlib
+import pickle
+import pkgutil
+import typing
+
+import jobreaper
+from jobreaper import light_typing
+from jobreaper.model import Stage
+
+
+def traits_of_a_tuple_on(base):
+    class Span(base):
+        """From one to another."""
+
+        start: int
+        end: int = 5
+        names: tuple[str, ...] | None = None
+
+        @property
+        def length(self):
+            return self.end - self.start
+
+        @classmethod
+        def at(cls, start):
+            return cls(start)
+
+    span = Span.at(2)._replace(names=("a",))
+    described = (Span.__doc__, Span.__module__, Span.__mro__[1:], Span._field_defaults)
+    return (*described, repr(span), span._asdict(), span.length, hasattr(span, "__dict__"))
+
+
+def test_its_named_tuple_is_as_the_standard_one():
+    assert traits_of_a_tuple_on(light_typing.NamedTuple) == traits_of_a_tuple_on(typing.NamedTuple)
+    stage = Stage("TERM", "all", 1)
+    assert pickle.loads(pickle.dumps(stage)) == stage
+
+
+def test_every_module_loads_with_these_names():
+    """Type checkers see the real ones, and so would miss a use that these do not allow."""
+    names = {each.name for each in pkgutil.walk_packages(jobreaper.__path__, "jobreaper.")}
+    modules = [importlib.import_module(name) for name in sorted(names - {"jobreaper.__main__"})]
+    assert len(modules) > 200
