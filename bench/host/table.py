@@ -58,23 +58,24 @@ def bench_hooks():
     schedulers = [hooks.GridEngine(), hooks.Torque(), hooks.Slurm()]
     alone = {}
     for each in schedulers:
-        bare, starts, alone[each] = in_turns(31, bare_python, each.start, each.end)
+        bare, starts, ends = in_turns(31, bare_python, each.start, each.end)
         table.row(f"{each.name}: start hook", starts, bare, 5)
-        table.row(f"{each.name}: end hook of a clean job", alone[each], bare, 5)
+        table.row(f"{each.name}: end hook of a clean job", ends, bare, 5)
+        alone[each] = median(ends) / median(bare)  # in bare Pythons, as the machine's pace drifts
     bench_waiting(schedulers[0])
     with crowd(680, 13_000):
         for each in schedulers:
-            ps, _, ends = in_turns(15, plain_ps, each.start, each.end)
+            ps, bare, _, ends = in_turns(15, plain_ps, bare_python, each.start, each.end)
             work = f"{each.name}: what 13,000 older processes add to it"
-            table.row(work, ends, ps, 0.25, less=median(alone[each]))
+            table.row(work, ends, ps, 0.25, less=alone[each] * median(bare))
     # The harder case: they started during the job.
-    grids = [hooks.GridEngine() for _ in range(5)]
+    grids = [hooks.GridEngine() for _ in range(16)]
     for each in grids:
         each.start()
     with crowd(680, 13_000):
-        ps, ends = zip(*[(plain_ps(), each.end()) for each in grids])
+        ps, bare, ends = in_turns(15, plain_ps, bare_python, lambda: grids.pop().end())
     work = "Grid Engine: what 13,000 younger ones add"
-    table.row(work, ends, ps, 0.25, less=median(alone[schedulers[0]]))
+    table.row(work, ends, ps, 0.25, less=alone[schedulers[0]] * median(bare))
     hooks.check_records()
 
 
