@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from functools import cache
 from operator import attrgetter
-from typing import Any, NamedTuple
+
+from jobreaper.light_typing import Any, NamedTuple
 
 # A line of a record, as docs/record.md describes it.
 Event = dict[str, Any]
@@ -21,6 +22,7 @@ CGROUP_PREFIX = "jobreaper-"
 FREEZER = "freezer:"
 SCRATCH_VARIABLE = "JOB_SCRATCH"
 NAME_LENGTH = 15  # the kernel cuts a process's name here
+_HARMLESS = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-")
 
 # Kinds of evidence, strongest first.
 NAMED = "named"  # by a person
@@ -135,7 +137,7 @@ class Job(NamedTuple):
         fields: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in stored.items()
-            if name in cls._fields
+            if name in _JOB_FIELDS
         }
         job = cls(**fields)
         return job._replace(
@@ -143,6 +145,9 @@ class Job(NamedTuple):
             named=tuple(ProcessId(*each) for each in job.named),
             supervisors=tuple(ProcessId(*each) for each in job.supervisors),
         )
+
+
+_JOB_FIELDS = frozenset(Job._fields)
 
 
 class Verdict(NamedTuple):
@@ -194,9 +199,11 @@ def mark(variable: str, value: str) -> str:
 
 def file_name(text: str) -> str:
     """Text as one harmless, unambiguous part of a path."""
+    if _HARMLESS.issuperset(text) and text[:1].isalnum():
+        return text
     return "".join(
         char
-        if char.isascii() and (char.isalnum() or (char in ".-" and position))
+        if char in _HARMLESS and (position or char.isalnum())
         else "".join(f"%{byte:02x}" for byte in os.fsencode(char))
         for position, char in enumerate(text)
     )

@@ -85,6 +85,7 @@ class Search:
             on_found=on_found,
             earliest=births.earliest_date(first.boot_time, since) if since >= first.start else 0,
             known={key: each.process for key, each in self.found.items() if not each.objection},
+            crowded=() if self._last or at_sight else self._made_cgroups(),
             is_anothers=self._is_anothers,
         )
         processes = [process for process in seen if not self._skip(process)]
@@ -127,6 +128,10 @@ class Search:
             and not marks.strong(process.marks)
             and not any(claim.marks for claim in self.book.claims_on(process.uid, process.login))
         ]
+
+    def _made_cgroups(self) -> set[str]:
+        """Those that we made for these jobs. No tag can speak against one of them."""
+        return {job.cgroup for job in self.jobs if job.cgroup.endswith(CGROUP_PREFIX + job.key)}
 
     def _is_anothers(self, path: str) -> bool:
         """A cgroup that we made for another job, which is stronger evidence than any of ours."""

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from jobreaper.kernel import births, proc, scan
+from jobreaper.kernel import births, cgroup, proc, scan
 from tests.conftest import running_lab
-from tests.lab.cluster import POLICY, bystander, events
+from tests.lab.cluster import POLICY, bystander, events, leftover
 from tests.lab.sge.grid import Grid
 from tests.lab.slurm.partition import Partition
 from tests.support import REPOSITORY, until
@@ -19,6 +19,7 @@ HEAVY = {
     "ctypes",
     "subprocess",
     "hashlib",
+    "typing",
 }
 # Audit hooks outlast a fork, so this hears a hook's children too.
 SPY = """
@@ -166,6 +167,40 @@ def test_older_processes_are_not_read_unless_the_clock_has_been_set(spawn, mocke
 
     assert look(noted) == (True, False)
     assert look(noted + 3600) == (True, True)
+
+
+def test_a_crowd_is_read_briefly_and_another_accounts_process_in_it_is_spared(lab, space):
+    def logged(name):
+        return f"listener {space}/{name} --detach --save 0"
+
+    crowd = "for i in $(seq 150); do sleep 300 & done"
+    script = f"{logged('first')}; {crowd}; {logged('last')}; {space.pause()}"
+    with bystander(lab, "node1"):
+        job = lab.start("node1", f"jobreaper run {space.script('job', script)}")
+        space.reach("go")
+        path = lab.run("node1", f"grep ^0:: /proc/{space.listener('last').pid}/cgroup")[3:].strip()
+        join = f"echo $$ >/sys/fs/cgroup{path}/cgroup.procs"
+        lab.run("node1", f"{join}; setpriv --ruid ben {logged('his')}")
+        space.proceed()
+        job.wait(60)
+    (summary,) = lab.json("node1", "jobreaper list -n 1")
+    record = lab.json("node1", f"jobreaper show {summary['job']}")[0]
+    first, last, his = map(space.listener, ("first", "last", "his"))
+    assert (first.heard, last.heard, his.heard) == (["TERM", "saved"], ["TERM", "saved"], [])
+    assert (record["fates"]["ended"], record["fates"]["spared"]) == (152, 1)
+    assert "tag" in leftover(record, first)["evidence"]
+    assert leftover(record, last)["evidence"] == ["cgroup", "ancestry"]
+    lab.run("node1", f"kill -KILL {his.pid}")
+
+
+def test_a_pid_that_a_stranger_got_after_a_crowd_was_listed_is_not_taken_for_a_member(
+    spawn, mocker
+):
+    member, stranger = spawn("sleep", "60").pid, spawn("sleep", "60").pid
+    lists = [[*[member] * 101, stranger], [member]]
+    mocker.patch.object(cgroup, "direct_members", side_effect=lists)
+    cgroups = {each.pid: each.cgroup for each in scan.processes(crowded=["/job"])}
+    assert (cgroups[member], cgroups[stranger]) == ("/job", proc.cgroup_of(stranger))
 
 
 def test_ps_lists_processes_for_a_user_who_can_start_no_more(lab):

@@ -2,10 +2,13 @@ from __future__ import annotations
 
 import argparse
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from operator import itemgetter
 
 from jobreaper import config
 from jobreaper.cli import common
+from jobreaper.light_typing import Any
 from jobreaper.policy import Policy
 from jobreaper.report import text, tree
 from jobreaper.spool import find
@@ -17,6 +20,10 @@ EXAMPLE = "jobreaper ps --rogue --evidence -w 'node[01-32]'"
 
 _NAMED_PIDS = 10
 _NAMED_JOBS = 3
+_SHOWN = (
+    *("node", "pid", "user", "verdict", "job", "age", "cpu_seconds", "rss_bytes"),
+    *("state", "stuck", "devices", "ports", "rule", "command", "name"),
+)
 _NUMBERS = {"PID", "AGE", "CPU", "MEM"}
 
 
@@ -97,42 +104,51 @@ def _ask(options: argparse.Namespace, policy: Policy) -> tuple[dict[str, Any], d
 
 def _table(found: list[Portrait], options: argparse.Namespace) -> list[str]:
     """Column by column, so that one which is empty throughout costs next to nothing."""
-    indents, rows = zip(*_ordered(found, options.tree))
+    indents, rows = zip(*_as_trees(found)) if options.tree else ([""] * len(found), found)
+    # One pass over the rows: thousands of them do not fit in the processor's cache.
+    field = dict(zip(_SHOWN, zip(*map(itemgetter(*_SHOWN), rows))))
+    duration, size = cache(text.duration), cache(text.size)  # a job's ranks are much alike
+    is_held = any(field["devices"]) or any(field["ports"])
     managers = [each.get("manager") for each in rows]
-    columns = {
-        "NODE": [each["node"] for each in rows] if options.nodes else [],
-        "PID": [str(each["pid"]) for each in rows],
-        "USER": [each["user"] for each in rows],
-        "VERDICT": [each["verdict"] for each in rows],
-        "JOB": [each["job"] or "-" for each in rows],
-        "AGE": [text.duration(each["age"]) for each in rows],
-        "CPU": [text.duration(each["cpu_seconds"]) for each in rows],
-        "MEM": [text.size(each["rss_bytes"]) for each in rows],
-        "STATE": [_stuck(each) if each["stuck"] else each["state"] for each in rows],
-        "HOLDS": [(each["devices"] or each["ports"]) and _held(each) for each in rows],
+    managers = managers if any(managers) else []
+    columns: dict[str, Sequence[Any]] = {
+        "NODE": field["node"] if options.nodes else [],
+        "PID": list(map(str, field["pid"])),
+        "USER": field["user"],
+        "VERDICT": field["verdict"],
+        "JOB": [job or "-" for job in field["job"]],
+        "AGE": list(map(duration, field["age"])),
+        "CPU": list(map(duration, field["cpu_seconds"])),
+        "MEM": list(map(size, field["rss_bytes"])),
+        "STATE": list(map(_state, rows)) if any(field["stuck"]) else field["state"],
+        "HOLDS": list(map(_held, rows)) if is_held else [],
         "SERVES": [each and _served(each) for each in managers],
         "SAFE TO END": [each and _safety(each, options.evidence) for each in managers],
-        "RULE": [each["rule"] for each in rows],
+        "RULE": field["rule"],
         "EVIDENCE": list(map(_evidence, rows)) if options.evidence else [],
         "COMMAND": [
-            indent + (each["command"] or f"[{each['name']}]") for indent, each in zip(indents, rows)
+            indent + (command or f"[{name}]")
+            for indent, command, name in zip(indents, field["command"], field["name"])
         ],
     }
-    shown = [[title, *[c or "-" for c in cells]] for title, cells in columns.items() if any(cells)]
+    shown = [[title, *_dashed(cells)] for title, cells in columns.items() if any(cells)]
     return text.side_by_side(shown, {n for n, cells in enumerate(shown) if cells[0] in _NUMBERS})
 
 
-def _ordered(found: list[Portrait], as_tree: bool) -> list[tuple[str, Portrait]]:
-    if not as_tree:
-        return [("", each) for each in found]
+def _dashed(cells: Sequence[Any]) -> Sequence[str]:
+    return cells if all(cells) else [cell or "-" for cell in cells]
+
+
+def _as_trees(found: list[Portrait]) -> list[tuple[str, Portrait]]:
     by_node = defaultdict(list)
     for each in found:
         by_node[each["node"]].append(each)
     return [pair for processes in by_node.values() for pair in tree.walk(processes)]
 
 
-def _stuck(each: Portrait) -> str:
-    return f"{each['state']} STUCK{' in ' * bool(each['waits_on'])}{each['waits_on']}"
+def _state(each: Portrait) -> str:
+    stuck = f" STUCK{' in ' * bool(each['waits_on'])}{each['waits_on']}"
+    return f"{each['state']}{stuck * each['stuck']}"
 
 
 def _held(each: Portrait) -> str:

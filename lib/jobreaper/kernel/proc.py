@@ -43,6 +43,7 @@ def read_table(path: str) -> bytes:
         os.close(descriptor)
 
 
+@cache
 def boot_id() -> str:
     return read_file("/proc/sys/kernel/random/boot_id").decode().strip()
 
@@ -135,11 +136,23 @@ def with_evidence(process: Process) -> Process | None:
         return None
     if not limits or int(_line(status, b"Tgid:")) != process.pid:
         return None
-    uid = int(_line(status, b"Uid:").split()[0])
-    groups = tuple(map(int, _line(status, b"Groups:").split()))
     tag = _tag(_line(limits, b"Max file locks").split()[1])
-    evidence = (uid, groups, tag, cgroup, "", (), freezer, False)
+    evidence = (*_owner(status), tag, cgroup, "", (), freezer, False)
     return tuple.__new__(Process, process[:_STAT_FIELDS] + evidence)
+
+
+def member(pid: int, cgroup: str) -> Process | None:
+    """Of one whose cgroup is known: with its owner and groups, but not its tag."""
+    try:
+        line, status = read_file(f"/proc/{pid}/stat"), read_file(f"/proc/{pid}/status")
+    except OSError:
+        return None
+    return _from_stat(pid, line, (*_owner(status), 0, cgroup, "", (), "", False))
+
+
+def _owner(status: bytes) -> tuple[int, tuple[int, ...]]:
+    uid = int(_line(status, b"Uid:").split()[0])
+    return uid, tuple(map(int, _line(status, b"Groups:").split()))
 
 
 def read(pid: int) -> Process | None:

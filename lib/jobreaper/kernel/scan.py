@@ -12,6 +12,8 @@ _CHASE_ROUNDS = 20
 _LONGEST_CHASE = 2000
 # A pid is handed out a moment before its process shows in /proc.
 _FORKS_IN_FLIGHT = 64
+# So many of a cgroup's members are read in full, however many it has.
+_NO_CROWD = 100
 _last_pass: list[list[Process]] = []
 
 
@@ -23,6 +25,7 @@ def processes(
     *,
     earliest: float = 0.0,
     known: Mapping[ProcessId, Process] | None = None,
+    crowded: Iterable[str] = (),
     is_anothers: Callable[[str], bool] = lambda path: False,
     is_enough: Callable[[str], bool] = lambda path: False,
 ) -> list[Process]:
@@ -30,13 +33,13 @@ def processes(
 
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
     The rest saves reading. Those dated before `earliest` are passed over, and the
-    evidence of `known` processes is kept. Once one process is met in a cgroup that `is_anothers`,
-    those in its like are passed over; after one that `is_enough`, they are read briefly.
+    evidence of `known` processes is kept. Of a crowd in one of the `crowded` cgroups no tags are
+    read, nor is `on_found` told. Once one process is met in a cgroup that `is_anothers`, those in
+    its like are passed over; after one that `is_enough`, they are read briefly.
     """
-    found: list[Process] = []
-    seen: set[int] = set()
+    found = [process for path in crowded for process in _crowd_in(path)]
+    seen = {process.pid for process in found}
     met: set[str] = set()
-    brief: dict[int, str] = {}
 
     def meet(path: str) -> None:
         met.add(path)
@@ -47,26 +50,21 @@ def processes(
         elif is_enough(path):
             for each in filter(is_enough, _with_siblings(path)):
                 met.add(each)
-                brief.update(dict.fromkeys(cgroup.direct_members(each), each))
+                pids = [pid for pid in cgroup.direct_members(each) if pid not in seen]
+                brief = [process for pid in pids if (process := proc.brief(pid, each))]
+                seen.update(process.pid for process in brief)
+                found.extend([p for p in brief if p.start >= since and p.alive])
 
     def take(pids: Iterable[int], uids: Collection[int] | None, since: int) -> None:
         for pid in pids:
-            if pid in seen:
+            if pid in seen or (uids is not None and not _may_be_wanted(pid, uids, earliest)):
                 continue
-            if pid in brief:
-                process = proc.brief(pid, brief[pid])
-            elif uids is None or _may_be_wanted(pid, uids, earliest):
-                process = proc.basics(pid)
-            else:
-                continue
-            if process:
+            if process := proc.basics(pid):
                 seen.add(pid)
                 if process.start >= since and process.alive and (whole := complete(process)):
                     found.append(whole)
 
     def complete(process: Process) -> Process | None:
-        if process.is_brief:
-            return process
         if former := known and known.get(process.id):
             return proc.with_evidence_of(process, former)
         if whole := proc.with_evidence(process):
@@ -108,6 +106,13 @@ def once() -> list[Process]:
 
 def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _crowd_in(path: str) -> list[Process]:
+    read = [proc.member(pid, path) for pid in cgroup.direct_members(path)[_NO_CROWD:]]
+    # Listed again, as a pid may have gone to a stranger between the first list and its reading.
+    members = set(cgroup.direct_members(path)) if read else set()
+    return [process for process in read if process and process.pid in members and process.alive]
 
 
 def _with_siblings(path: str) -> list[str]:

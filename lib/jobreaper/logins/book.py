@@ -51,7 +51,8 @@ class Book:
     def annotated(self, processes: list[Process]) -> list[Process]:
         if not self._facts:
             return processes
-        facts = (self._facts.get(process.id) for process in processes)
+        pids = {identity.pid for identity in self._facts}  # far cheaper to ask than an identity
+        facts = (p.pid in pids and self._facts.get(p.id) for p in processes)
         return [p._replace(login=f[0], marks=f[1]) if f else p for p, f in zip(processes, facts)]
 
     def has_evidence(self) -> bool:

@@ -8,8 +8,7 @@ from contextlib import suppress
 from jobreaper import files
 from jobreaper.kernel import accounts, children
 from jobreaper.model import Job, file_name
-from jobreaper.report import story
-from jobreaper.spool import find, layout
+from jobreaper.spool import layout
 
 KEPT_REPORTS = 100
 _PATIENCE = 0.5
@@ -33,6 +32,9 @@ def leave_report(spool: str, job: Job, *, wait: bool) -> None:
 
 
 def _write(spool: str, job: Job) -> None:
+    from jobreaper.report import story  # here, where no hook waits for them
+    from jobreaper.spool import find
+
     record = find.read(f"{spool}/{layout.record_name(job)}")
     report = "\n".join([_ADVICE, *story.tell(record, everything=True), ""])
     folder = f"{accounts.become(job.uid)}/.jobreaper" if os.geteuid() == 0 else layout.home_spool()

@@ -11,10 +11,10 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
 
 from jobreaper import files
-from jobreaper.kernel import folders
+from jobreaper.kernel import folders, proc
+from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job, ProcessId, Stage, file_name
 
 FOLDER = "/run/jobreaper"
@@ -57,8 +57,7 @@ def forget(watch: Watch) -> None:
 
 def load(key: str) -> Watch | None:
     try:
-        with open(f"{_WATCHES}/{key}", "rb") as file:
-            stored = json.load(file)
+        stored = json.loads(proc.read_file(f"{_WATCHES}/{key}"))
     except FileNotFoundError:
         return None
     return Watch(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from jobreaper import attribution, marks, model, schedulers
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, children, proc, scan, sessions
+from jobreaper.light_typing import NamedTuple
 from jobreaper.logins import judge
 from jobreaper.logins.book import ANY_ADDRESS, Book
 from jobreaper.model import Job, Process, Verdict
@@ -125,11 +125,15 @@ class Census:
         ]
 
         names = {process.name for process in others}
-        adapters = [
-            name
-            for name in schedulers.NAMES
-            if wired.has(name) or not names.isdisjoint(schedulers.module(name).SUPERVISORS)
-        ]
+        # Between two steps, a job's tag is all that shows of it.
+        has_strange_tag = {p.tag for p in self._processes} - {0, *(job.tag for job in self._jobs)}
+
+        def may_have_any(name: str) -> bool:
+            adapter = schedulers.module(name)
+            may_hide = has_strange_tag or getattr(adapter, "STARTS_UNSEEN", False)
+            return not names.isdisjoint(adapter.SUPERVISORS) or bool(may_hide and wired.has(name))
+
+        adapters = list(filter(may_have_any, schedulers.NAMES))
 
         def find() -> Iterable[dict[str, object]]:
             for name in adapters:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
 
 from jobreaper.kernel import accounts, holdings, memory, proc
+from jobreaper.light_typing import TYPE_CHECKING, Any
 from jobreaper.model import Process, ProcessId
 from jobreaper.policy import Policy
 from jobreaper.upkeep import rules
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Portrait = dict[str, Any]
 Commands = dict[ProcessId, str]
+_RANKS = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
 
 
 def draw(
@@ -41,13 +42,14 @@ def draw(
         for process in breach.processes
     }
     watched = {watch.job.key for watch in census.watches}
-    now, node = proc.uptime(), proc.node_name()
+    now, node = proc.now_ticks(), proc.node_name()
 
     def portrait(entry: Entry) -> Portrait:
-        process, job = entry.process, entry.job
+        process, verdict, job, evidence, remark, _ = entry
         identity = process.id
-        is_unread = identity not in commands and not process.of_kernel
+        is_stuck, command = identity in stuck, commands.get(identity)
         manager = managers.get(identity)
+        is_read = command is not None and identity not in census.unread
         return {
             "pid": process.pid,
             "ppid": process.ppid,
@@ -57,23 +59,23 @@ def draw(
             "job": job.label if job else None,
             "scheduler": job.scheduler if job else None,
             "tracked": job is not None and job.key in watched,
-            "verdict": entry.verdict,
-            "evidence": list(entry.evidence),
-            "remark": entry.remark,
+            "verdict": verdict,
+            "evidence": evidence,
+            "remark": remark,
             "rule": broken.get(identity),
             "state": process.state,
-            "stuck": identity in stuck,
-            "waits_on": proc.waits_on(process.pid) if identity in stuck else "",
-            "age": round(now - process.start / proc.TICKS_PER_SECOND, 2),
+            "stuck": is_stuck,
+            "waits_on": proc.waits_on(process.pid) if is_stuck else "",
+            "age": (now - process.start) / proc.TICKS_PER_SECOND,
             "cpu_seconds": process.cpu_seconds,
             "rss_bytes": process.rss_bytes,
-            "devices": devices.get(process.pid, []),
-            "ports": ports.get(process.pid, []) if entry.verdict == ROGUE else [],
+            "devices": devices.get(process.pid, ()),
+            "ports": ports.get(process.pid, ()) if verdict == ROGUE else (),
             "name": process.name,
-            "command": commands.get(identity, ""),
-            "unread": _unread(entry, is_unread, identity in census.unread),
+            "command": command or "",
+            "unread": () if is_read else _unread(process, command, census.unread),
             "node": node,
-            "manager": manager.to_json(stuck=identity in stuck) if manager else None,
+            "manager": manager.to_json(stuck=is_stuck) if manager else None,
         }
 
     return in_order([portrait(entry) for entry in entries])
@@ -81,13 +83,13 @@ def draw(
 
 def in_order(portraits: Sequence[Portrait]) -> list[Portrait]:
     def rank(each: Portrait) -> tuple[Any, ...]:
-        by_job = each["job"] if each["verdict"] in (ROGUE, LIVE) else ""
+        verdict, manager = each["verdict"], each.get("manager")  # an older release sends none
         return (
             not each["stuck"],
-            not (each.get("manager") or {}).get("hung"),  # a node of an older release sends none
-            VERDICTS.index(each["verdict"]),
+            not (manager and manager.get("hung")),
+            _RANKS[verdict],
             each["node"],
-            by_job,
+            each["job"] if verdict in (ROGUE, LIVE) else "",
             each["start"],
             each["pid"],
         )
@@ -95,6 +97,9 @@ def in_order(portraits: Sequence[Portrait]) -> list[Portrait]:
     return sorted(portraits, key=rank)
 
 
-def _unread(entry: Entry, command: bool, environment: bool) -> list[str]:
-    is_missed = (command or environment) and proc.current(entry.process.id)
-    return ["cmdline"] * command + ["environ"] * environment if is_missed else []
+def _unread(
+    process: Process, command: str | None, environments: Collection[ProcessId]
+) -> list[str]:
+    missed = ["cmdline"] * (command is None and not process.of_kernel)
+    missed += ["environ"] * (process.id in environments)
+    return missed if missed and proc.current(process.id) else []

@@ -2,6 +2,7 @@
 
 NAME = "htcondor"
 SUPERVISORS = ("condor_starter",)
+STARTS_UNSEEN = True
 PROGRAMS = ("condor_config_val",)
 SETTINGS = ("CONDOR_CONFIG",)
 FORWARDED = ()

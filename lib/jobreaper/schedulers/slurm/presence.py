@@ -45,7 +45,7 @@ def unwatched(processes: Sequence[Process]) -> Iterator[Job]:
     daemons = [each for each in processes if each.name == "slurmstepd" and each.uid == 0]
     titles = memory.commands(daemons)
     tasks = defaultdict(list)
-    for process in scan.once():
+    for process in scan.once() if daemons else ():
         tasks[process.ppid].append(process)
     watched = {w.job.id: w.job for w in live.load_all(f"{NAME}_") if w.state == live.RUNNING}
     for daemon in daemons:
@@ -58,7 +58,8 @@ def unwatched(processes: Sequence[Process]) -> Iterator[Job]:
             )
     # A rerun that had no Prolog may be between two steps, or its tasks may have detached.
     spares = {spare.tag: job_id for job_id, spare in task_notes.spares().items()}
-    for number, uid in {each.tag: each.uid for each in scan.once() if each.tag in spares}.items():
+    holders = {each.tag: each.uid for each in scan.once() if each.tag in spares} if spares else {}
+    for number, uid in holders.items():
         rerun = Job(NAME, spares[number], uid, proc.boot_id(), 0, attempt="rerun", tag=number)
         yield rerun._replace(label=rerun.id, node=proc.node_name())
 
