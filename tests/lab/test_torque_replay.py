@@ -6,7 +6,7 @@ import pytest
 
 from tests.lab import doctor
 from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, events
-from tests.lab.torque.batch import MOM_PRIV, NODES
+from tests.lab.torque.batch import MOM_PRIV, NODES, tell_of_an_end
 from tests.support import REPOSITORY, until
 
 SAMPLES = REPOSITORY / "tests/lab/torque/samples"
@@ -259,6 +259,17 @@ def test_a_prologue_alone_is_closed_by_the_next_attempt(lab, moms):
         assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
     states = ["stale", "stale", "running"]
     until(lambda: [record["state"] for record in lab.records("node2", "1")] == states)
+
+
+def test_a_sister_that_never_heard_of_the_end_reaps_on_word_of_that_very_run(lab, moms, space):
+    assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
+    put_job_file(lab, "node2", "sister.JB.xml")
+    assert moms[1].run("1.node1", f"env -i $(which listener) {space}/log --detach --save 0") == 0
+    listener = space.listener("log").ready()
+    tell_of_an_end(lab, "node2", "1", cookie="1" * 32)
+    assert (listener.alive, listener.heard) == (True, [])
+    tell_of_an_end(lab, "node2", "1", cookie="0" * 32)
+    assert listener.heard == ["TERM", "saved"]
 
 
 @pytest.mark.parametrize("addition", ["raise ImportError", "import os; os.kill(os.getpid(), 9)"])

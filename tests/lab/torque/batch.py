@@ -56,3 +56,18 @@ def on_sister(space, script):
     """A command that runs the script on node2 as a task of the job."""
     path = space.script(f"task-{next(_scripts)}", f"PATH=$PATH:/usr/local/bin\n{script}")
     return f"pbsdsh -h node2 {path}"
+
+
+def tell_of_an_end(lab, node, number, cookie):
+    """What a first node's sweep asks of a sister, about the run of a job that had this cookie."""
+    call = f"""
+from jobreaper.cluster import spread, visit
+from jobreaper.model import mark
+from jobreaper.policy import Policy
+from jobreaper.spool import live
+(watch,) = live.of_job("torque", "{number}", "")
+job = watch.job._replace(marks=(mark("PBS_JOBCOOKIE", "{cookie}"),))
+request = dict(job=spread.portable(job), age=60, ended_ago=0.01, stages=watch.stages, observe=False)
+visit.end(request, Policy())
+"""
+    lab.run(node, "python -I -", call)

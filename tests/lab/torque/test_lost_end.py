@@ -1,18 +1,7 @@
 """A sister that never hears of its job's end, and so runs no epilogue."""
 
+from tests.lab.torque.batch import tell_of_an_end
 from tests.support import until
-
-# What a first node asks of node1 for an earlier run of the same id.
-CALL_FOR_ANOTHER_RUN = """
-from jobreaper.cluster import spread, visit
-from jobreaper.model import mark
-from jobreaper.policy import Policy
-from jobreaper.spool import live
-(watch,) = live.of_job("torque", "{number}", "")
-job = watch.job._replace(marks=(mark("PBS_JOBCOOKIE", "0" * 32),))
-request = dict(job=spread.portable(job), age=60, ended_ago=0.01, stages=watch.stages, observe=False)
-visit.end(request, Policy())
-"""
 
 
 def test_the_first_nodes_sweep_reaps_its_tasks(lab, batch, space):
@@ -21,7 +10,7 @@ def test_the_first_nodes_sweep_reaps_its_tasks(lab, batch, space):
         job = batch.submit(space, f"{task}; {space.pause()}", nodes="node2+node1")
         space.reach("go")
     listener = space.listener("log").ready()
-    lab.run("node1", "python -I -", CALL_FOR_ANOTHER_RUN.format(number=job.partition(".")[0]))
+    tell_of_an_end(lab, "node1", job.partition(".")[0], cookie="0" * 32)  # of an earlier run
     assert (listener.alive, listener.heard) == (True, [])
 
     until(lambda: int(lab.run("node1", f"ps -o etimes= -p {listener.pid}")) > 2)  # ssh_timeout
