@@ -54,6 +54,12 @@ def growth(what, small, large):
     table.ratio(f"ten times the {what}: memory", peak(large) / peak(small), GROWTH, figures)
 
 
+def added(work, ends, ps, bare, end_alone, bare_then):
+    """The hook's own time is from minutes ago, and the machine's pace drifts as a bare Python's."""
+    table.row(work, ends, ps, 0.25, less=end_alone * median(bare) / bare_then)
+    table.row("  with no allowance for drift", ends, ps, None, less=end_alone)
+
+
 def bench_hooks():
     schedulers = [hooks.GridEngine(), hooks.Torque(), hooks.Slurm()]
     alone = {}
@@ -61,21 +67,19 @@ def bench_hooks():
         bare, starts, ends = in_turns(31, bare_python, each.start, each.end)
         table.row(f"{each.name}: start hook", starts, bare, 5)
         table.row(f"{each.name}: end hook of a clean job", ends, bare, 5)
-        alone[each] = median(ends) / median(bare)  # in bare Pythons, as the machine's pace drifts
+        alone[each] = median(ends), median(bare)
     bench_waiting(schedulers[0])
     with crowd(680, 13_000):
         for each in schedulers:
-            ps, bare, _, ends = in_turns(15, plain_ps, bare_python, each.start, each.end)
-            work = f"{each.name}: what 13,000 older processes add to it"
-            table.row(work, ends, ps, 0.25, less=alone[each] * median(bare))
+            bare, ps, _, ends = in_turns(15, bare_python, plain_ps, each.start, each.end)
+            added(f"{each.name}: what 13,000 older processes add", ends, ps, bare, *alone[each])
     # The harder case: they started during the job.
-    grids = [hooks.GridEngine() for _ in range(16)]
+    grid, grids = schedulers[0], [hooks.GridEngine() for _ in range(16)]
     for each in grids:
         each.start()
     with crowd(680, 13_000):
-        ps, bare, ends = in_turns(15, plain_ps, bare_python, lambda: grids.pop().end())
-    work = "Grid Engine: what 13,000 younger ones add"
-    table.row(work, ends, ps, 0.25, less=alone[schedulers[0]] * median(bare))
+        bare, ps, ends = in_turns(15, bare_python, plain_ps, lambda: grids.pop().end())
+    added(f"{grid.name}: what 13,000 younger ones add", ends, ps, bare, *alone[grid])
     hooks.check_records()
 
 
