@@ -42,3 +42,5 @@ def test_every_module_loads_with_these_names():
     names = {each.name for each in pkgutil.walk_packages(jobreaper.__path__, "jobreaper.")}
     modules = [importlib.import_module(name) for name in sorted(names - {"jobreaper.__main__"})]
     assert len(modules) > 200
+    users = [each for each in modules if vars(each).get("NamedTuple") is light_typing.NamedTuple]
+    assert [each for each in users if "annotations" not in vars(each)] == []  # from __future__

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from jobreaper.kernel import proc, sessions, signals, tag
+from jobreaper.kernel import cgroup, proc, sessions, signals, tag
 from jobreaper.model import Job, Stage
 from jobreaper.reaper import Reaper
 from jobreaper.search import Search
@@ -39,6 +39,18 @@ def test_a_wait_ends_as_soon_as_nothing_is_left(job, listen):
     fates = reap(job, PATIENT, launcher.pid, worker.pid)
     assert fates == {launcher.pid: ("ended", "TERM"), worker.pid: ("ended", "TERM")}
     assert launcher.time_of("saved") < worker.time_of("TERM")
+
+
+def test_in_a_schedulers_cgroup_even_a_crowds_tags_are_read(job, listen, mocker):
+    """A rerun may be given a cgroup of the same name."""
+    own, reruns = listen("own", "--save", 0), listen("reruns")
+    assert tag.apply(reruns.pid, job.tag ^ 1)
+    pids, path = [own.pid, reruns.pid], "/slurm/job_1"
+    mocker.patch.object(cgroup, "direct_members", return_value=pids * 100)
+    mocker.patch.object(cgroup, "members", return_value=pids)
+    mocker.patch.object(proc, "_cgroups_of", lambda pid: (path * (pid in pids), ""))
+    fates = reap(job._replace(cgroup=path), BRIEF, own.pid)
+    assert (fates[own.pid][0], fates[reruns.pid], reruns.heard) == ("ended", ("spared", ""), [])
 
 
 @pytest.mark.parametrize("pidfd", [True, False])

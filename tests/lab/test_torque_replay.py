@@ -267,6 +267,10 @@ def test_a_sister_that_never_heard_of_the_end_reaps_on_word_of_that_very_run(lab
     assert moms[1].run("1.node1", f"env -i $(which listener) {space}/log --detach --save 0") == 0
     listener = space.listener("log").ready()
     tell_of_an_end(lab, "node2", "1", cookie="1" * 32)
+    hang = "def job_file(*_): __import__('signal').pause()"
+    with lab.sabotaged("node2", "schedulers/torque/mom.py", hang):
+        tell_of_an_end(lab, "node2", "1", cookie="0" * 32)
+    assert "could not be read" in events(lab.records("node2", "1")[0], "fault")[0]["error"]
     assert (listener.alive, listener.heard) == (True, [])
     tell_of_an_end(lab, "node2", "1", cookie="0" * 32)
     assert listener.heard == ["TERM", "saved"]

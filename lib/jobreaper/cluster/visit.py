@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
 from jobreaper import lifecycle, log, schedulers
@@ -38,7 +37,7 @@ def end(
     with live.claim(names, sum(stage.wait for stage in stages)) as claimed:
         here = [watch for watch in _watches(visitor.job) if watch.job.key in claimed]
         waiting = [watch for watch in here if watch.state == live.WAITING]
-        untold = _never_told(here, visitor.job) if request.get("ended_ago") else []
+        untold = _never_told(here, visitor.job, policy) if request.get("ended_ago") else []
         harvest = Harvest([visitor, *waiting, *untold], _is_ours)
         if not request.get("only_if_tied") or any(not v.objection for v in harvest.verdicts):
             _conclude(harvest, policy, request["age"], log_finds)
@@ -127,7 +126,7 @@ def _watches(job: Job) -> list[Watch]:
     ]
 
 
-def _never_told(watches: Sequence[Watch], ended: Job) -> list[Watch]:
+def _never_told(watches: Sequence[Watch], ended: Job, policy: Policy) -> list[Watch]:
     """Parts that the scheduler still holds here, as the news of the job's end was lost."""
     if ended.scheduler not in schedulers.NAMES:
         return []
@@ -136,10 +135,13 @@ def _never_told(watches: Sequence[Watch], ended: Job) -> list[Watch]:
         return []
 
     def is_held(watch: Watch) -> bool:
-        with suppress(OSError):
+        try:
             ask = partial(presence.holds_attempt, watch, ended)
             return bool(children.within(_FILES_PATIENCE, ask))
-        return False
+        except OSError as error:
+            fault = f"left alone, as the scheduler's file of it could not be read: {error}"
+            lifecycle.note_fault(watch, policy, "hook_failed", fault)
+            return False
 
     older = (w for w in watches if w.state == live.RUNNING and w.job.start < ended.until)
     return list(map(presence.lost, filter(is_held, older)))

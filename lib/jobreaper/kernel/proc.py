@@ -43,7 +43,6 @@ def read_table(path: str) -> bytes:
         os.close(descriptor)
 
 
-@cache
 def boot_id() -> str:
     return read_file("/proc/sys/kernel/random/boot_id").decode().strip()
 

@@ -29,7 +29,8 @@ class Listed(NamedTuple):
 
 def of_watches(watches: Sequence[Watch]) -> dict[str, str]:
     """By key, from this node's processes and the scheduler's own files here. Nobody is asked."""
-    standings = {watch.job.key: _by_processes(watch) for watch in watches}
+    boot_id = proc.boot_id()
+    standings = {watch.job.key: _by_processes(watch, boot_id) for watch in watches}
     doubtful = [watch for watch in watches if standings[watch.job.key] == UNKNOWN]
     namesakes = defaultdict(list)
     for watch in watches:
@@ -61,9 +62,9 @@ def is_superseded(watch: Watch, watches: Sequence[Watch]) -> bool:
     )
 
 
-def _by_processes(watch: Watch) -> str:
+def _by_processes(watch: Watch, boot_id: str) -> str:
     job = watch.job
-    if job.boot_id != proc.boot_id() or watch.state in (live.ENDED, live.ENDING):
+    if job.boot_id != boot_id or watch.state in (live.ENDED, live.ENDING):
         return OVER
     supervisor = job.supervisors[:1] if watch.state != live.WAITING else ()
     if any(proc.current(each) or proc.is_hidden(each.pid) for each in supervisor):

@@ -58,7 +58,8 @@ class Census:
         uids = {process.uid for process in self._processes}
         self._book = Book(uids | {watch.job.uid for watch in self.watches})
         self._first_user = accounts.first_user_uid()
-        self._jobs = [self._evidence_of(w) for w in self.watches if w.job.boot_id == proc.boot_id()]
+        boot_id = proc.boot_id()
+        self._jobs = [self._evidence_of(w) for w in self.watches if w.job.boot_id == boot_id]
         self._ending = {watch.job.key for watch in self.watches if _is_being_reaped(watch)}
         self._add_unwatched()
         verdicts = self._attribute()

@@ -173,6 +173,15 @@ def test_a_rerun_that_gets_no_prolog(lab, slurm, space):
     assert job not in lab.run("node1", "ls /run/jobreaper/slurm").split()
 
 
+def test_a_rerun_is_known_by_its_tag_while_no_step_runs(lab, slurm, space):
+    spare = "from jobreaper.schedulers.slurm.task_notes import *; leave_spare('9998', 'a', 1)"
+    tag = lab.run("node1", f'python -c "{spare}"; head -1 /run/jobreaper/slurm/9998').strip()
+    lab.run("ana@node1", f"prlimit --locks={tag} listener {space}/log --detach --save 0")
+    until(lambda: "slurmstepd" not in lab.run("node1", "ps -eo comm"))
+    assert verdict_on(lab, space.listener("log"))[0] == "9998"
+    lab.run("node1", f"kill {space.listener('log').pid}; rm /run/jobreaper/slurm/9998")
+
+
 def test_reap_a_job_that_no_hook_saw(lab, slurm, space):
     with without_hook(lab):
         job = slurm.start(space, f"listener {space}/log --detach")
