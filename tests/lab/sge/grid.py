@@ -61,6 +61,11 @@ class Grid:
         finally:
             self.qconf(f"-mattr queue {key} '{former}' {queue}")
 
+    def drop_configuration(self, node):
+        """Its execd is sure to hear of that only with a change of the global one."""
+        self.qconf(f"-dconf {node}")
+        self.lab.run("node1", "qconf -sconf >/tmp/global && qconf -Mconf /tmp/global")
+
     def set_global(self, key, value):
         edit = f"qconf -sconf | sed -E 's|^{key} .*|{key} {value}|' >/tmp/global"
         self.lab.run("node1", f"{edit} && qconf -Mconf /tmp/global")

@@ -209,9 +209,8 @@ def test_a_trial_that_cannot_be_submitted_says_why(lab, options):
 
 
 def test_the_trial_goes_on_until_the_execd_has_heard_of_the_wrapper(lab, grid):
-    lab.run("node1", "jobreaper uninstall sge")
-    grid.await_wrapper("node1", wired=False)
-    lab.run("node1", "jobreaper install sge --queue all.q && qconf -dconf node1")
+    grid.await_wrapper("node1")
+    grid.drop_configuration("node1")
     grid.await_wrapper("node1", wired=False)
 
     def trials():
