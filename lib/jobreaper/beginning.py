@@ -43,13 +43,20 @@ def enclose(job: Job, pid: int) -> Job:
 
 
 @contextmanager
-def enclosing(job: Job, pid: int, policy: Policy) -> Iterator[Job]:
-    """As `enclose`, but the slow move goes on while the caller begins the record."""
+def enclosing(job: Job, pid: int, policy: Policy, draft: Watch | None = None) -> Iterator[Job]:
+    """As `enclose`, but the slow move goes on while the caller begins the record.
+
+    A `draft` is saved first, for a job that would start even if the caller died: a tag that no
+    watch explains passes for another job's.
+    """
+    path = "" if job.cgroup else cgroup.make_below(pid, CGROUP_PREFIX + job.key)
+    job = job._replace(cgroup=job.cgroup or path)
+    if draft:
+        live.save(draft._replace(job=job._replace(tag=tag.for_key(job.key))))
     job = _tagged(job, pid)
-    if job.cgroup or not (path := cgroup.make_below(pid, CGROUP_PREFIX + job.key)):
+    if not path:
         yield job
         return
-    job = job._replace(cgroup=path)
     moving = children.Errand(lambda: [cgroup.move(pid, path)], _MOVE_PATIENCE)
     yield job
     with suppress(OSError):

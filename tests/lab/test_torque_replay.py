@@ -218,6 +218,26 @@ def test_an_epilogue_alone_and_then_again(lab, moms, space):
     assert space.listener("daemon").heard == ["TERM", "saved"]
 
 
+@pytest.mark.parametrize(
+    ("module", "step"),
+    [("kernel/tag.py", "apply"), ("beginning.py", "_baseline"), ("spool/live.py", "save")],
+)
+def test_a_prologue_that_dies_midway_does_not_hide_the_job(lab, moms, space, module, step):
+    death = f"""import os
+def {step}(*given, real={step}):
+    real(*given)
+    if os.getuid() == 0:  # the starter tags too
+        os.kill(os.getpid(), 9)"""
+    put_job_file(lab, "node1", "superior.JB.xml")
+    with lab.sabotaged("node1", module, death):
+        assert moms[0].job(captured("two-node", "prologue"), f"strays leave {space}/first") == 0
+    assert space.strays("first") == "14 of 14"
+    assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    assert space.strays("first") == "0 of 14"
+    (start,) = events(lab.closed_record("node1", "1"), "start")
+    assert start["tracking"]["cgroup"]
+
+
 def test_an_epilogue_alone_says_why_it_only_observed(lab, moms):
     with lab.policy("node1", "stagez: 1"):
         moms[0].order(hook=captured("two-node", "epilogue"), forked=True)

@@ -76,7 +76,7 @@ class _Hook:
         if not (watch := self._new_watch(leader.start if leader else self._called, leader)):
             return
         if leader:
-            with beginning.enclosing(watch.job, leader.pid, self._policy) as job:
+            with beginning.enclosing(watch.job, leader.pid, self._policy, draft=watch) as job:
                 self._begin(watch._replace(job=job), 2)
         else:  # the starter will set the tag
             self._begin(watch._replace(job=beginning.tagged_later(watch.job)), 1)
