@@ -5,7 +5,10 @@ crowd.py lost COUNT PROCESSES   the same, but their supervisor goes at once
 crowd.py records SPOOL COUNT    copies of one record
 """
 
+import glob
 import os
+import re
+import shutil
 import signal
 import sys
 
@@ -17,12 +20,27 @@ from jobreaper.spool import layout, live
 
 ANA = 2001
 # A shell forks far faster than Python does.
-LEAVE = (
-    "i=0; while [ $i -lt {} ]; do sleep 86400 >/dev/null & i=$((i+1)); done; exec >&- sleep 86400"
-)
+LEAVE = "i=0; while [ $i -lt {0} ]; do {1} >/dev/null & i=$((i+1)); done; exec >&- {1}"
+LIBRARIES = "/var/tmp/crowd"
 
 
-def start_job(number, processes, ready):
+def sleeper():
+    """A command that sleeps on its own copy of the C library.
+
+    A kernel that samples page use (DAMON) locks a library while it visits every process that
+    maps it. With a crowd on the system's copy, any fork on the host can stall for that long.
+    """
+    with open("/proc/self/maps") as maps:
+        paths = sorted(set(re.findall(r"/\S+/(?:ld-linux\S+|libc\.so\S+)", maps.read())))
+    if not os.path.isdir(LIBRARIES):
+        os.mkdir(LIBRARIES)
+        for path in paths:
+            shutil.copy(path, LIBRARIES)
+    (loader,) = glob.glob(f"{LIBRARIES}/ld-linux*")
+    return f"{loader} --library-path {LIBRARIES} /bin/sleep 86400"
+
+
+def start_job(number, processes, ready, sleep):
     gate, release = os.pipe()
     if not (pid := os.fork()):
         os.read(gate, 1)
@@ -30,7 +48,7 @@ def start_job(number, processes, ready):
         os.setsid()
         os.setgid(ANA)
         os.setuid(ANA)
-        os.execve("/bin/sh", ["sh", "-c", LEAVE.format(processes - 1)], {"PATH": "/usr/bin"})
+        os.execve("/bin/sh", ["sh", "-c", LEAVE.format(processes - 1, sleep)], {})
     me, name = proc.identify(os.getpid()), f"{os.getpid()}-{number}"
     job = Job("run", name, ANA, proc.boot_id(), proc.identify(pid).start, lifecycle.new_attempt())
     job = job._replace(label=name, owner="ana", node=proc.node_name(), supervisors=(me,))
@@ -47,7 +65,8 @@ def jobs(count, processes, *, stay):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control.adopt_orphans()  # and leave no zombies, as init would
     started, ready = os.pipe()
-    watches = [start_job(n, (processes + n) // count, ready) for n in range(count)]
+    sleep = sleeper()
+    watches = [start_job(n, (processes + n) // count, ready, sleep) for n in range(count)]
     os.close(ready)
     os.read(started, 1)
     print(watches[0].job.key, watches[0].job.cgroup, flush=True)
