@@ -43,9 +43,8 @@ def _identify():
     return None
 
 
-def _is_for_owner(frame):
-    """Whether this looks up the owner's uid, without which a hook can do nothing."""
-    return bool(frame) and (frame.f_code.co_name == "uid_of" or _is_for_owner(frame.f_back))
+def _is_within(frame, function):
+    return bool(frame) and (frame.f_code.co_name == function or _is_within(frame.f_back, function))
 
 
 class _Killer:
@@ -62,6 +61,8 @@ class _Killer:
 
     def _enter_fork(self):
         self._lineage, self._forks = (*self._lineage, self._forks), 0
+        if self._script == "shepherd_cmd" and _is_within(sys._getframe(), "_end"):
+            self._part, self._script, self._lineage = "end", "helper", ()
         self._draw()
 
     def _is_spared(self):
@@ -86,7 +87,8 @@ class _Killer:
         if event == "c_call" and function.__module__ in _SYSTEM and "/jobreaper/" in path:
             self._calls_left -= 1
             if self._calls_left <= 0:
-                self._die(f"{os.path.basename(path)}:{frame.f_lineno}", _is_for_owner(frame))
+                # Without the owner's uid a hook can do nothing.
+                self._die(f"{os.path.basename(path)}:{frame.f_lineno}", _is_within(frame, "uid_of"))
 
     def _die(self, where, is_vital):
         sys.setprofile(None)

@@ -81,6 +81,8 @@ def test_the_hooks_of_a_clean_job_load_no_library_that_they_do_not_use(kind, wir
         loaded = set(heard(space))
         assert "jobreaper.lifecycle" in loaded
         assert loaded & {*HEAVY, "jobreaper.reaper", "jobreaper.cluster.spread"} == set()
+        if kind == "sge":  # one interpreter serves both the start and the end
+            assert heard(space).count("jobreaper.schedulers.sge.folder") == 1
 
 
 @pytest.fixture(scope="module")

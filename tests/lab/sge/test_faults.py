@@ -50,6 +50,18 @@ def test_a_library_that_breaks_while_the_job_runs(lab, grid, space):
     assert not space.listener("main").alive
 
 
+@pytest.mark.parametrize("module", ["schedulers/sge/folder.py", "schedulers/sge/helper.py"])
+def test_a_job_is_ended_by_the_code_that_is_installed_by_then(lab, grid, space, module):
+    """The wrapper has loaded the first of these, and not the second."""
+    job = grid.submit(space, f"listener {space}/daemon --detach --save 0; {space.pause()}")
+    space.reach("go")
+    with lab.sabotaged("node1", module, "JobFolder.exit_status = lambda self: 77"):
+        space.proceed()
+        grid.finish(job)
+    assert lab.closed_record("node1", job)["exit_status"] == 77
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+
+
 def test_show_says_when_a_job_got_no_warning(lab, grid, space):
     job = grid.submit(space, f"listener {space}/main")
     space.listener("main").ready()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,13 +13,10 @@ from jobreaper import files, units
 from jobreaper.kernel import children, memory, proc, signals
 from jobreaper.light_typing import Any, NoReturn
 from jobreaper.schedulers.sge import forwarding, handover
+from jobreaper.schedulers.sge.dispatch import Helpers
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import append
 
-_HELPER = (
-    "import gc, os; gc.disable(); "
-    "from jobreaper.schedulers.sge.helper import main; os._exit(main())"
-)
 _SHORT_DEADLINE = 10.0
 _SNAPSHOT_AFTER = 3.0  # by then the job has usually started its programs
 _MAX_RECORDED_SIGNALS = 200
@@ -31,6 +27,7 @@ class Escort:
         self._folder = folder
         self._shepherd = shepherd
         self._terms = terms
+        self._helpers = Helpers(terms["key"])
         self._status: int | None = None
         self._mirror = forwarding.Mirror(folder) if terms["mirror"] else None
         self._snapshot_due: float | None = time.monotonic() + _SNAPSHOT_AFTER
@@ -50,7 +47,7 @@ class Escort:
         while (status := self._shepherd_status()) is None:
             _guarded(self._take_turn)
         _guarded(files.remove, self._address)
-        _guarded(self._help, self._terms["deadline"], "end", str(status), str(self._signals_seen))
+        _guarded(self._end, status)
         try:
             signals.exit_like(status)
         finally:
@@ -85,7 +82,7 @@ class Escort:
         _guarded(self._record, info, "passed to the shepherd")
         if number == signal.SIGTSTP and self._terms["observe"] and not self._terminated:
             self._terminated = True
-            _guarded(self._help, _SHORT_DEADLINE, "observe")
+            _guarded(self._help, "observe")
         signals.send_to_child(self._shepherd, number)
         _guarded(self._mirror_signal, number)
 
@@ -114,7 +111,7 @@ class Escort:
 
     def _relay(self, name: str) -> None:
         if name:
-            self._help(_SHORT_DEADLINE, "relay", name)
+            self._help("relay", name)
 
     def _keep_appointments(self) -> None:
         if self._mirror:
@@ -122,7 +119,7 @@ class Escort:
         if self._snapshot_due and time.monotonic() >= self._snapshot_due:
             self._snapshot_due = None
             if not self._terminated:
-                self._spawn("snapshot")
+                self._helpers.spawn("snapshot")
 
     def _serve_handover(self) -> bool:
         try:
@@ -135,7 +132,7 @@ class Escort:
             if self._terminated:
                 connection.send(handover.DONE)
                 return True
-            helper = self._spawn("terminate", stdin=connection.fileno())
+            helper = self._helpers.spawn("terminate", stdin=connection.fileno())
         status = children.wait(helper, self._terms["deadline"])
         if status is not None and os.waitstatus_to_exitcode(status) == handover.DECLINED:
             return True
@@ -154,13 +151,13 @@ class Escort:
             signals.send(shepherd.id, signal.SIGCONT)
         signals.send_to_child(self._shepherd, signal.SIGTSTP)
 
-    def _help(self, deadline: float, verb: str, *arguments: str) -> None:
-        children.wait(self._spawn(verb, *arguments), deadline)
+    def _help(self, verb: str, *arguments: str) -> None:
+        children.wait(self._helpers.spawn(verb, *arguments), _SHORT_DEADLINE)
 
-    def _spawn(self, verb: str, *arguments: str, stdin: int = 0) -> int:
-        command = [sys.executable, "-I", "-c", _HELPER, verb, self._terms["key"], *arguments]
-        actions = [(os.POSIX_SPAWN_DUP2, stdin, 0)] if stdin else []
-        return os.posix_spawn(sys.executable, command, {}, file_actions=actions, setsigmask=())
+    def _end(self, status: int) -> None:
+        """Every job pays for this helper, so it is the one that is forked."""
+        helper = self._helpers.fork("end", str(status), str(self._signals_seen))
+        children.wait(helper, self._terms["deadline"])
 
 
 def _guarded(step: Callable[..., object], *arguments: object) -> bool:

@@ -1,4 +1,4 @@
-"""What the wrapper starts a fresh process for: `VERB KEY [ARGUMENT]`.
+"""What the wrapper starts another process for: `VERB KEY [ARGUMENT]`.
 
 The wrapper of a running job may be of an older release, so these calls must stay as they are.
 """

@@ -1,8 +1,8 @@
 """The shepherd's parent, for the job's life.
 
-It imports all that it needs before the job starts, and each helper is a fresh process, so that
-it outlasts an upgrade. Whatever goes wrong, it goes on passing signals and returns the
-shepherd's status.
+It imports all that it needs before the job starts, and leaves the rest to helpers, so that it
+outlasts an upgrade. Whatever goes wrong, it goes on passing signals and returns the shepherd's
+status.
 """
 
 from __future__ import annotations
