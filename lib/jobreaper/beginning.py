@@ -19,6 +19,7 @@ from jobreaper.spool.live import Watch
 # What a hook may take beyond its stages' waits: looking, reading, writing.
 _SLACK = 15.0
 _MOVE_PATIENCE = 3.0
+DRAFT = "draft"  # in the notes of a watch that `start` has yet to complete
 
 Forwarding = Sequence[dict[str, Any]]
 
@@ -47,7 +48,7 @@ def enclosing(job: Job, pid: int, policy: Policy, draft: Watch | None = None) ->
     """As `enclose`, but the slow move goes on while the caller begins the record.
 
     A `draft` is saved first, for a job that would start even if the caller died: a tag that no
-    watch explains passes for another job's.
+    watch explains passes for another job's. Its notes must hold DRAFT.
     """
     path = "" if job.cgroup else cgroup.make_below(pid, CGROUP_PREFIX + job.key)
     job = job._replace(cgroup=job.cgroup or path)
@@ -92,6 +93,8 @@ def start(
     """Begins the record. Raises OSError if later hooks could not know of the job."""
     baseline, faults = _baseline(watch.job, policy.for_queue(watch.job.queue), tree)
     watch = watch._replace(notes={**watch.notes, **baseline})
+    if watch.notes.pop(DRAFT, False) and not _is_still_a_draft(watch.job):
+        return watch  # so late that the job's end has been seen to
     live.save(watch)
     journal = Journal(watch.spool, watch.job)
     journal.add("start", **start_fields(watch, forwarding, tree))
@@ -100,6 +103,11 @@ def start(
     for fault in faults:
         note_fault(watch, policy, "hook_failed", fault)
     return watch
+
+
+def _is_still_a_draft(job: Job) -> bool:
+    stored = live.load(job.key)
+    return stored is not None and stored.state == live.RUNNING and DRAFT in stored.notes
 
 
 def _baseline(

@@ -30,6 +30,7 @@ def _note(event, arguments):
         os.write(log, arguments[0].encode() + b"\\n")
         os.close(log)
 sys.addaudithook(_note)
+_note("import", ["called-with-" + "".join(sys.argv[1:2])])
 """
 
 
@@ -47,6 +48,7 @@ def run_under_sge(lab):
     grid = Grid(lab)
     lab.run("node1", "jobreaper install sge")
     grid.await_wrapper("node1")
+    until(lambda: not lab.run("node1", "ls /run/jobreaper/jobs"))  # its trial job has ended
     return lambda space: lab.closed_record("node1", grid.submit(space, "true"))
 
 
@@ -81,8 +83,7 @@ def test_the_hooks_of_a_clean_job_load_no_library_that_they_do_not_use(kind, wir
         loaded = set(heard(space))
         assert "jobreaper.lifecycle" in loaded
         assert loaded & {*HEAVY, "jobreaper.reaper", "jobreaper.cluster.spread"} == set()
-        if kind == "sge":  # one interpreter serves both the start and the end
-            assert heard(space).count("jobreaper.schedulers.sge.folder") == 1
+        assert "called-with-end" not in loaded  # Grid Engine's end helper is a fork
 
 
 @pytest.fixture(scope="module")

@@ -234,8 +234,25 @@ def {step}(*given, real={step}):
     assert space.strays("first") == "14 of 14"
     assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
     assert space.strays("first") == "0 of 14"
-    (start,) = events(lab.closed_record("node1", "1"), "start")
-    assert start["tracking"]["cgroup"]
+    record = lab.closed_record("node1", "1")
+    assert len(events(record, "start")) == 1
+    assert "the prologue did not finish" in events(record, "fault")[0]["error"]
+
+
+def test_a_prologue_that_wakes_after_the_epilogue_does_not_reopen_the_job(lab, moms, space):
+    stall = f"""def _baseline(job, policy, tree, real=_baseline):
+    if tree:
+        os.system({space.pause()!r})
+    return real(job, policy, tree)"""
+    with lab.sabotaged("node1", "beginning.py", stall):
+        assert moms[0].job(captured("two-node", "prologue"), "true") == 0
+        assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    space.proceed()
+    until(lambda: "prologue was late" in lab.run("node1", "jobreaper show 1"))
+    lab.run("node1", "jobreaper sweep")
+    (record,) = lab.records("node1", "1")
+    assert (len(events(record, "start")), record["exit_status"]) == (1, 7)
+    assert lab.run("node1", "ls /run/jobreaper/jobs") == ""
 
 
 def test_an_epilogue_alone_says_why_it_only_observed(lab, moms):

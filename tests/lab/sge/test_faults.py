@@ -62,6 +62,16 @@ def test_a_job_is_ended_by_the_code_that_is_installed_by_then(lab, grid, space, 
     assert space.listener("daemon").heard == ["TERM", "saved"]
 
 
+def test_code_that_is_replaced_as_a_job_starts_is_not_taken_for_what_it_loaded(lab, grid, space):
+    replace = f"cat {space}/new >/tmp/sabotaged.py"  # once the wrapper has read it
+    source = (lab.library / "schedulers/sge/folder.py").read_text()
+    space.outside("new").write_text(f"{source}\nJobFolder.exit_status = lambda self: 77\n")
+    with lab.sabotaged("node1", "schedulers/sge/folder.py", f"os.system({replace!r})"):
+        job = grid.submit(space, "true")
+        grid.finish(job)
+    assert lab.closed_record("node1", job)["exit_status"] == 77
+
+
 def test_show_says_when_a_job_got_no_warning(lab, grid, space):
     job = grid.submit(space, f"listener {space}/main")
     space.listener("main").ready()

@@ -1,6 +1,7 @@
 """What the wrapper starts another process for: `VERB KEY [ARGUMENT]`.
 
 The wrapper of a running job may be of an older release, so these calls must stay as they are.
+`main` may also run in a fork of a wrapper of this release.
 """
 
 from __future__ import annotations

@@ -76,6 +76,7 @@ class _Hook:
         if not (watch := self._new_watch(leader.start if leader else self._called, leader)):
             return
         if leader:
+            watch.notes[beginning.DRAFT] = True
             with beginning.enclosing(watch.job, leader.pid, self._policy, draft=watch) as job:
                 self._begin(watch._replace(job=job), 2)
         else:  # the starter will set the tag
@@ -99,7 +100,8 @@ class _Hook:
     def end(self, release: Callable[[], object]) -> None:
         from jobreaper import lifecycle  # a start needs only half of the library
 
-        due = [self._ending(watch) for watch in self._watches() or self._watch_after_the_fact()]
+        begun = list(map(self._completed, self._watches())) or self._watch_after_the_fact()
+        due = list(map(self._ending, begun))
         with lifecycle.claimed_for_end(due) as ending:
             if not ending:
                 return
@@ -195,10 +197,20 @@ class _Hook:
         watch = self._new_watch(proc.ticks_at(started - 1) if started else self._called)
         if not watch or find.attempt_since(watch.spool, watch.job, started):
             return []
+        return [self._start_late(watch)]
+
+    def _completed(self, watch: Watch) -> Watch:
+        if beginning.DRAFT in watch.notes:
+            watch = self._start_late(watch)
+            cut_short = "the prologue did not finish; the job may not have been put in its cgroup"
+            beginning.note_fault(watch, self._policy, "hook_failed", cut_short)
+        return watch
+
+    def _start_late(self, watch: Watch) -> Watch:
         watch = beginning.start(watch, self._policy, [])
-        if self._fault:
+        if self._fault and watch.mode == OBSERVE:  # or it is noted as newly broken
             beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
-        return [watch]
+        return watch
 
 
 def _is_not_the_jobs(youngest: int | None, process: Process) -> bool:
