@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
+from jobreaper import schedulers
 from jobreaper.kernel import children, network, proc
 from jobreaper.light_typing import Any
 from jobreaper.model import Job
@@ -81,20 +82,28 @@ class OtherNodes:
         from jobreaper.cluster import fanout  # ClusterShell is slow to import
 
         watch = self._watch
+        job, ended_ago = _for_retry(watch) if self.is_retry else (watch.job, 0.0)
         request = {
             "verb": "end",
-            "job": {**portable(watch.job), "addresses": network.own_addresses()},
+            "job": {**portable(job), "addresses": network.own_addresses()},
             "age": _seconds_since(watch.job.start),
             "stages": [stage for stage in watch.stages if stage.to == "all"],
             "observe": self._observe,
-            # By now the id may be running again, and the time that ssh takes must not hide that.
-            "ended_ago": _seconds_since(watch.job.until) + watch.ssh_timeout
-            if self.is_retry
-            else 0,
+            "ended_ago": ended_ago,
         }
         return _fields(
             *fanout.ask(dict.fromkeys(self._nodes, request), watch.ssh_timeout, self._work)
         )
+
+
+def _for_retry(watch: Watch) -> tuple[Job, float]:
+    """The job as it is to be named, and how long ago it ended. Its id may be running again."""
+    job = watch.job
+    variable = getattr(schedulers.module(job.scheduler), "RUN_VARIABLE", None)
+    if of_run := tuple(mark for mark in job.marks if mark.partition("=")[0] == variable):
+        return job._replace(marks=of_run), _seconds_since(job.until)
+    # Only the time tells the runs apart, and the time that ssh takes must not blur it.
+    return job, _seconds_since(job.until) + watch.ssh_timeout
 
 
 def _fields(replies: dict[str, Any], unreached: dict[str, str]) -> dict[str, Any]:

@@ -1,7 +1,14 @@
 """A sister that never hears of its job's end, and so runs no epilogue."""
 
-from tests.lab.torque.batch import tell_of_an_end
+from tests.lab.torque.batch import NODES, tell_of_an_end
 from tests.support import until
+
+
+def end_while_cut_off(lab, space, job):
+    with lab.changed("node2", "ip link set eth0 down", "ip link set eth0 up"):
+        space.proceed()
+        lab.closed_record("node2", job)
+    until(lambda: lab.call("node2", "ssh node1 true").returncode == 0)
 
 
 def test_the_first_nodes_sweep_reaps_its_tasks(lab, batch, space):
@@ -13,12 +20,23 @@ def test_the_first_nodes_sweep_reaps_its_tasks(lab, batch, space):
     tell_of_an_end(lab, "node1", job.partition(".")[0], cookie="0" * 32)  # of an earlier run
     assert (listener.alive, listener.heard) == (True, [])
 
-    until(lambda: int(lab.run("node1", f"ps -o etimes= -p {listener.pid}")) > 2)  # ssh_timeout
-    with lab.changed("node2", "ip link set eth0 down", "ip link set eth0 up"):
-        space.proceed()
-        lab.closed_record("node2", job)
-    until(lambda: lab.call("node2", "ssh node1 true").returncode == 0)
+    end_while_cut_off(lab, space, job)
     assert (listener.alive, listener.heard) == (True, [])
     lab.run("node2", "jobreaper sweep")
     assert listener.heard == ["TERM", "saved"]
     lab.closed_record("node1", job)
+
+
+def test_it_reaps_the_logins_of_that_runs_last_seconds_and_of_no_other_run(lab, batch, space):
+    login = f"ssh -n node1 listener {space}/{{}} --detach --save 0"
+    script = f"{login.format('own')}; PBS_JOBCOOKIE={'0' * 32} {login.format('other')}"
+    for node in NODES:
+        lab.run(node, "jobreaper install ssh")
+    with lab.policy("node2", "ssh_timeout: 60"):
+        job = batch.submit(space, f"{script}; {space.pause()}", nodes="node2+node1")
+        space.reach("go")
+    own, other = (space.listener(name).ready() for name in ("own", "other"))
+    end_while_cut_off(lab, space, job)
+    lab.run("node2", "jobreaper sweep")
+    assert own.heard == ["TERM", "saved"]
+    assert (other.alive, other.heard) == (True, [])

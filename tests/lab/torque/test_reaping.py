@@ -127,6 +127,8 @@ def test_a_rerun_is_a_new_attempt_that_the_old_clean_up_does_not_touch(lab, batc
     space.proceed()
     batch.finish(job, starts=2)
     assert lab.closed_record("node2", job)["fates"]["ended"] == 1
+    one, two = (events(r, "start")[0]["tracking"]["marks"] for r in lab.records("node1", job))
+    assert [mark.partition("=")[0] for mark in set(one) - set(two)] == ["PBS_JOBCOOKIE"]
 
 
 def test_an_interactive_job_keeps_its_terminal(lab, batch, space):
