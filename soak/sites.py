@@ -181,6 +181,8 @@ class Torque(Site):
             # The MOM waits this long to resend an obituary that an outage lost, if a KILL has come
             # since. The usual five minutes would outlast the soak's patience.
             self.lab.run(node, f"echo '$prologalarm 135' >>{MOM_PRIV}/config")
+            # Likewise the ten minutes that it waits for a sister's last reply, lost in an outage.
+            self.lab.run(node, f"echo '$job_exit_wait_time 30' >>{MOM_PRIV}/config")
             Batch(self.lab).configure(node, "$check_poll_time 2")
         super().wire()
 
