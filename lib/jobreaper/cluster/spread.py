@@ -9,7 +9,7 @@ from jobreaper import schedulers
 from jobreaper.kernel import children, network, proc
 from jobreaper.light_typing import Any
 from jobreaper.model import Job
-from jobreaper.spool.live import Watch
+from jobreaper.spool.live import RELEASED, Watch
 
 # The system's own ssh, with nothing of whatever environment the hook was given.
 _ENVIRONMENT = {"PATH": "/usr/bin:/bin:/usr/local/bin"}
@@ -82,7 +82,7 @@ class OtherNodes:
         from jobreaper.cluster import fanout  # ClusterShell is slow to import
 
         watch = self._watch
-        job, ended_ago = _for_retry(watch) if self.is_retry else (watch.job, 0.0)
+        job, ended_ago = _as_named(watch, is_retry=self.is_retry)
         request = {
             "verb": "end",
             "job": {**portable(job), "addresses": network.own_addresses()},
@@ -96,14 +96,18 @@ class OtherNodes:
         )
 
 
-def _for_retry(watch: Watch) -> tuple[Job, float]:
-    """The job as it is to be named, and how long ago it ended. Its id may be running again."""
+def _as_named(watch: Watch, *, is_retry: bool) -> tuple[Job, float]:
+    """The job as it is to be named, and how long ago its logins last were surely this run's."""
     job = watch.job
+    released = job.until if is_retry else watch.notes.get(RELEASED)
+    if released is None or _seconds_since(released) + watch.ssh_timeout <= 0:
+        return job, 0.0  # the scheduler still waits for us when the call arrives
     variable = getattr(schedulers.module(job.scheduler), "RUN_VARIABLE", None)
     if of_run := tuple(mark for mark in job.marks if mark.partition("=")[0] == variable):
-        return job._replace(marks=of_run), _seconds_since(job.until)
+        return job._replace(marks=of_run), max(0.0, _seconds_since(released))
     # Only the time tells the runs apart, and the time that ssh takes must not blur it.
-    return job, _seconds_since(job.until) + watch.ssh_timeout
+    ago = _seconds_since(released) + watch.ssh_timeout
+    return job, ago if is_retry else min(ago, _seconds_since(job.until))
 
 
 def _fields(replies: dict[str, Any], unreached: dict[str, str]) -> dict[str, Any]:

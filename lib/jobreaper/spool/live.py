@@ -27,6 +27,8 @@ ENDING = "ending"  # its end hook has come, and is at work
 WAITING = "waiting"  # a part that has ended; its leftovers are its job's until that ends too
 ENDED = "ended"  # kept for as long as something of it lives
 
+RELEASED = "released"  # a note: the tick from which the scheduler may run the job's id again
+
 
 class Watch(NamedTuple):
     job: Job

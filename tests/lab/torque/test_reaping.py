@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.lab.cluster import bystander, events, leftover
-from tests.lab.torque.batch import NODES, on_sister
+from tests.lab.torque.batch import MOM_PRIV, NODES, on_sister
 from tests.support import until
 
 BOTH = "node1+node2"
@@ -129,6 +129,35 @@ def test_a_rerun_is_a_new_attempt_that_the_old_clean_up_does_not_touch(lab, batc
     assert lab.closed_record("node2", job)["fates"]["ended"] == 1
     one, two = (events(r, "start")[0]["tracking"]["marks"] for r in lab.records("node1", job))
     assert [mark.partition("=")[0] for mark in set(one) - set(two)] == ["PBS_JOBCOOKIE"]
+
+
+@pytest.mark.parametrize("cookie", ["known", "unknown"])
+def test_a_call_after_torque_was_let_go_spares_a_reruns_logins(lab, batch, space, cookie):
+    lab.install_ssh(NODES)
+    script = f"""run=$(ls {space} | grep -c ^first); listener {space}/first$run --detach
+        ssh -n node2 listener {space}/login$run --detach --save 0
+        touch {space}/up$run; {space.pause()}"""
+    patience = f"""sed -i 's/"epilogue": {{}}/"epilogue": {{}}/' {MOM_PRIV}/epilogue"""
+    with ExitStack() as stack:
+        stack.enter_context(lab.changed("node1", patience.format(120, 6), patience.format(6, 120)))
+        if cookie == "unknown":
+            blind = "_read = job_file; job_file = lambda *a: _read(*a)._replace(cookie='')"
+            stack.enter_context(lab.sabotaged("node1", "schedulers/torque/mom.py", blind))
+        # The first node still waits for its old leftover when the new attempt has logged in.
+        with lab.policy("node1", "stages: [{signal: TERM, wait: 1h}, {signal: KILL, wait: 5}]"):
+            job = batch.submit(space, script, "-r y", BOTH)
+            space.reach("up0")
+        lab.run("node1", f"qrerun {job}")
+        space.reach("up1")
+    assert space.listener("login0").heard == ["TERM", "saved"]
+    lab.run("node1", f"kill -KILL {space.listener('first0').pid}")
+    (called,) = until(lambda: events(lab.records("node1", job)[0], "nodes"))
+    assert [each["node"] for each in called["reached"]] == ["node2"]
+    for name in ("first1", "login1"):
+        assert (space.listener(name).alive, space.listener(name).heard) == (True, [])
+    space.proceed()
+    batch.finish(job, starts=2)
+    assert space.listener("login1").heard == ["TERM", "saved"]
 
 
 def test_an_interactive_job_keeps_its_terminal(lab, batch, space):

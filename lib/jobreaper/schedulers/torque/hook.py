@@ -143,7 +143,8 @@ class _Hook:
         job = job._replace(queue=job.queue or self._call.queue)
         # An `install` or `uninstall` since the job started holds for it too.
         mode = watch.mode if site.mode_of(job.queue) == ENFORCE else OBSERVE
-        return watch._replace(job=job, mode=mode, state=live.ENDING)
+        notes = {**watch.notes, live.RELEASED: int(self._released_at * proc.TICKS_PER_SECOND)}
+        return watch._replace(job=job, mode=mode, state=live.ENDING, notes=notes)
 
     def _leader(self) -> Process | None:
         """The process that the job will descend from. It is never the main MOM."""
