@@ -30,6 +30,9 @@ waitpid returned 4711, status 9: signal 20 pending, exited with status 3
 MANGLINGS = {
     "as it is": lambda text: text,
     "crlf and bom": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "tabs": lambda text: text.replace(" ", "\t"),
+    "lower case": str.lower,
+    "upper case": str.upper,
     "one line": lambda text: text.replace("\n", " "),
     "no line ends": lambda text: text.replace("\n", ""),
     "quoted in a mail": lambda text: textwrap.indent(textwrap.fill(text, 70), "> > "),

@@ -30,7 +30,10 @@ _PHRASES = {
     "euid": r"Cannot reset euid",
     "clock": r"\b(\d\d:\d\d:\d\d)(?:\.\d{1,6})? \[\d+:\d+\]:",
 }
-_ANY_PHRASE = re.compile("|".join(f"(?P<{kind}>{phrase})" for kind, phrase in _PHRASES.items()))
+_ANY_PHRASE = re.compile(
+    "|".join(f"(?P<{kind}>{phrase})" for kind, phrase in _PHRASES.items()), re.IGNORECASE | re.ASCII
+)
+_NAME_A_SIGNAL = ("mapped", "notified", "sent")
 _CANNOT_TELL = (
     "TSTP is how the execd asks for a kill, be it for qdel or for a hard limit; a stray TSTP from"
     " another root process looks just the same, and a trace does not name the sender."
@@ -61,7 +64,8 @@ def _steps(text: str) -> list[_Step]:
     steps, clock, job_pid = [], "", ""
     for match in _ANY_PHRASE.finditer(flowed):
         kind = str(match.lastgroup)
-        words = tuple(word for word in match.groups() if word is not None)[1:]
+        recase = str.upper if kind in _NAME_A_SIGNAL else str.lower
+        words = tuple(recase(word) for word in match.groups() if word is not None)[1:]
         if kind == "clock":
             clock = words[0]
         elif kind != "waited":
