@@ -16,7 +16,7 @@ from jobreaper.errors import Failure, PolicyError
 from jobreaper.kernel import proc
 from jobreaper.logins import claims
 from jobreaper.report import story
-from jobreaper.schedulers.globus import state
+from jobreaper.schedulers.globus import manager, state
 from jobreaper.schedulers.htcondor import ad, notices
 from jobreaper.schedulers.sge import trace
 from jobreaper.schedulers.sge.folder import JobFolder
@@ -30,9 +30,9 @@ from tests.support import REPOSITORY
 PARSERS = {}
 
 
-def accepts(*seeds):
+def accepts(*seeds, among=PARSERS):
     def register(function):
-        PARSERS[function.__name__] = function, seeds
+        among[function.__name__] = function, seeds
         return function
 
     return register
@@ -223,4 +223,12 @@ def globus_state(content, folder):
         request = state._request(path, lines, "pbs")
         assert all(map(str.isdecimal, request.jobs))
         return request
+    return None
+
+
+@accepts(b"-type pbs\n-state-file-dir '/a b' -globus-job-dir \"/c\"\n")
+def globus_conf(content, folder):
+    os.chmod(path := put(folder / "conf", content), 0o644)
+    with suppress(Failure):
+        return manager.service([manager.PROGRAM, "-conf", path], ["/s/ana/a/pbs.tag.lock"], "ana")
     return None

@@ -12,8 +12,9 @@ from jobreaper.errors import PolicyError
 from jobreaper.schedulers.globus import state
 from jobreaper.schedulers.slurm import hostlist
 from jobreaper.schedulers.slurm.conf import Conf
-from tests.parsers import PARSERS
+from tests import parsers, reply_parsers
 
+PARSERS = {**parsers.PARSERS, **reply_parsers.PARSERS}
 ODD = [
     *(bytes([byte]) for byte in b"\0\t\n\r \"#'*,-.:=[\\]{}\xff"),
     *(each.encode() for each in ("", "²", "\ufeff", "\u0130", "\x85", "-1", "1e999", "null")),

@@ -8,7 +8,7 @@ import pytest
 from jobreaper import dropbox
 from jobreaper.errors import Failure
 from jobreaper.kernel import ipc
-from jobreaper.schedulers.globus import state
+from jobreaper.schedulers.globus import manager, state
 from jobreaper.schedulers.htcondor import ad, notices
 from tests.parsers import PARSERS
 
@@ -38,6 +38,15 @@ def test_an_impostor_is_refused(tmp_path, mocker, kind, impostor):
     with pytest.raises((OSError, Failure, StopIteration)):
         READERS[kind](str(path))
     path.rmdir() if impostor == "folder" else path.unlink()
+
+
+@pytest.mark.parametrize("impostor", IMPOSTORS)
+def test_a_managers_conf_is_read_only_if_it_is_small_and_public(tmp_path, impostor):
+    (tmp_path / "secret").write_text("-type pbs")
+    (tmp_path / "secret").chmod(0o600)
+    IMPOSTORS[impostor](tmp_path / "conf", tmp_path / "secret")
+    with pytest.raises(Failure, match="not a small file that everyone may read"):
+        manager.service([manager.PROGRAM, "-conf", str(tmp_path / "conf")], [], "ana")
 
 
 def test_a_drop_box_goes_however_deep_its_folders_are(tmp_path):

@@ -12,8 +12,8 @@ from jobreaper.light_typing import NamedTuple
 
 _RECORD_BYTES = 8192
 _MOST_RECORDS = 200_000
-_VICTIM = r"^\d+,\d+,(\d+),[^;]*;(.*Killed process (\d+) \(.*)"
-_CONTEXT = r";oom-kill:.*task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d+)"
+_VICTIM = r"^\d+,\d+,(\d{1,20}),[^;]*;(.*Killed process (\d{1,10}) \(.*)"
+_CONTEXT = r";oom-kill:.*task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d{1,10})"
 
 
 class Kill(NamedTuple):

@@ -24,8 +24,8 @@ _ENDING = ("HUP", "INT", "QUIT", "ABRT", "KILL", "USR1", "USR2", "TERM", "XCPU",
 _JOB_CONTROL = ("CONT", "STOP", "TSTP", "TTIN", "TTOU")
 _SUPERVISORS = ("sge_shepherd", "qrsh_starter", "job_starter", "pbs_mom")
 _LINE = (
-    r"(?s)(.{16})-(\d+) +\[\d+\] +(?:\S+ +)?(\d+\.\d+): signal_generate: "
-    r"sig=(\d+) errno=-?\d+ code=(-?\d+) comm=(.{0,16}?) pid=(\d+) grp=\d res=\d\n"
+    r"(?s)(.{16})-(\d{1,10}) +\[\d+\] +(?:\S+ +)?(\d+\.\d+): signal_generate: "
+    r"sig=(\d\d?) errno=-?\d+ code=(-?\d{1,10}) comm=(.{0,16}?) pid=(\d{1,10}) grp=\d res=\d\n"
 )
 
 

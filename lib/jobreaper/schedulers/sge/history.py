@@ -17,6 +17,10 @@ from jobreaper.schedulers.past import Past
 from jobreaper.schedulers.sge import NAME, marks, qconf
 from jobreaper.search import Revise
 
+_ACCOUNTED = (
+    *("qname", "hostname", "owner", "jobname", "taskid"),
+    *("qsub_time", "start_time", "end_time"),
+)
 _TIME_FORMATS = (
     "%a %b %d %H:%M:%S %Y",
     "%m/%d/%Y %H:%M:%S",
@@ -155,6 +159,8 @@ def _accounted(qacct: str, job_id: str, task: str) -> list[dict[str, str]]:
     )
     blocks = re.split(r"(?m)^=+$", text)[1:]
     entries = [dict(re.findall(r"(?m)^(\w+) +(.*?) *$", block)) for block in blocks]
+    if lacking := [name for name in _ACCOUNTED for entry in entries if name not in entry]:
+        raise Failure(f"qacct's answer has no {lacking[0]}")
     entries = [e for e in entries if not task or e["taskid"] == task or not e["taskid"].isdigit()]
     # Ids are reused. A job's tasks are accounted before the job itself, which gives its time.
     since = _epoch(entries[-1]["qsub_time"]) if entries else 0

@@ -41,7 +41,8 @@ def jobs(fields: str, *choice: str, patience: float = commands.PATIENCE) -> list
     heading, *lines = ask("squeue", *options, *choice, patience=patience).splitlines() or [""]
     rows: list[Sequence[str]] = [line.split("|", fields.count("|")) for line in lines]
     # The heading tells an empty list from no answer. Only a job's name can break a line.
-    if not heading.startswith("JOBID") or not (choice or all(row[0].isdigit() for row in rows)):
+    are_whole = all(row[0].isdigit() and len(row) > fields.count("|") for row in rows)
+    if not heading.startswith("JOBID") or not (choice or are_whole):
         raise Failure("squeue's answer is no list of jobs")
     return rows
 
@@ -54,4 +55,11 @@ def holds_nodes(state: str) -> bool:
 def on_nodes(patience: float = commands.PATIENCE) -> dict[str, list[str]]:
     """The jobs that may have processes, with their nodes."""
     rows = jobs("%A|%T|%N", patience=patience)
-    return {job: hostlist.expand(nodes) for job, state, nodes in rows if holds_nodes(state)}
+    return {job: hosts(nodes) for job, state, nodes in rows if holds_nodes(state)}
+
+
+def hosts(nodes: str) -> list[str]:
+    try:
+        return hostlist.expand(nodes)
+    except ValueError as error:
+        raise Failure(f"Slurm's list of nodes cannot be read: {error}") from None

@@ -10,7 +10,7 @@ from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job, mark
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.past import Past
-from jobreaper.schedulers.slurm import NAME, controller, hostlist, marks
+from jobreaper.schedulers.slurm import NAME, controller, marks
 
 
 class Row(NamedTuple):
@@ -29,7 +29,7 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
     row = find(label) if marks.is_id(label) else None
     if not row or not row.nodes or row.nodes.startswith(("None", "(")):
         return None
-    hosts = tuple(hostlist.expand(row.nodes))
+    hosts = tuple(controller.hosts(row.nodes))
     job = Job(
         NAME,
         job_id,
@@ -75,5 +75,5 @@ def find(label: str, patience: float = commands.PATIENCE) -> Row | None:
         with suppress(Failure):  # a site need keep no accounts
             text = controller.ask("sacct", "-nXP", "-o", fields, "-j", label, patience=patience)
             rows = [line.split("|", fields.count(",")) for line in text.splitlines()]
-    whole = (Row(*row) for row in rows if len(row) == len(Row._fields) and row[2].isdigit())
+    whole = (Row(*row) for row in rows if len(row) == len(Row._fields) and marks.is_id(row[2]))
     return next((row for row in whole if label in (row.id, row.label)), None)

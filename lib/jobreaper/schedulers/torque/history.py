@@ -44,7 +44,7 @@ def look_up(label: str, job_id: str, task: str) -> Past | None:
         marks=(marks.of_job(fields["Job_Id"]),),
         hints=(mark("PBS_JOBID", fields["Job_Id"]),),
     )
-    started = float(fields["start_time"]) if fields["start_time"].isdigit() else 0.0
+    started = float(fields["start_time"]) if fields["start_time"].isdecimal() else 0.0
     return Past(job, started, nodes, running=fields["job_state"] not in ("C", "Q", "H", "W"))
 
 

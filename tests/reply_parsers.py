@@ -1,0 +1,159 @@
+"""As `parsers.py`, for the replies and logs of schedulers and the kernel."""
+
+import os
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+from types import SimpleNamespace
+from unittest import mock
+
+from jobreaper.errors import Failure
+from jobreaper.kernel import oom, witness
+from jobreaper.schedulers import commands
+from jobreaper.schedulers.htcondor import coroner as condor_coroner
+from jobreaper.schedulers.sge import coroner as sge_coroner
+from jobreaper.schedulers.sge import history as sge_history
+from jobreaper.schedulers.sge.folder import JobFolder
+from jobreaper.schedulers.slurm import controller
+from jobreaper.schedulers.slurm import coroner as slurm_coroner
+from jobreaper.schedulers.slurm import history as slurm_history
+from jobreaper.schedulers.torque import coroner as torque_coroner
+from jobreaper.schedulers.torque import history as torque_history
+from jobreaper.schedulers.torque import presence as torque_presence
+from tests import parsers
+from tests.parsers import put
+
+PARSERS = {}
+accepts = partial(parsers.accepts, among=PARSERS)
+
+
+@contextmanager
+def answering(**replies):
+    """Each program gives its reply, and any other gives nothing."""
+    with (
+        mock.patch.object(commands, "beside", lambda own, program: program),
+        mock.patch.object(
+            commands, "run", lambda name, *a, **k: os.fsdecode(replies.get(name, ""))
+        ),
+        suppress(Failure, OSError),
+    ):
+        yield
+
+
+def watch(**notes):
+    return SimpleNamespace(job=SimpleNamespace(id="7", label=notes.pop("label", "7")), notes=notes)
+
+
+@accepts(
+    b"<job_info><queue_info><job_list><JB_job_number>7</JB_job_number><JB_owner>root</JB_owner>"
+    b"<JB_name>n</JB_name><queue_name>q@a</queue_name><tasks>2</tasks>"
+    b"<JAT_start_time>2026-01-02T03:04:05</JAT_start_time></job_list></queue_info></job_info>",
+)
+def sge_qstat(content, folder):
+    with answering(qstat=content):
+        return sge_history.look_up("7.2", "7", "2")
+
+
+@accepts(
+    b"=====\nqname  q\nhostname  a\nowner  root\njobname  n\ntaskid  2\ngranted_pe  p\n"
+    b"qsub_time  Fri Jan  2 03:04:05 2026\nstart_time  Fri Jan  2 03:04:06 2026\n"
+    b"end_time  Fri Jan  2 03:04:07 2026\n",
+)
+def sge_qacct(content, folder):
+    with answering(qstat="<job_info><queue_info/></job_info>", qacct=content):
+        return sge_history.look_up("7.2", "7", "2")
+
+
+@accepts(
+    b'01/02/2026 03:04:05|  main|a|W|job 7.2 exceeds job hard limit "h_vmem" (2 > limit:1)\n',
+    b"01/02/2026 03:04:05|  main|a|W|job 7.2 exceeded hard wallclock time - initiate terminate\n",
+)
+def execd_messages(content, folder):
+    put(folder / "messages", content)
+    put(folder / "active_jobs/7.2/config", b"job_owner=ana\n")
+    return sge_coroner.examine(JobFolder(str(folder / "active_jobs/7.2")), 0, "KILL")[2:]
+
+
+@accepts(
+    b"<Data><Job><Job_Id>7.a</Job_Id><Job_Name>n</Job_Name><Job_Owner>root@a</Job_Owner>"
+    b"<job_state>R</job_state><queue>q</queue><exec_host>a/0+b/0</exec_host>"
+    b"<start_time>1798194828</start_time></Job></Data>",
+)
+def torque_qstat(content, folder):
+    with answering(qstat=content):
+        return torque_history.look_up("7", "7", "")
+
+
+@accepts(
+    b"01/02/2026 03:04:05;E;7.a;user=root jobname=n queue=q start=1798194828 exec_host=a/0+b/0\n",
+)
+def torque_accounting(content, folder):
+    put(folder / "server_priv/accounting/20260102", content)
+    with answering(), mock.patch.object(torque_history.mom, "homes", lambda: [folder]):
+        return torque_history.look_up("7", "7", "")
+
+
+@accepts(b"<Data><Node><name>a</name><jobs>0-2/70.a,3/71[2].a</jobs></Node></Data>")
+def pbsnodes(content, folder):
+    with answering(pbsnodes=content):
+        return torque_presence.listing(1)
+
+
+@accepts(
+    b"01/02/2026 03:04:05;08;   pbs_mom.1;Job;7;kill_task: killing pid 9 task 1 with sig 15\n",
+)
+def mom_log(content, folder):
+    put(folder / "mom_priv/config", b"")
+    put(folder / "mom_logs" / time.strftime("%Y%m%d"), content)
+    return torque_coroner.examine(watch(mom_priv=f"{folder}/mom_priv", leader=[9, 1]), 0)[1:]
+
+
+@accepts(b"JOBID\n7|7|0|root|p|RUNNING|2026-01-02T03:04:05|a[1-2]|n\n")
+def squeue_job(content, folder):
+    with answering(squeue=content):
+        return slurm_history.look_up("7", "7", "")
+
+
+@accepts(b"JOBID\n7|RUNNING|a[1-2]\n")
+def squeue_list(content, folder):
+    with answering(squeue=content):
+        return controller.on_nodes()
+
+
+@accepts(
+    b"[2026-01-02T03:04:05.006] Launching batch job 7 for UID 2001\n"
+    b"[2026-01-02T03:04:06.007] [7.batch] error: *** JOB 7 ON a CANCELLED AT 2026 ***\n",
+)
+def slurmd_log(content, folder):
+    notes = {"log": put(folder / "log", content), "log_from": 0, "spool": str(folder)}
+    return slurm_coroner.ending(15, slurm_coroner.examine(watch(**notes))).facts[1:]
+
+
+@accepts(
+    b"01/02/26 03:04:05 (pid:5) Starting a VANILLA universe job with ID: 7.0\n"
+    b"01/02/26 03:04:05 (pid:5) Create_Process succeeded, pid=9\n"
+    b"01/02/26 03:04:06 (pid:5) ShutdownFast all jobs.\n"
+    b"01/02/26 03:04:06 (pid:5) Process exited, pid=9, signal=9\n",
+)
+def starter_log(content, folder):
+    notes = SimpleNamespace(starter_log=put(folder / "log", content))
+    with mock.patch.object(condor_coroner.site, "read", lambda: notes):
+        return condor_coroner.ending(watch(label="7.0", slot="", starter=5)).top_pid
+
+
+@accepts(
+    b"6,1,5000,-;oom-kill:constraint=CONSTRAINT_MEMCG,task_memcg=/a,task=n,pid=9,uid=7\n"
+    b"3,2,5001,-;Memory cgroup out of memory: Killed process 9 (n) total-vm:1kB\n",
+)
+def kernel_log(content, folder):
+    with mock.patch.object(oom, "_log", lambda: os.fsdecode(content).split("\n")):
+        return oom.kills()
+
+
+@accepts(
+    b"            bash-5       [001] d..2.   12.345678: signal_generate: "
+    b"sig=15 errno=0 code=0 comm=sleep pid=9 grp=1 res=0\n",
+)
+def signal_trace(content, folder):
+    with mock.patch.object(witness, "_text", lambda: os.fsdecode(content)):
+        return witness.read()
