@@ -174,8 +174,11 @@ def slurm_hostlist(content, folder):
 def pam_stack(content, folder):
     put(folder / "a", b"session required pam_limits.so\n")
     text = os.fsdecode(content.replace(b"/", b""))
-    with mock.patch.object(pam, "_FOLDERS", [str(folder)]):
-        place = pam.latest_safe_place(text)
+    try:
+        with mock.patch.object(pam, "_FOLDERS", [str(folder)]):
+            place = pam.latest_safe_place(text)
+    except IsADirectoryError:  # `install` names an include that it cannot read, and stops
+        return None
     assert place in (None, 0, len(text)) or text[place - 1] == "\n"
     return place
 
