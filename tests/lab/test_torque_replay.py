@@ -298,18 +298,19 @@ def test_a_prologue_alone_is_closed_by_the_next_attempt(lab, moms):
     until(lambda: [record["state"] for record in lab.records("node2", "1")] == states)
 
 
-def test_a_sister_that_never_heard_of_the_end_reaps_on_word_of_that_very_run(lab, moms, space):
+@pytest.mark.parametrize("ago", [0, 0.01], ids=["from the epilogue", "from a sweep"])
+def test_a_sister_that_never_heard_of_the_end_reaps_on_word_of_that_very_run(lab, moms, space, ago):
     assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
     put_job_file(lab, "node2", "sister.JB.xml")
     assert moms[1].run("1.node1", f"env -i $(which listener) {space}/log --detach --save 0") == 0
     listener = space.listener("log").ready()
-    tell_of_an_end(lab, "node2", "1", cookie="1" * 32)
+    tell_of_an_end(lab, "node2", "1", "1" * 32, ago)
     hang = "def job_file(*_): __import__('signal').pause()"
     with lab.sabotaged("node2", "schedulers/torque/mom.py", hang):
-        tell_of_an_end(lab, "node2", "1", cookie="0" * 32)
+        tell_of_an_end(lab, "node2", "1", "0" * 32, ago)
     assert "could not be read" in events(lab.records("node2", "1")[0], "fault")[0]["error"]
     assert (listener.alive, listener.heard) == (True, [])
-    tell_of_an_end(lab, "node2", "1", cookie="0" * 32)
+    tell_of_an_end(lab, "node2", "1", "0" * 32, ago)
     assert listener.heard == ["TERM", "saved"]
 
 

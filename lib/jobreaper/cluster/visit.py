@@ -37,7 +37,7 @@ def end(
     with live.claim(names, sum(stage.wait for stage in stages)) as claimed:
         here = [watch for watch in _watches(visitor.job) if watch.job.key in claimed]
         waiting = [watch for watch in here if watch.state == live.WAITING]
-        untold = _never_told(here, visitor.job, policy) if request.get("ended_ago") else []
+        untold = _never_told(here, visitor.job, policy)
         harvest = Harvest([visitor, *waiting, *untold], _is_ours)
         if not request.get("only_if_tied") or any(not v.objection for v in harvest.verdicts):
             _conclude(harvest, policy, request["age"], log_finds)
@@ -128,7 +128,8 @@ def _watches(job: Job) -> list[Watch]:
 
 def _never_told(watches: Sequence[Watch], ended: Job, policy: Policy) -> list[Watch]:
     """Parts that the scheduler still holds here, as the news of the job's end was lost."""
-    if ended.scheduler not in schedulers.NAMES:
+    older = [w for w in watches if w.state == live.RUNNING and w.job.start < ended.until]
+    if not older or ended.scheduler not in schedulers.NAMES:
         return []
     presence = schedulers.module(ended.scheduler, "presence")
     if not hasattr(presence, "holds_attempt"):
@@ -143,7 +144,6 @@ def _never_told(watches: Sequence[Watch], ended: Job, policy: Policy) -> list[Wa
             lifecycle.note_fault(watch, policy, "hook_failed", fault)
             return False
 
-    older = (w for w in watches if w.state == live.RUNNING and w.job.start < ended.until)
     return list(map(presence.lost, filter(is_held, older)))
 
 

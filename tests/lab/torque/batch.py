@@ -3,6 +3,7 @@
 import itertools
 import re
 import shlex
+from contextlib import contextmanager
 
 from tests.support import until
 
@@ -41,9 +42,15 @@ class Batch:
 
     def restart_mom(self, node):
         """Not by HUP, after which a MOM is no longer as stock."""
+        with self.mom_stopped(node):
+            pass
+
+    @contextmanager
+    def mom_stopped(self, node):
         mom = self.mom(node)
         self.lab.run(node, f"kill {mom}")
         until(lambda: self.lab.state_of(node, mom) == "")
+        yield
         self.lab.run(node, "pbs_mom </dev/null >/dev/null 2>&1")
         until(lambda: "Host:" in self.lab.call(node, "momctl -d 0").stdout)
 
@@ -58,8 +65,8 @@ def on_sister(space, script):
     return f"pbsdsh -h node2 {path}"
 
 
-def tell_of_an_end(lab, node, number, cookie):
-    """What a first node's sweep asks of a sister, about the run of a job that had this cookie."""
+def tell_of_an_end(lab, node, number, cookie, ago=0.01):
+    """What a first node asks of a sister, about the run of a job that had this cookie."""
     call = f"""
 from jobreaper.cluster import spread, visit
 from jobreaper.model import mark
@@ -67,7 +74,7 @@ from jobreaper.policy import Policy
 from jobreaper.spool import live
 (watch,) = live.of_job("torque", "{number}", "")
 job = watch.job._replace(marks=(mark("PBS_JOBCOOKIE", "{cookie}"),))
-request = dict(job=spread.portable(job), age=60, ended_ago=0.01, stages=watch.stages, observe=False)
-visit.end(request, Policy())
+request = dict(job=spread.portable(job), age=60, stages=watch.stages, observe=False)
+visit.end(dict(request, ended_ago={ago}), Policy())
 """
     lab.run(node, "python -I -", call)

@@ -40,3 +40,17 @@ def test_it_reaps_the_logins_of_that_runs_last_seconds_and_of_no_other_run(lab, 
     lab.run("node2", "jobreaper sweep")
     assert own.heard == ["TERM", "saved"]
     assert (other.alive, other.heard) == (True, [])
+
+
+def test_the_first_nodes_epilogue_reaps_the_tasks_of_a_sister_whose_mom_is_away(lab, batch, space):
+    task = f"pbsdsh -h node1 /usr/bin/env -i /usr/local/bin/listener {space}/{{}} --detach --save 0"
+    batch.submit(space, f"{task.format('other')}; exec sleep 600")
+    job = batch.submit(space, f"{task.format('own')}; {space.pause()}", nodes="node2+node1")
+    space.reach("go")
+    own, other = (space.listener(name).ready() for name in ("own", "other"))
+    with batch.mom_stopped("node1"):
+        space.proceed()
+        lab.closed_record("node2", job)
+        assert own.heard == ["TERM", "saved"]
+        lab.closed_record("node1", job)
+    assert (other.alive, other.heard) == (True, [])
