@@ -54,3 +54,20 @@ def test_the_first_nodes_epilogue_reaps_the_tasks_of_a_sister_whose_mom_is_away(
         assert own.heard == ["TERM", "saved"]
         lab.closed_record("node1", job)
     assert (other.alive, other.heard) == (True, [])
+
+
+def test_where_no_hook_came_a_task_is_shown_as_a_rogue_and_left_to_reap(lab, batch, space):
+    task = f"pbsdsh -h node1 /usr/local/bin/listener {space}/log --detach --save 0"
+    with lab.sabotaged("node1", "schedulers/torque/hook.py", "raise ImportError"):
+        job = batch.submit(space, f"{task}; {space.pause()}", nodes="node2+node1")
+        space.reach("go")
+    listener = space.listener("log").ready()
+    with batch.mom_stopped("node1"):
+        space.proceed()
+        lab.closed_record("node2", job)
+    until(lambda: batch.status(job)["job_state"] == "C")
+    lab.run("node1", f"momctl -c {job}")
+    assert listener.pid in [each["pid"] for each in lab.processes("node1", "--rogue")]
+    assert (listener.alive, listener.heard) == (True, [])
+    lab.call("node2", f"jobreaper reap {job} --pid node1:{listener.pid}")
+    assert listener.heard == ["TERM", "saved"]
