@@ -22,6 +22,7 @@ class Audit:
         self._logged = defaultdict(set)  # by job and node, as is the next
         self._killed = defaultdict(dict)
         self._jobs, self._records = jobs, {}
+        self._untold = site.untold()
         numbers = " ".join(job.id for job in jobs)
         for node in plan.NODES:
             self._records[node] = json.loads(site.lab.run(node, f"python -I - {numbers}", _READER))
@@ -59,6 +60,8 @@ class Audit:
             return "its start hook was killed, and the stray has no mark"
         if "start" in killed and launch == plan.TASK and self._site.name == "sge":
             return "its task's start was killed, after which Grid Engine runs no hook for it"
+        if "start" in killed and launch == plan.TASK and (job.id, node) in self._untold:
+            return "its start hook was killed, and the log says that no end reached its node"
         if {"start", "end"} <= killed.keys() and not self._records[node][job.id]["count"]:
             return "both its hooks were killed before either had noted the job"
         return None
@@ -69,20 +72,15 @@ class Audit:
             ran = len(job.starts())
             count = max(ran, runs.get(job.id, 0))
             if count > 1 or not ran:
-                lost = sum(self._is_cut_off(job, at) for each, at in undelivered if each == job.id)
+                launches = (at for each, at in undelivered if each == job.id)
+                lost = sum(_is_cut_off(job, at, self._outages) for at in launches)
                 exemption = None
-                if self._is_cut_off(job, job.submitted, _TIME_TO_LAUNCH):
+                if was_submitted_in_outage(job, self._outages):
                     exemption = "it was submitted while its server could not reach its node"
                 elif ran == 1 == count - lost:
                     exemption = "the server's log says that a launch met its node's outage"
                 finding = f"{count} launches and {ran} runs of {self._story(job)}"
                 self._tally.judge(REQUEUED, finding, exemption)
-
-    def _is_cut_off(self, job, moment, lead=0.0):
-        return any(
-            began - lead <= moment <= end and nodes & set(job.plan.nodes)
-            for began, end, nodes in self._outages
-        )
 
     def records(self):
         for node, found in self._records.items():
@@ -114,3 +112,14 @@ class Audit:
             for part, where in self._killed[job.id, node].items()
         ]
         return f"{job}{''.join(kills)}"
+
+
+def was_submitted_in_outage(job, outages):
+    return _is_cut_off(job, job.submitted, outages, _TIME_TO_LAUNCH)
+
+
+def _is_cut_off(job, moment, outages, lead=0.0):
+    return any(
+        began - lead <= moment <= end and nodes & set(job.plan.nodes)
+        for began, end, nodes in outages
+    )

@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 from soak import faults, plan, sabotage
-from soak.audit import Audit
+from soak.audit import Audit, was_submitted_in_outage
 from soak.evidence import Evidence
 from soak.job import Job
 from soak.tally import OUT, REQUEUED, Tally
@@ -170,7 +170,11 @@ class _Round:
 
     def _give_up_on_the_rest(self):
         for job in self._active:
-            self._tally.judge(REQUEUED, f"{job} never left the queue")
+            exemption = None
+            is_doubtful = was_submitted_in_outage(job, self._outages) and not job.starts()
+            if is_doubtful and self._site.has_not_arrived(job):
+                exemption = "it was submitted in an outage, and its node's daemon never got it"
+            self._tally.judge(REQUEUED, f"{job} never left the queue", exemption)
         for job in self._unsent:
             self._tally.judge(OUT, f"no job could be submitted for {'+'.join(job.nodes)}")
         self._unsent.clear()

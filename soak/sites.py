@@ -52,6 +52,14 @@ class Site:
         """Each launch that the server could not send to a node: the job, and the monotonic time."""
         return []
 
+    def untold(self):
+        """Each job and other node that the job's first node could not tell of its end."""
+        return set()
+
+    def has_not_arrived(self, job):
+        """Whether the daemon of a launched job's first node has never had it."""
+        return False
+
     def revive(self):
         """Starts again, and names, the daemons that are known to crash on their own."""
         return []
@@ -102,6 +110,11 @@ class GridEngine(Site):
     def listed(self):
         text = self.ask("qstat -u '*'")
         return None if text is None else {row.split()[0] for row in text.splitlines()[2:]}
+
+    def has_not_arrived(self, job):
+        first = job.plan.nodes[0]
+        active = self.lab.run(first, f"ls /var/spool/gridengine/execd/{first}/active_jobs")
+        return f"{job.id}.1" not in active.split()
 
     def _queues(self, states):
         rows = (row.split() for row in (self.ask("qstat -f -u nobody") or "").splitlines())
@@ -200,6 +213,11 @@ class Torque(Site):
         return [
             (job, time.mktime(time.strptime(at, "%m/%d/%Y %H:%M:%S")) - offset) for at, job in found
         ]
+
+    def untold(self):
+        logs = (self.lab.run(node, "cat /var/spool/torque/mom_logs/*") for node in plan.NODES)
+        failure = r";Job;(\d+)\.\w+;send_sisters: +cannot open tcp connection .* \((\w+)\)"
+        return set(re.findall(failure, "\n".join(logs)))
 
     def revive(self):
         # It may also crash when a MOM goes.
