@@ -1,6 +1,7 @@
 """Captured calls of a real Torque, replayed against the real hooks and real processes."""
 
 import json
+import time
 
 import pytest
 
@@ -312,6 +313,48 @@ def test_a_sister_that_never_heard_of_the_end_reaps_on_word_of_that_very_run(lab
     assert (listener.alive, listener.heard) == (True, [])
     tell_of_an_end(lab, "node2", "1", "0" * 32, ago)
     assert listener.heard == ["TERM", "saved"]
+
+
+def leave_on_untold_sister(lab, moms, space):
+    """A task that no starter tagged."""
+    assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
+    put_job_file(lab, "node2", "sister.JB.xml")
+    return leave_untagged(moms[1], space, "log")
+
+
+def leave_untagged(mom, space, name):
+    command = ["/usr/local/bin/listener", f"{space}/{name}", "--detach", "--save", "0"]
+    assert mom.order(run=command, env={"PBS_JOBID": "1.node1", "PBS_JOBCOOKIE": "0" * 32}) == 0
+    return space.listener(name).ready()
+
+
+@pytest.mark.parametrize("observe", [False, True])
+def test_that_word_reaps_by_the_cookie_as_the_sisters_epilogue_would(lab, moms, space, observe):
+    listener = leave_on_untold_sister(lab, moms, space)
+    tell_of_an_end(lab, "node2", "1", "0" * 32, 0, observe=observe)
+    assert listener.heard == ["TERM", "saved"]
+    lab.closed_record("node2", "1")
+
+
+def test_that_word_spares_a_later_run_with_the_same_cookie(lab, moms, space):
+    earlier = leave_on_untold_sister(lab, moms, space)
+    ended = time.clock_gettime(time.CLOCK_BOOTTIME)
+    until(lambda: time.clock_gettime(time.CLOCK_BOOTTIME) > ended + 0.05)  # some ticks on
+    later = leave_untagged(moms[1], space, "later")
+    tell_of_an_end(lab, "node2", "1", "0" * 32, f"proc.uptime() - {ended + 0.02}")
+    assert earlier.heard == ["TERM", "saved"]
+    assert (later.alive, later.heard) == (True, [])
+    lab.run("node2", f"kill -KILL {later.pid}")
+
+
+def test_that_word_only_observes_on_a_sister_that_has_been_set_to(lab, moms, space):
+    listener = leave_on_untold_sister(lab, moms, space)
+    with lab.changed("node2", "jobreaper install torque --observe", "jobreaper install torque"):
+        tell_of_an_end(lab, "node2", "1", "0" * 32, 0)
+    record = lab.closed_record("node2", "1")
+    assert "observed" in [each["fate"] for each in events(record, "leftover")]
+    assert (listener.alive, listener.heard) == (True, [])
+    lab.run("node2", f"kill -KILL {listener.pid}")
 
 
 @pytest.mark.parametrize("addition", ["raise ImportError", "import os; os.kill(os.getpid(), 9)"])

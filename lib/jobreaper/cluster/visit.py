@@ -38,7 +38,12 @@ def end(
         here = [watch for watch in _watches(visitor.job) if watch.job.key in claimed]
         waiting = [watch for watch in here if watch.state == live.WAITING]
         untold = _never_told(here, visitor.job, policy)
-        harvest = Harvest([visitor, *waiting, *untold], _is_ours)
+        # Those keep their own mode. One of the two only observes, and so takes no time.
+        observes = partial(lifecycle.observes, policy=policy)
+        if unlike := [watch for watch in untold if observes(watch) != observes(visitor)]:
+            lifecycle.conclude(Harvest(unlike, _is_ours), policy)
+        alike = [watch for watch in untold if watch not in unlike]
+        harvest = Harvest([visitor, *waiting, *alike], _is_ours)
         if not request.get("only_if_tied") or any(not v.objection for v in harvest.verdicts):
             _conclude(harvest, policy, request["age"], log_finds)
     return {"fates": count([fate for fates in harvest.fates.values() for fate in fates])}
@@ -144,7 +149,17 @@ def _never_told(watches: Sequence[Watch], ended: Job, policy: Policy) -> list[Wa
             lifecycle.note_fault(watch, policy, "hook_failed", fault)
             return False
 
-    return list(map(presence.lost, filter(is_held, older)))
+    def as_its_end_hook_would(watch: Watch) -> Watch:
+        job = watch.job._replace(
+            marks=tuple(dict.fromkeys((*watch.job.marks, *ended.marks))),
+            nodes=ended.nodes,
+            addresses=ended.addresses,
+            until=ended.until,
+        )
+        mode = watch.mode if presence.mode_of(job.queue) == ENFORCE else OBSERVE
+        return watch._replace(job=job, mode=mode)
+
+    return [presence.lost(as_its_end_hook_would(watch)) for watch in older if is_held(watch)]
 
 
 def _runs(watch: Watch) -> bool:

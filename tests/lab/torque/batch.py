@@ -65,16 +65,17 @@ def on_sister(space, script):
     return f"pbsdsh -h node2 {path}"
 
 
-def tell_of_an_end(lab, node, number, cookie, ago=0.01):
+def tell_of_an_end(lab, node, number, cookie, ago=0.01, *, observe=False):
     """What a first node asks of a sister, about the run of a job that had this cookie."""
     call = f"""
 from jobreaper.cluster import spread, visit
+from jobreaper.kernel import proc
 from jobreaper.model import mark
 from jobreaper.policy import Policy
 from jobreaper.spool import live
 (watch,) = live.of_job("torque", "{number}", "")
 job = watch.job._replace(marks=(mark("PBS_JOBCOOKIE", "{cookie}"),))
-request = dict(job=spread.portable(job), age=60, stages=watch.stages, observe=False)
+request = dict(job=spread.portable(job), age=60, stages=watch.stages, observe={observe})
 visit.end(dict(request, ended_ago={ago}), Policy())
 """
     lab.run(node, "python -I -", call)
