@@ -60,8 +60,9 @@ class Audit:
             return "its start hook was killed, and the stray has no mark"
         if "start" in killed and launch == plan.TASK and self._site.name == "sge":
             return "its task's start was killed, after which Grid Engine runs no hook for it"
-        if "start" in killed and launch == plan.TASK and (job.id, node) in self._untold:
-            return "its start hook was killed, and the log says that no end reached its node"
+        is_unnoted = "start" in killed and not self._records[node][job.id]["is_tracked"]
+        if is_unnoted and launch == plan.TASK and (job.id, node) in self._untold:
+            return "its start hook was killed before it noted the job, and its MOM missed the end"
         if {"start", "end"} <= killed.keys() and not self._records[node][job.id]["count"]:
             return "both its hooks were killed before either had noted the job"
         return None

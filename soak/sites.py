@@ -114,7 +114,8 @@ class GridEngine(Site):
     def has_not_arrived(self, job):
         first = job.plan.nodes[0]
         active = self.lab.run(first, f"ls /var/spool/gridengine/execd/{first}/active_jobs")
-        return f"{job.id}.1" not in active.split()
+        is_launched = re.search(rf"(?m)^ *{job.id} ", self.answer("qstat -u '*' -s r"))
+        return is_launched and f"{job.id}.1" not in active.split() and job.id not in self.runs()
 
     def _queues(self, states):
         rows = (row.split() for row in (self.ask("qstat -f -u nobody") or "").splitlines())

@@ -19,7 +19,9 @@ def examine(job):
             flaws.append("no start")
         if record.open_parts():
             flaws.append("no end")
-    return {"count": len(records), "flaws": flaws}
+    starts = [start for record in records for start in record.of_kind("start")]
+    is_tracked = any(start.get("part") != "ssh" for start in starts)
+    return {"count": len(records), "flaws": flaws, "is_tracked": is_tracked}
 
 
 print(json.dumps({job: examine(job) for job in sys.argv[1:]}))
