@@ -69,6 +69,7 @@ class Audit:
 
     def requeues(self):
         runs, undelivered = self._site.runs(), self._site.undelivered()
+        interrupted = self._site.interrupted()
         for job in self._jobs:
             ran = len(job.starts())
             count = max(ran, runs.get(job.id, 0))
@@ -80,6 +81,8 @@ class Audit:
                     exemption = "it was submitted while its server could not reach its node"
                 elif ran == 1 == count - lost:
                     exemption = "the server's log says that a launch met its node's outage"
+                elif ran and count - lost - interrupted[job.id] == 1:
+                    exemption = "the MOM's log says that it was restarted during the job's start"
                 finding = f"{count} launches and {ran} runs of {self._story(job)}"
                 self._tally.judge(REQUEUED, finding, exemption)
 

@@ -52,6 +52,10 @@ class Site:
         """Each launch that the server could not send to a node: the job, and the monotonic time."""
         return []
 
+    def interrupted(self):
+        """For each job, the launches that a node's daemon found half done at its own start."""
+        return Counter()
+
     def untold(self):
         """Each job and other node that the job's first node could not tell of its end."""
         return set()
@@ -215,6 +219,11 @@ class Torque(Site):
             (job, time.mktime(time.strptime(at, "%m/%d/%Y %H:%M:%S")) - offset) for at, job in found
         ]
 
+    def interrupted(self):
+        server = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
+        logs = (self.lab.run(node, "cat /var/spool/torque/mom_logs/*") for node in plan.NODES)
+        return Counter(job for mom in logs for job in given_up_after_restart(server, mom))
+
     def untold(self):
         logs = (self.lab.run(node, "cat /var/spool/torque/mom_logs/*") for node in plan.NODES)
         failure = r";Job;(\d+)\.\w+;send_sisters: +cannot open tcp connection .* \((\w+)\)"
@@ -251,6 +260,19 @@ class Torque(Site):
         entries = self.answer("qstat -f -1").split("Job Id: ")[1:]
         counts = ((each, re.search(r"start_count = (\d+)", each)) for each in entries)
         return {each.partition(".")[0]: int(count[1]) for each, count in counts if count}
+
+
+def given_up_after_restart(server_log, mom_log):
+    """The jobs that a MOM gave back, whose latest launch had gone to the MOM before it."""
+    launches = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;Job Run at request", server_log)
+    up = ""
+    for at, job in re.findall(
+        r"(?m)^(.{19}).*;(?:Is up|bailing on job (\d+)\.\w+ code -3)$", mom_log
+    ):
+        if not job:
+            up = at
+        elif max((when for when, each in launches if each == job and when <= at), default=at) < up:
+            yield job
 
 
 SITES = {site.name: site for site in (GridEngine, Slurm, Torque)}

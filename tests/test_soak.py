@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from soak import plan
+from soak.sites import given_up_after_restart
 from soak.tally import COUNTS
 from tests.conftest import require
 from tests.support import REPOSITORY
@@ -31,3 +32,12 @@ def test_a_seed_stands_for_one_plan():
     jobs = [job for acts in first for act in acts for job in act.jobs]
     assert sum(job.ending != plan.STAYS for job in jobs) == 250
     assert all({act.fault for act in acts} == set(plan.FAULTS) for acts in first)
+
+
+def test_a_requeue_is_put_down_to_a_restart_only_if_the_launch_came_before_it():
+    launch = "12/27/2026 00:25:{}.761;08;PBS_Server.1;Job;{}.node1;Job Run at request of root@node1"
+    bail = "12/27/2026 00:25:{}.532;01;   pbs_mom.7;Job;exec_bail;bailing on job {}.node1 code -3"
+    up = "12/27/2026 00:25:25.340;02;   pbs_mom.7;Svr;pbs_mom;Is up"
+    server = [launch.format(*each) for each in ((12, 20), (14, 21), (25, 22), (28, 21))]
+    mom = [bail.format(12, 20), up, bail.format(25, 21), bail.format(25, 22), bail.format(28, 21)]
+    assert list(given_up_after_restart("\n".join(server), "\n".join(mom))) == ["21"]

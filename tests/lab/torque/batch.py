@@ -51,6 +51,9 @@ class Batch:
         self.lab.run(node, f"kill {mom}")
         until(lambda: self.lab.state_of(node, mom) == "")
         yield
+        self.start_mom(node)
+
+    def start_mom(self, node):
         self.lab.run(node, "pbs_mom </dev/null >/dev/null 2>&1")
         until(lambda: "Host:" in self.lab.call(node, "momctl -d 0").stdout)
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.lab.torque.batch import MOM_PRIV, NODES, on_sister
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, until
 
 BOTH = "node1+node2"
 HOOKS = ("prologue", "epilogue", "prologue.parallel", "epilogue.parallel")
@@ -185,3 +185,17 @@ def test_a_job_that_started_before_the_install(lab, batch, space):
     space.proceed()
     assert batch.finish(job) == 0
     assert lab.closed_record("node1", job)["fates"]["ended"] == 1
+
+
+@pytest.mark.parametrize("is_wired", [False, True], ids=["stock", "wired"])
+def test_a_mom_that_stops_during_a_prologue_runs_the_job_again(lab, batch, space, is_wired):
+    mom = batch.mom("node2")
+    stop = f"kill {mom} && tail -s 0.1 --pid {mom} -f /dev/null"
+    lab.write("node2", f"{MOM_PRIV}/prologue", f"#!/bin/sh\n{stop}\nexit 0\n", "700")
+    if is_wired:
+        install(lab)
+    job = batch.submit(space, "true", nodes="node2+node1")
+    until(lambda: lab.state_of("node2", mom) == "")
+    batch.start_mom("node2")
+    assert batch.finish(job, starts=2) == 0
+    assert f"bailing on job {job} code -3" in lab.run("node2", "cat /var/spool/torque/mom_logs/*")
