@@ -331,9 +331,18 @@ def leave_untagged(mom, space, name):
 @pytest.mark.parametrize("observe", [False, True])
 def test_that_word_reaps_by_the_cookie_as_the_sisters_epilogue_would(lab, moms, space, observe):
     listener = leave_on_untold_sister(lab, moms, space)
-    tell_of_an_end(lab, "node2", "1", "0" * 32, 0, observe=observe)
+    fates = tell_of_an_end(lab, "node2", "1", "0" * 32, 0, observe=observe)
     assert listener.heard == ["TERM", "saved"]
+    assert (fates["ended"], fates["observed"]) == (1, 0)
     lab.closed_record("node2", "1")
+
+
+def test_that_word_reaps_on_a_sister_that_was_wired_by_hand(lab, moms, space):
+    notes = "/var/lib/jobreaper/torque.json"
+    with lab.changed("node2", f"mv {notes} {notes}.away", f"mv {notes}.away {notes}"):
+        listener = leave_on_untold_sister(lab, moms, space)
+        tell_of_an_end(lab, "node2", "1", "0" * 32, 0)
+    assert listener.heard == ["TERM", "saved"]
 
 
 def test_that_word_spares_a_later_run_with_the_same_cookie(lab, moms, space):
@@ -347,10 +356,12 @@ def test_that_word_spares_a_later_run_with_the_same_cookie(lab, moms, space):
     lab.run("node2", f"kill -KILL {later.pid}")
 
 
-def test_that_word_only_observes_on_a_sister_that_has_been_set_to(lab, moms, space):
+@pytest.mark.parametrize("change", ["install torque --observe", "uninstall torque"])
+def test_that_word_only_observes_on_a_sister_that_has_been_set_to(lab, moms, space, change):
     listener = leave_on_untold_sister(lab, moms, space)
-    with lab.changed("node2", "jobreaper install torque --observe", "jobreaper install torque"):
-        tell_of_an_end(lab, "node2", "1", "0" * 32, 0)
+    with lab.changed("node2", f"jobreaper {change}", "jobreaper install torque"):
+        fates = tell_of_an_end(lab, "node2", "1", "0" * 32, 0)
+    assert fates == {"stuck": 0, "spared": 0, "observed": 1, "ended": 0}
     record = lab.closed_record("node2", "1")
     assert "observed" in [each["fate"] for each in events(record, "leftover")]
     assert (listener.alive, listener.heard) == (True, [])

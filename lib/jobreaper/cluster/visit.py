@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 from jobreaper import lifecycle, log, schedulers
 from jobreaper.errors import Failure
@@ -40,13 +41,19 @@ def end(
         untold = _never_told(here, visitor.job, policy)
         # Those keep their own mode. One of the two only observes, and so takes no time.
         observes = partial(lifecycle.observes, policy=policy)
+        fates: list[Fate] = []
         if unlike := [watch for watch in untold if observes(watch) != observes(visitor)]:
-            lifecycle.conclude(Harvest(unlike, _is_ours), policy)
+            apart = Harvest(unlike, _is_ours)
+            lifecycle.conclude(apart, policy)
+            fates += chain(*apart.fates.values())
         alike = [watch for watch in untold if watch not in unlike]
         harvest = Harvest([visitor, *waiting, *alike], _is_ours)
         if not request.get("only_if_tied") or any(not v.objection for v in harvest.verdicts):
             _conclude(harvest, policy, request["age"], log_finds)
-    return {"fates": count([fate for fates in harvest.fates.values() for fate in fates])}
+    fates += chain(*harvest.fates.values())
+    # What one spared as not its own, the other may have dealt with.
+    fates.sort(key=lambda fate: fate.outcome != SPARED)
+    return {"fates": count({fate.verdict.process.id: fate for fate in fates}.values())}
 
 
 def reap(request: dict[str, Any], policy: Policy) -> dict[str, Any]:
@@ -156,8 +163,7 @@ def _never_told(watches: Sequence[Watch], ended: Job, policy: Policy) -> list[Wa
             addresses=ended.addresses,
             until=ended.until,
         )
-        mode = watch.mode if presence.mode_of(job.queue) == ENFORCE else OBSERVE
-        return watch._replace(job=job, mode=mode)
+        return watch._replace(job=job, mode=watch.mode if presence.enforces(watch) else OBSERVE)
 
     return [presence.lost(as_its_end_hook_would(watch)) for watch in older if is_held(watch)]
 

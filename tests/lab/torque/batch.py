@@ -1,6 +1,7 @@
 """The lab's Torque as tests use it."""
 
 import itertools
+import json
 import re
 import shlex
 from contextlib import contextmanager
@@ -71,6 +72,7 @@ def on_sister(space, script):
 def tell_of_an_end(lab, node, number, cookie, ago=0.01, *, observe=False):
     """What a first node asks of a sister, about the run of a job that had this cookie."""
     call = f"""
+import json
 from jobreaper.cluster import spread, visit
 from jobreaper.kernel import proc
 from jobreaper.model import mark
@@ -79,6 +81,6 @@ from jobreaper.spool import live
 (watch,) = live.of_job("torque", "{number}", "")
 job = watch.job._replace(marks=(mark("PBS_JOBCOOKIE", "{cookie}"),))
 request = dict(job=spread.portable(job), age=60, stages=watch.stages, observe={observe})
-visit.end(dict(request, ended_ago={ago}), Policy())
+print(json.dumps(visit.end(dict(request, ended_ago={ago}), Policy())))
 """
-    lab.run(node, "python -I -", call)
+    return json.loads(lab.run(node, "python -I -", call))["fates"]

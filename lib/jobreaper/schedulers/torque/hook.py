@@ -177,7 +177,11 @@ class _Hook:
             hints=(mark("PBS_JOBID", call.label),),
             trust_marks=True,  # a MOM may not run our starter, and then its tasks carry no tag
         )
-        notes = {"mom_priv": self._mom_priv, "leader": leader and leader.id}
+        notes = {
+            "mom_priv": self._mom_priv,
+            "leader": leader and leader.id,
+            "installed": os.path.exists(site.NOTES),
+        }
         watch = beginning.watch_for(self._with_file(job), self._policy, **notes)
         return watch._replace(mode=OBSERVE) if mode == OBSERVE else watch
 

@@ -11,6 +11,7 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import proc, scan
 from jobreaper.marks import Name
 from jobreaper.model import Job, Process, ProcessId
+from jobreaper.policy import ENFORCE
 from jobreaper.schedulers import commands, queue_modes
 from jobreaper.schedulers.standing import LIVE, OVER, STARTING, Listed
 from jobreaper.schedulers.torque import NAME, marks, mom, site
@@ -43,6 +44,12 @@ def holds_attempt(watch: Watch, job: Job) -> bool:
     """A sister that could not be told of a job's end keeps its files, with that run's cookie."""
     cookie = mom.job_file(watch.notes["mom_priv"], watch.job.label).cookie
     return bool(cookie) and marks.of_cookie(cookie) in job.marks
+
+
+def enforces(watch: Watch) -> bool:
+    """As its epilogue would. Hooks copied in by hand have no notes; `uninstall` leaves none."""
+    as_wired = mode_of if watch.notes.get("installed", True) else site.mode_of
+    return as_wired(watch.job.queue) == ENFORCE
 
 
 def mend(watch: Watch) -> str:
