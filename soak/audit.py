@@ -76,12 +76,14 @@ class Audit:
             if count > 1 or not ran:
                 launches = (at for each, at in undelivered if each == job.id)
                 lost = sum(_is_cut_off(job, at, self._outages) for at in launches)
+                late = (at for each, at in interrupted if each == job.id)
+                cut_short = sum(_is_cut_off(job, at, self._outages, _TIME_TO_LAUNCH) for at in late)
                 exemption = None
-                if was_submitted_in_outage(job, self._outages):
+                if ran <= 1 and count - lost <= 2 and was_submitted_in_outage(job, self._outages):
                     exemption = "it was submitted while its server could not reach its node"
                 elif ran == 1 == count - lost:
                     exemption = "the server's log says that a launch met its node's outage"
-                elif ran and count - lost - interrupted[job.id] == 1:
+                elif ran and count - lost - cut_short == 1:
                     exemption = "the MOM's log says that it was restarted during the job's start"
                 finding = f"{count} launches and {ran} runs of {self._story(job)}"
                 self._tally.judge(REQUEUED, finding, exemption)

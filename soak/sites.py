@@ -53,8 +53,8 @@ class Site:
         return []
 
     def interrupted(self):
-        """For each job, the launches that a node's daemon found half done at its own start."""
-        return Counter()
+        """Likewise, each launch that a node's daemon found half done at its own start."""
+        return []
 
     def untold(self):
         """Each job and other node that the job's first node could not tell of its end."""
@@ -214,15 +214,13 @@ class Torque(Site):
     def undelivered(self):
         text = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
         found = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;unable to run job, send to MOM", text)
-        offset = time.time() - time.monotonic()
-        return [
-            (job, time.mktime(time.strptime(at, "%m/%d/%Y %H:%M:%S")) - offset) for at, job in found
-        ]
+        return [(job, _monotonic(at)) for at, job in found]
 
     def interrupted(self):
         server = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
         logs = (self.lab.run(node, "cat /var/spool/torque/mom_logs/*") for node in plan.NODES)
-        return Counter(job for mom in logs for job in given_up_after_restart(server, mom))
+        found = (each for mom in logs for each in given_up_after_restart(server, mom))
+        return [(job, _monotonic(at)) for at, job in found]
 
     def untold(self):
         logs = (self.lab.run(node, "cat /var/spool/torque/mom_logs/*") for node in plan.NODES)
@@ -262,17 +260,23 @@ class Torque(Site):
         return {each.partition(".")[0]: int(count[1]) for each, count in counts if count}
 
 
+def _monotonic(logged):
+    offset = time.time() - time.monotonic()
+    return time.mktime(time.strptime(logged, "%m/%d/%Y %H:%M:%S")) - offset
+
+
 def given_up_after_restart(server_log, mom_log):
-    """The jobs that a MOM gave back, whose latest launch had gone to the MOM before it."""
+    """The time and job of each launch that went to one MOM, and that the next gave back."""
     launches = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;Job Run at request", server_log)
     up = ""
     for at, job in re.findall(
         r"(?m)^(.{19}).*;(?:Is up|bailing on job (\d+)\.\w+ code -3)$", mom_log
     ):
+        earlier = [when for when, each in launches if each == job and when <= at]
         if not job:
             up = at
-        elif max((when for when, each in launches if each == job and when <= at), default=at) < up:
-            yield job
+        elif earlier and max(earlier) < up:
+            yield max(earlier), job
 
 
 SITES = {site.name: site for site in (GridEngine, Slurm, Torque)}

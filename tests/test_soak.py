@@ -40,4 +40,5 @@ def test_a_requeue_is_put_down_to_a_restart_only_if_the_launch_came_before_it():
     up = "12/27/2026 00:25:25.340;02;   pbs_mom.7;Svr;pbs_mom;Is up"
     server = [launch.format(*each) for each in ((12, 20), (14, 21), (25, 22), (28, 21))]
     mom = [bail.format(12, 20), up, bail.format(25, 21), bail.format(25, 22), bail.format(28, 21)]
-    assert list(given_up_after_restart("\n".join(server), "\n".join(mom))) == ["21"]
+    found = given_up_after_restart("\n".join(server), "\n".join(mom))
+    assert list(found) == [("12/27/2026 00:25:14", "21")]

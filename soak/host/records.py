@@ -4,7 +4,9 @@ import json
 import sys
 
 from jobreaper.policy import Policy
-from jobreaper.spool import find
+from jobreaper.spool import find, live
+
+WATCHES = live.load_all()
 
 
 def examine(job):
@@ -20,7 +22,9 @@ def examine(job):
         if record.open_parts():
             flaws.append("no end")
     starts = [start for record in records for start in record.of_kind("start")]
-    is_tracked = any(start.get("part") != "ssh" for start in starts)
+    parts = [start.get("part") for start in starts]
+    parts += [watch.job.part for watch in WATCHES if watch.job.id == job]
+    is_tracked = any(part != "ssh" for part in parts)
     return {"count": len(records), "flaws": flaws, "is_tracked": is_tracked}
 
 
