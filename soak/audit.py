@@ -79,7 +79,7 @@ class Audit:
                 late = (at for each, at in interrupted if each == job.id)
                 cut_short = sum(_is_cut_off(job, at, self._outages, _TIME_TO_LAUNCH) for at in late)
                 exemption = None
-                if ran <= 1 and count - lost <= 2 and was_submitted_in_outage(job, self._outages):
+                if ran <= 1 and count - lost <= 2 and _was_submitted_in_outage(job, self._outages):
                     exemption = "it was submitted while its server could not reach its node"
                 elif ran == 1 == count - lost:
                     exemption = "the server's log says that a launch met its node's outage"
@@ -120,7 +120,7 @@ class Audit:
         return f"{job}{''.join(kills)}"
 
 
-def was_submitted_in_outage(job, outages):
+def _was_submitted_in_outage(job, outages):
     return _is_cut_off(job, job.submitted, outages, _TIME_TO_LAUNCH)
 
 

@@ -5,7 +5,7 @@ import time
 from collections import deque
 
 from soak import faults, plan, sabotage
-from soak.audit import Audit, was_submitted_in_outage
+from soak.audit import Audit
 from soak.evidence import Evidence
 from soak.job import Job
 from soak.tally import OUT, REQUEUED, Tally
@@ -21,7 +21,6 @@ ssh_timeout: 4
 _AT_ONCE = 12
 _POLL = 0.4  # no scheduler tells of a job's end unasked
 _LOOK_FOR_OUTAGE_EVERY = 3.0
-_PATIENCE = 180.0
 _LIFETIME = 86400  # of strays and listeners: none may expire before it is counted
 _OUTAGES = (plan.NODE_RESTART, plan.SERVER_RESTART, plan.CUT_OFF)
 _HOOKS_AT_WORK = ("slurm_hook", "logue", "sge.helper", "-m jobreaper", "jobreaper.cluster")
@@ -108,7 +107,7 @@ class _Round:
         self._logins.append((space.listener("login.log"), user, hosts))
 
     def _work_until(self, condition):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + self._site.patience
         while not condition() and time.monotonic() < deadline:
             self._submit()
             if self._stop.wait(_POLL):
@@ -170,11 +169,7 @@ class _Round:
 
     def _give_up_on_the_rest(self):
         for job in self._active:
-            exemption = None
-            is_doubtful = was_submitted_in_outage(job, self._outages) and not job.starts()
-            if is_doubtful and self._site.has_not_arrived(job):
-                exemption = "it was submitted in an outage, and its node's daemon never got it"
-            self._tally.judge(REQUEUED, f"{job} never left the queue", exemption)
+            self._tally.judge(REQUEUED, f"{job} never left the queue")
         for job in self._unsent:
             self._tally.judge(OUT, f"no job could be submitted for {'+'.join(job.nodes)}")
         self._unsent.clear()

@@ -19,6 +19,7 @@ class Site:
 
     endings = plan.ENDINGS
     share = 2  # of the jobs
+    patience = 180.0  # seconds to wait for them
     ended_by_first_node = ()  # the launches whose strays its call reaps, or only observes
     forgets_limits = False  # of the one-node jobs that a restarted node daemon takes over
 
@@ -60,10 +61,6 @@ class Site:
         """Each job and other node that the job's first node could not tell of its end."""
         return set()
 
-    def has_not_arrived(self, job):
-        """Whether the daemon of a launched job's first node has never had it."""
-        return False
-
     def revive(self):
         """Starts again, and names, the daemons that are known to crash on their own."""
         return []
@@ -85,6 +82,8 @@ class Site:
 class GridEngine(Site):
     name = "sge"
     share = 1  # it takes twice as long over each
+    # qmaster sends a lost launch again after 300 s, and waits 20 load reports for a slave host.
+    patience = 480.0
     ended_by_first_node = (plan.SSH, plan.TASK)
     server, node_daemon = "sge_qmaster", "sge_execd"
     programs = (server, node_daemon, "qsub")
@@ -114,12 +113,6 @@ class GridEngine(Site):
     def listed(self):
         text = self.ask("qstat -u '*'")
         return None if text is None else {row.split()[0] for row in text.splitlines()[2:]}
-
-    def has_not_arrived(self, job):
-        first = job.plan.nodes[0]
-        active = self.lab.run(first, f"ls /var/spool/gridengine/execd/{first}/active_jobs")
-        is_launched = re.search(rf"(?m)^ *{job.id} ", self.answer("qstat -u '*' -s r"))
-        return is_launched and f"{job.id}.1" not in active.split() and job.id not in self.runs()
 
     def _queues(self, states):
         rows = (row.split() for row in (self.ask("qstat -f -u nobody") or "").splitlines())
