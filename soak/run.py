@@ -21,6 +21,7 @@ ssh_timeout: 4
 _AT_ONCE = 12
 _POLL = 0.4  # no scheduler tells of a job's end unasked
 _LOOK_FOR_OUTAGE_EVERY = 3.0
+_PATIENCE = 180.0
 _LIFETIME = 86400  # of strays and listeners: none may expire before it is counted
 _OUTAGES = (plan.NODE_RESTART, plan.SERVER_RESTART, plan.CUT_OFF)
 _HOOKS_AT_WORK = ("slurm_hook", "logue", "sge.helper", "-m jobreaper", "jobreaper.cluster")
@@ -72,7 +73,10 @@ class _Round:
             self._unsent += act.jobs
             self._suffer(act)
             self._work_until(lambda: not self._unsent)
-        self._work_until(lambda: not self._active and all(j.is_ready() for j in self._long_jobs))
+        self._work_until(
+            lambda: not self._active and all(j.is_ready() for j in self._long_jobs),
+            extra_time=self._site.resend_delay,
+        )
         self._give_up_on_the_rest()
         self._work_until(lambda: not self._site.silent() and not self._are_hooks_at_work())
         self._put_back(self._site.out() or self._site.silent())
@@ -106,8 +110,8 @@ class _Round:
         self._lab.run(f"{user}@login", f"{hops} listener {space}/login.log --detach")
         self._logins.append((space.listener("login.log"), user, hosts))
 
-    def _work_until(self, condition):
-        deadline = time.monotonic() + self._site.patience
+    def _work_until(self, condition, extra_time=0.0):
+        deadline = time.monotonic() + _PATIENCE + extra_time
         while not condition() and time.monotonic() < deadline:
             self._submit()
             if self._stop.wait(_POLL):

@@ -19,7 +19,7 @@ class Site:
 
     endings = plan.ENDINGS
     share = 2  # of the jobs
-    patience = 180.0  # seconds to wait for them
+    resend_delay = 0.0  # seconds until the server sends a lost launch again
     ended_by_first_node = ()  # the launches whose strays its call reaps, or only observes
     forgets_limits = False  # of the one-node jobs that a restarted node daemon takes over
 
@@ -82,8 +82,7 @@ class Site:
 class GridEngine(Site):
     name = "sge"
     share = 1  # it takes twice as long over each
-    # qmaster sends a lost launch again after 300 s, and waits 20 load reports for a slave host.
-    patience = 480.0
+    resend_delay = 300.0  # MAX_JOB_DELIVER_TIME in its source
     ended_by_first_node = (plan.SSH, plan.TASK)
     server, node_daemon = "sge_qmaster", "sge_execd"
     programs = (server, node_daemon, "qsub")
