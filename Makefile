@@ -2,17 +2,26 @@
 PYTHON ?= /usr/bin/python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# A file's tests share a lab, so they stay on one worker. tests/conftest.py orders the files.
+PYTEST = $(BIN)/pytest --dist loadfile --no-loadscope-reorder --max-worker-restart 0
+WORKERS ?= auto
 BENCH ?= table array torque fanout witness
 PACKAGES ?= wheel deb rpm
 RPM_PYTHON ?= 3.9
 
-.PHONY: demo test lint bench soak packages clean
+.PHONY: demo test test-fast test-guest lint bench soak packages clean
 
 demo: $(VENV)/run.stamp
 	@$(BIN)/jobreaper demo
 
 test: $(VENV)/dev.stamp
-	$(BIN)/pytest $(TESTS)
+	$(PYTEST) -n $(WORKERS) $(TESTS)
+
+test-fast: $(VENV)/dev.stamp
+	$(PYTEST) -n 2 -m 'not slow' --cov $(TESTS)
+
+test-guest: $(VENV)/dev.stamp
+	$(BIN)/pytest $(or $(TESTS),tests/guest)
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

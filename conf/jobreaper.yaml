@@ -3,6 +3,8 @@
 #
 # Check a change with `jobreaper list`: a mistake gives its file and line, and exit status 2.
 # While the policy is broken the hooks log that, and only observe.
+#
+# Durations take ms, s, m (minutes), h or d. Write months as days: 90d, not 3M.
 
 # enforce: send the signals.
 # observe: make the same decisions and record them, but add no signal.
@@ -17,6 +19,16 @@ stages:
   - {signal: TERM, to: launchers, wait: 2s}
   - {signal: TERM, to: all, wait: 5s}
   - {signal: KILL, to: all, wait: 10s}
+
+# Programs that get stages of their own, with what runs below them, by the name that `ps -o comm`
+# shows. The rest of the job does not wait for them.
+program_stages:
+#  solver:
+#    - {signal: TERM, wait: 5m}
+#    - {signal: KILL, wait: 10s}
+
+# The longest grace that a job can ask for by JOBREAPER_GRACE, such as 10m. With none, it cannot ask.
+max_grace:
 
 # Programs that tell their own ranks, by the name that `ps -o comm` shows.
 launchers:
@@ -47,9 +59,19 @@ ssh_timeout: 5s
 # That is removed, with all in it, when the job ends.
 scratch:
 
-# Remove the SysV segments, semaphores and queues, and the files in /dev/shm, that are tied to a
+# Also set the job's TMPDIR to that folder.
+scratch_tmpdir: false
+
+# Remove the SysV segments, semaphores and queues, and what lies in /dev/shm, that are tied to a
 # job and that nothing else uses. They are recorded either way; some are left on purpose.
 remove_ipc: false
+
+# The same for the files, locks, sockets and folders that a job made in /tmp and /var/tmp.
+remove_tmp: false
+
+# Reap what a scheduler's job of root, or of another system account, leaves behind. Such jobs maintain
+# the node, and may restart its daemons, so by default their leftovers are only recorded.
+reap_system_jobs: false
 
 # Where the records go: a local folder that only root can write to.
 spool: /var/spool/jobreaper
@@ -82,6 +104,19 @@ signal_witness: false
 # Where `sweep` writes a Prometheus textfile, if anywhere.
 metrics_file:
 
+# Leftovers that may outlive their job for a time, with what they start. All of an entry's keys must
+# match; each but command may be a list. A user can rename a program: only the first four bar her.
+#   user, group     the job's owner, and a group of hers; names or numbers
+#   account, queue  the job's, as the scheduler has them
+#   program         the name that `ps -o comm` shows, in full
+#   command         a regular expression, looked for in the first 400 bytes of the command line
+#   max_age         needed; counted from the job's end, and `sweep` then reaps
+spare:
+#  licences:
+#    user: ana
+#    program: lmgrd
+#    max_age: 12h
+
 # Limits on users' helper processes, which `sweep` keeps. A rule is your own word: it needs no job.
 #   program    the name that `ps -o comm` shows, in full
 #   command    a regular expression, looked for in the first 400 bytes of the command line
@@ -113,7 +148,7 @@ reboot:
   nodes:               # those that max_uptime and stuck apply to; by default all but this host
   scheduler:           # sge, torque or slurm; by default the one that answers
 
-# Queues that differ in any of the keys from mode to remove_ipc.
+# Queues that differ in any of the keys from mode to reap_system_jobs.
 queues:
 #  test.q:
 #    mode: observe

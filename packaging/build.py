@@ -17,6 +17,7 @@ from jobreaper import __version__
 HERE = Path(__file__).resolve().parent
 _PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 _SOURCES = ("LICENSE", "README.md", "pyproject.toml", "setup.cfg", "conf", "hooks", "lib")
+_ROLE = "packaging/ansible"
 _BUNDLED = ("ClusterShell", "structlog")
 _FIND_BUNDLED = """
 import sys
@@ -27,7 +28,7 @@ sys.path.insert(0, f"{__path__[0]}/_bundled")  # what the RHEL family has no pac
 
 def wheel(work: Path, options: argparse.Namespace) -> None:
     """From a copy, as setuptools would pack what an earlier build left."""
-    for name in _SOURCES:
+    for name in (*_SOURCES, _ROLE):
         tree.copy(tree.REPOSITORY / name, work / name)
     tree.add_help(work / "build/share")
     _run(*_PIP, "wheel", "--no-deps", "--wheel-dir", options.into, work)

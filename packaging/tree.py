@@ -10,7 +10,8 @@ from pathlib import Path
 import completion
 import manual
 
-from jobreaper.schedulers import hook_files, timer
+from jobreaper.install import timer
+from jobreaper.wiring import hook_files
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 _HOOKS = "usr/libexec/jobreaper"
@@ -19,6 +20,7 @@ _COPIES = {
     "etc/jobreaper/jobreaper.yaml": "conf/jobreaper.yaml",
     "etc/jobreaper/conf.d": "conf/conf.d",
     "etc/logrotate.d/jobreaper": "conf/logrotate",
+    "usr/share/ansible/roles/jobreaper": "packaging/ansible/jobreaper",
     f"{_DOCS}/README.md": "README.md",
     f"{_DOCS}/docs": "docs",
     f"{_DOCS}/conf": "conf",

@@ -31,14 +31,14 @@ def soak(site, count, options, stop):
     """`stop` is an event that calls the run off."""
     lab, tally = site.lab, Tally()
     _prepare(site)
-    if options.broken:
-        sabotage.apply(site, options.broken)
-    for number, acts in enumerate(plan.rounds(options.seed, site.name, count, site.endings), 1):
-        evidence = Evidence(site, options.keep and options.keep / f"{site.name}-{number}")
-        _Round(site, tally, evidence, stop).play(acts)
-        found = len(tally.all_findings())
-        done = sum(tally.endings.values())
-        print(f"{site.name}: {done} of {count} jobs, {found} findings", file=sys.stderr)
+    rounds = plan.rounds(options.seed, site.name, count, site.endings)
+    with sabotage.applied(site, options.broken):
+        for number, acts in enumerate(rounds, 1):
+            evidence = Evidence(site, options.keep and options.keep / f"{site.name}-{number}")
+            _Round(site, tally, evidence, stop).play(acts)
+            found = len(tally.all_findings())
+            done = sum(tally.endings.values())
+            print(f"{site.name}: {done} of {count} jobs, {found} findings", file=sys.stderr)
     tally.faults["hook processes that died of it"] = sum(
         int(lab.run(node, f"wc -l <{faults.SWITCHES}/killed")) for node in plan.NODES
     )

@@ -1,29 +1,31 @@
 """Break the lab's copy of the product, so that one count must rise."""
 
 import os
+from contextlib import ExitStack, contextmanager
 
 from soak import plan
 from soak.tally import OUT, RECORDS, REQUEUED, SIGNALS, SURVIVORS
 from tests.lab.torque.batch import MOM_PRIV
+from tests.patching import Patch, PatchedNothing, sed
 
 _BY_OWNER = """
-def conclude(harvest, *arguments, whole=conclude, **options):
+def finish(cleanup, *arguments, whole=finish, **options):
     import signal
     from jobreaper.kernel import scan, signals
     for process in scan.afresh():
-        if process.uid == harvest.watches[0].job.uid:
-            signals.send(process.id, signal.SIGWINCH)
-    whole(harvest, *arguments, **options)
+        if process.uid == cleanup.tracked_jobs[0].job.uid:
+            signals.pass_on(process.id, signal.SIGWINCH)
+    whole(cleanup, *arguments, **options)
 """
 _BLIND = """
-def conclude(harvest, *arguments, whole=conclude, **options):
-    harvest.verdicts = []
-    whole(harvest, *arguments, **options)
+def finish(cleanup, *arguments, whole=finish, **options):
+    cleanup.verdicts = []
+    whole(cleanup, *arguments, **options)
 """
 _ADDITIONS = {
-    SIGNALS: ("lifecycle.py", _BY_OWNER),
-    SURVIVORS: ("lifecycle.py", _BLIND),
-    RECORDS: ("spool/journal.py", "Journal._append = lambda *_: None"),
+    SIGNALS: ("lifecycle/job_end.py", _BY_OWNER),
+    SURVIVORS: ("lifecycle/job_end.py", _BLIND),
+    RECORDS: ("spool/writer.py", "RecordWriter._append = lambda *_: None"),
 }
 
 # These fail for every fifth job, once.
@@ -53,12 +55,24 @@ _FIRST_LINES = {
 }
 
 
-def apply(site, count):
-    if count in _ADDITIONS:
-        module, addition = _ADDITIONS[count]
-        with (site.lab.library / module).open("a") as file:
-            file.write(f"\n{addition}\n")
-        return
-    hook, lines = _FIRST_LINES[site.name, count]
+@contextmanager
+def applied(site, count):
+    """Fails if it has patched nothing. With no count, it does nothing."""
+    with ExitStack() as stack:
+        if count in _ADDITIONS:
+            module, addition = _ADDITIONS[count]
+            patch = Patch(site.lab.library, module, addition, site.lab.folder)
+            (site.lab.library / module).write_text(patch.text)
+            stack.enter_context(patch.expecting(loaded=True))
+        elif count:
+            stack.enter_context(_failing_hook(site.lab, *_FIRST_LINES[site.name, count]))
+        yield
+
+
+@contextmanager
+def _failing_hook(lab, hook, lines):
     for node in plan.NODES:
-        site.lab.run(node, f"sed -i '1r /dev/stdin' {hook}", lines)
+        lab.run(node, sed("1r /dev/stdin", hook), lines)
+    yield
+    if all(lab.call(node, "ls -d /run/failed-*").returncode for node in plan.NODES):
+        raise PatchedNothing(f"the patched {hook} failed for no job")

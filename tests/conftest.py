@@ -10,11 +10,72 @@ import pytest
 from hypothesis import settings
 
 from tests.lab.cluster import SYSTEM_PYTHON, Lab
-from tests.support import LISTENER, Listener
+from tests.support import LISTENER, REPOSITORY, Listener
 
-pytest.register_assert_rewrite("tests.lab.doctor", "tests.lab.reboot_cases")
+pytest.register_assert_rewrite(
+    "tests.lab.doctor", "tests.lab.slurm.table_of_ends", "tests.lab.reboot_cases"
+)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+collect_ignore = ["guest"]  # unless it is named, as by `make test-guest`
+
+_SLOW_FOLDERS = [REPOSITORY / "tests" / name for name in ("guest", "lab", "packages")]
+_WORKERS_PER_CORE = 4  # lab tests mostly wait
+_MOST_WORKERS = 16
+# These start first, so that no worker is left with a long file at the end.
+_LONGEST_FILES = [
+    "lab/nodes/test_reaping.py",
+    "lab/slurm/test_ends.py",
+    "lab/sge/test_wiring.py",
+    "lab/sge/test_doctor.py",
+    "packages/test_deb.py",
+    "lab/sge/test_wrong_signals.py",
+    "lab/sge/test_as_stock.py",
+    "lab/sge/test_hard_cases.py",
+    "lab/sge/test_upkeep.py",
+    "lab/slurm/test_upkeep.py",
+    "lab/nodes/test_reap.py",
+    "lab/sge/test_why.py",
+    "lab/sge/test_reaping.py",
+    "lab/slurm/test_reaping.py",
+    "test_soak.py",
+    "reboots/test_roller.py",
+    "packages/test_pip.py",
+    "lab/sge/test_reboot.py",
+    "packages/test_rpm.py",
+]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """No more workers than files, and none for a single file."""
+    paths = {Path(argument.partition("::")[0]) for argument in config.args}
+    files = sum(len(list(path.rglob("test_*.py"))) if path.is_dir() else 1 for path in paths)
+    cores = len(os.sched_getaffinity(0))
+    return min(files, _WORKERS_PER_CORE * cores, _MOST_WORKERS) if files > 1 else 0
+
+
+def pytest_itemcollected(item):
+    is_in_slow_folder = any(folder in item.path.parents for folder in _SLOW_FOLDERS)
+    if is_in_slow_folder and not item.get_closest_marker("no_lab"):
+        item.add_marker("slow")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """For parallel runs: the longest files, then the other slow ones, then the rest."""
+    if hasattr(config, "workerinput"):
+        slow_files = [item.path for item in items if item.get_closest_marker("slow")]
+        order = dict.fromkeys(
+            [
+                *(REPOSITORY / "tests" / name for name in _LONGEST_FILES),
+                *slow_files,
+                *(item.path for item in items),
+            ]
+        )
+        ranks = {path: rank for rank, path in enumerate(order)}
+        items.sort(key=lambda item: ranks[item.path])
 
 
 def require(condition, reason):
@@ -56,7 +117,11 @@ def bare_lab():
 @pytest.fixture
 def witnessed(lab):
     require("tracefs" in Path("/proc/filesystems").read_text(), "this needs tracefs")
-    with lab.witness("node1") as instance:
+    with (
+        lab.witness("node1") as instance,
+        lab.patient("node1", "lifecycle/kernel_events.py"),  # turns the witness on
+        lab.patient("node1", "spool/entries.py"),  # reads it
+    ):
         yield instance
 
 

@@ -10,21 +10,20 @@ import re
 from contextlib import suppress
 from unittest import mock
 
-from jobreaper import config_cache, config_syntax, units
-from jobreaper.causes import diagnosis
+from jobreaper import units
+from jobreaper.config import cache, syntax
 from jobreaper.errors import Failure, PolicyError
+from jobreaper.globus import manager, state
 from jobreaper.kernel import proc
-from jobreaper.logins import claims
-from jobreaper.report import story
-from jobreaper.schedulers.globus import manager, state
+from jobreaper.report import job_report
 from jobreaper.schedulers.htcondor import ad, notices
 from jobreaper.schedulers.sge import trace
 from jobreaper.schedulers.sge.folder import JobFolder
-from jobreaper.schedulers.slurm import hostlist
-from jobreaper.schedulers.slurm.conf import Conf
-from jobreaper.schedulers.ssh import pam
-from jobreaper.schedulers.torque import arguments, mom
-from jobreaper.spool import find, query, record
+from jobreaper.schedulers.slurm.conf import MOST_NODES, Conf, expand_hostlist
+from jobreaper.schedulers.torque import hook, mom
+from jobreaper.spool import diagnosis, reading, record
+from jobreaper.ssh import pam
+from jobreaper.state import login_claims
 from tests.support import REPOSITORY
 
 PARSERS = {}
@@ -56,14 +55,14 @@ def put(path, content):
 )
 def policy(content, folder):
     try:
-        settings = config_syntax.parse(content, "file")
+        settings = syntax.parse(content, "file")
     except PolicyError as error:
         assert re.match(r"file:\d+: ", str(error))
         return None
-    with mock.patch.object(config_cache, "_FOLDER", str(folder)):
-        config_cache.parse(content, "file", remember=True)
-        with mock.patch.object(config_syntax, "parse", side_effect=AssertionError):
-            assert repr(config_cache.parse(content, "file", remember=True)) == repr(settings)
+    with mock.patch.object(cache, "_FOLDER", str(folder)):
+        cache.parse(content, "file", remember=True)
+        with mock.patch.object(syntax, "parse", side_effect=AssertionError):
+            assert repr(cache.parse(content, "file", remember=True)) == repr(settings)
     return settings
 
 
@@ -81,9 +80,9 @@ def amounts(content, folder):
 def label(content, folder):
     found = []
     with suppress(Failure):
-        found += find.split_label(os.fsdecode(content))
+        found += reading.split_label(os.fsdecode(content))
     with suppress(ValueError):
-        found += arguments.split_label(os.fsdecode(content))
+        found += mom.split_label(os.fsdecode(content))
     assert not any(re.search(r"[/.\s]", word) for word in filter(None, found))
     return found
 
@@ -102,8 +101,8 @@ def name_in_stat(content, folder):
 def job_record(content, folder):
     with suppress(Failure):
         found = record.parse(content, "file")
-        assert all(line.isprintable() for line in story.tell(found, everything=True))
-        return diagnosis.diagnose(found), story.timeline(found), query.summary(found)
+        assert all(line.isprintable() for line in job_report.tell(found, everything=True))
+        return diagnosis.diagnose(found), job_report.timeline(found), reading.summary(found)
     return None
 
 
@@ -132,7 +131,7 @@ def sge_folder(content, folder):
 def torque_arguments(content, folder):
     with suppress(ValueError):
         words = os.fsdecode(content).split("\0")
-        return arguments.parse("prologue", words), arguments.parse("epilogue", words)
+        return hook.parse_arguments("prologue", words), hook.parse_arguments("epilogue", words)
     return None
 
 
@@ -155,8 +154,11 @@ def slurm_conf(content, folder):
     with suppress(OSError), mock.patch("os.path.join", lambda a, b: f"{a}/{b.replace('/', '')}"):
         for each in conf.settings("Prolog"):
             written = conf.text(each.path)[each.start : each.end]
-            assert "\n" not in written
-            assert written.strip('"').replace("\\#", "#") == each.value
+            first_line, *continued = written.split("\n")
+            if continued:
+                assert "\\" in first_line
+            else:
+                assert written.strip('"').replace("\\#", "#") == each.value
         return conf.hook_timeout("epilog")
     return None
 
@@ -164,8 +166,8 @@ def slurm_conf(content, folder):
 @accepts(b"gpu[09-10,3]-ib[1-2],a1")
 def slurm_hostlist(content, folder):
     with suppress(ValueError):
-        names = hostlist.expand(os.fsdecode(content))
-        assert len(names) <= hostlist.MOST_NODES
+        names = expand_hostlist(os.fsdecode(content))
+        assert len(names) <= MOST_NODES
         return names
     return None
 
@@ -189,8 +191,8 @@ def pam_stack(content, folder):
 )
 def claim(content, folder):
     put(folder / f"{os.getuid()}/{proc.boot_id()}_audit-1_5_9", content)
-    with mock.patch.object(claims, "FOLDER", str(folder)):
-        claims.read(os.getuid(), known := {})
+    with mock.patch.object(login_claims, "FOLDER", str(folder)):
+        login_claims.read(os.getuid(), known := {})
     (found,) = known.values()
     assert (found.login, found.ticks) == ("audit-1", 5)
     return found.marks
@@ -212,7 +214,7 @@ def condor_notice(content, folder):
     put(folder / f"{os.getuid()}/{notices.name_for(1)}", content)
     with (
         mock.patch.object(notices, "FOLDER", str(folder)),
-        mock.patch("jobreaper.dropbox.users", return_value=[os.getuid()]),
+        mock.patch("jobreaper.state.user_folders.users", return_value=[os.getuid()]),
     ):
         return next(notices.read_all(), None)
 

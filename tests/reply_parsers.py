@@ -3,34 +3,39 @@
 import os
 import time
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from unittest import mock
 
 from jobreaper.errors import Failure
-from jobreaper.kernel import oom, witness
+from jobreaper.kernel import accounts, oom, witness
+from jobreaper.model import Job
 from jobreaper.schedulers import commands
-from jobreaper.schedulers.htcondor import coroner as condor_coroner
-from jobreaper.schedulers.sge import coroner as sge_coroner
-from jobreaper.schedulers.sge import history as sge_history
+from jobreaper.schedulers.htcondor import adapter as htcondor
+from jobreaper.schedulers.htcondor import logs as condor_logs
+from jobreaper.schedulers.sge import logs as sge_logs
+from jobreaper.schedulers.sge import server as sge_server
 from jobreaper.schedulers.sge.folder import JobFolder
-from jobreaper.schedulers.slurm import controller
-from jobreaper.schedulers.slurm import coroner as slurm_coroner
-from jobreaper.schedulers.slurm import history as slurm_history
-from jobreaper.schedulers.torque import coroner as torque_coroner
-from jobreaper.schedulers.torque import history as torque_history
-from jobreaper.schedulers.torque import presence as torque_presence
+from jobreaper.schedulers.slurm import adapter as slurm
+from jobreaper.schedulers.slurm import logs as slurm_logs
+from jobreaper.schedulers.slurm import server as slurm_server
+from jobreaper.schedulers.torque import adapter as torque
+from jobreaper.schedulers.torque import logs as torque_logs
+from jobreaper.schedulers.torque import running_jobs as torque_jobs
+from jobreaper.schedulers.torque import server as torque_server
 from tests import parsers
 from tests.parsers import put
 
 PARSERS = {}
 accepts = partial(parsers.accepts, among=PARSERS)
+_uid_of = cache(accounts.uid_of)  # each look-up forks, and most inputs name the same owner
 
 
 @contextmanager
 def answering(**replies):
     """Each program gives its reply, and any other gives nothing."""
     with (
+        mock.patch.object(accounts, "uid_of", _uid_of),
         mock.patch.object(commands, "beside", lambda own, program: program),
         mock.patch.object(
             commands, "run", lambda name, *a, **k: os.fsdecode(replies.get(name, ""))
@@ -40,8 +45,8 @@ def answering(**replies):
         yield
 
 
-def watch(**notes):
-    return SimpleNamespace(job=SimpleNamespace(id="7", label=notes.pop("label", "7")), notes=notes)
+def tracked(details, label="7"):
+    return SimpleNamespace(job=Job("any", "7", 2001, "boot", 1, label=label), details=details)
 
 
 @accepts(
@@ -51,7 +56,7 @@ def watch(**notes):
 )
 def sge_qstat(content, folder):
     with answering(qstat=content):
-        return sge_history.look_up("7.2", "7", "2")
+        return sge_server.look_up("7.2", "7", "2")
 
 
 @accepts(
@@ -61,7 +66,7 @@ def sge_qstat(content, folder):
 )
 def sge_qacct(content, folder):
     with answering(qstat="<job_info><queue_info/></job_info>", qacct=content):
-        return sge_history.look_up("7.2", "7", "2")
+        return sge_server.look_up("7.2", "7", "2")
 
 
 @accepts(
@@ -71,7 +76,7 @@ def sge_qacct(content, folder):
 def execd_messages(content, folder):
     put(folder / "messages", content)
     put(folder / "active_jobs/7.2/config", b"job_owner=ana\n")
-    return sge_coroner.examine(JobFolder(str(folder / "active_jobs/7.2")), 0, "KILL")[2:]
+    return sge_logs.examine(JobFolder(str(folder / "active_jobs/7.2")), 0, "KILL")[2:]
 
 
 @accepts(
@@ -81,7 +86,7 @@ def execd_messages(content, folder):
 )
 def torque_qstat(content, folder):
     with answering(qstat=content):
-        return torque_history.look_up("7", "7", "")
+        return torque_server.look_up("7", "7", "")
 
 
 @accepts(
@@ -89,14 +94,14 @@ def torque_qstat(content, folder):
 )
 def torque_accounting(content, folder):
     put(folder / "server_priv/accounting/20260102", content)
-    with answering(), mock.patch.object(torque_history.mom, "homes", lambda: [folder]):
-        return torque_history.look_up("7", "7", "")
+    with answering(), mock.patch.object(torque_server.mom, "homes", lambda: [folder]):
+        return torque_server.look_up("7", "7", "")
 
 
 @accepts(b"<Data><Node><name>a</name><jobs>0-2/70.a,3/71[2].a</jobs></Node></Data>")
 def pbsnodes(content, folder):
     with answering(pbsnodes=content):
-        return torque_presence.listing(1)
+        return torque_jobs.listing(1)
 
 
 @accepts(
@@ -105,19 +110,19 @@ def pbsnodes(content, folder):
 def mom_log(content, folder):
     put(folder / "mom_priv/config", b"")
     put(folder / "mom_logs" / time.strftime("%Y%m%d"), content)
-    return torque_coroner.examine(watch(mom_priv=f"{folder}/mom_priv", leader=[9, 1]), 0)[1:]
+    return torque_logs.examine(tracked(torque.Details(f"{folder}/mom_priv", leader=[9, 1])), 0)[1:]
 
 
 @accepts(b"JOBID\n7|7|0|root|p|RUNNING|2026-01-02T03:04:05|a[1-2]|n\n")
 def squeue_job(content, folder):
     with answering(squeue=content):
-        return slurm_history.look_up("7", "7", "")
+        return slurm_server.look_up("7", "7", "")
 
 
 @accepts(b"JOBID\n7|RUNNING|a[1-2]\n")
 def squeue_list(content, folder):
     with answering(squeue=content):
-        return controller.on_nodes()
+        return slurm_server.on_nodes()
 
 
 @accepts(
@@ -125,8 +130,9 @@ def squeue_list(content, folder):
     b"[2026-01-02T03:04:06.007] [7.batch] error: *** JOB 7 ON a CANCELLED AT 2026 ***\n",
 )
 def slurmd_log(content, folder):
-    notes = {"log": put(folder / "log", content), "log_from": 0, "spool": str(folder)}
-    return slurm_coroner.ending(15, slurm_coroner.examine(watch(**notes))).facts[1:]
+    details = slurm.Details(str(folder), put(folder / "log", content), 0, None, "")
+    with mock.patch.object(slurm_logs, "guarded", lambda work: work()):  # which would hide a fault
+        return slurm_logs.ending(tracked(details), slurm_logs.Told(15)).facts[1:]
 
 
 @accepts(
@@ -137,8 +143,8 @@ def slurmd_log(content, folder):
 )
 def starter_log(content, folder):
     notes = SimpleNamespace(starter_log=put(folder / "log", content))
-    with mock.patch.object(condor_coroner.site, "read", lambda: notes):
-        return condor_coroner.ending(watch(label="7.0", slot="", starter=5)).top_pid
+    with mock.patch.object(htcondor, "read_notes", lambda: notes):
+        return condor_logs.ending(tracked(htcondor.Details(starter=5, slot=""), "7.0")).top_pid
 
 
 @accepts(

@@ -6,16 +6,20 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 LISTENER = REPOSITORY / "tests/lab/listener"
+_LONGEST_PAUSE = 0.5
 
 
 def until(condition, seconds=60):
     """The condition's first true value."""
-    deadline = time.monotonic() + seconds
+    began = asked = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        now = time.monotonic()
+        if now > began + seconds:
             code = condition.__code__
             raise AssertionError(f"gave up waiting on {code.co_filename}:{code.co_firstlineno}")
-        time.sleep(0.03)
+        # A look that is costly, or has long been in vain, leaves the cores to the other tests.
+        time.sleep(min(0.02 + 2 * (now - asked) + (now - began) / 50, _LONGEST_PAUSE))
+        asked = time.monotonic()
     return value
 
 

@@ -1,11 +1,16 @@
+import marshal
 import os
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
 from jobreaper import config
+from jobreaper.config import cache, syntax
+from jobreaper.config.policy import Policy, Rule
 from jobreaper.errors import PolicyError
-from jobreaper.model import Stage
-from jobreaper.policy import Policy, Rule
+from jobreaper.model import Stage, file_name
 from tests.support import REPOSITORY
 
 SHIPPED = (REPOSITORY / "conf/jobreaper.yaml").read_text()
@@ -56,6 +61,7 @@ def test_signals_as_admins_type_them(load, word):
         ("5s", 5),
         ("2m", 120),
         ("2 Min", 120),
+        pytest.param("2M", 120, id="no wait can be months"),
         ("0.5", 0.5),
         ("250ms", 0.25),
         ("0:01:30", 90),
@@ -64,6 +70,80 @@ def test_signals_as_admins_type_them(load, word):
 def test_durations_as_admins_type_them(load, word, seconds):
     policy = load(f"stages:\n- signal: KILL\n  wait: {word}")
     assert policy.stages == (Stage("KILL", "all", seconds),)
+
+
+@pytest.mark.parametrize(
+    ("word", "seconds"),
+    [
+        ("3m", 180),
+        ("3 MIN", 180),
+        ("3Minutes", 180),
+        ("500MS", 0.5),
+        ("30S", 30),
+        ("12H", 12 * 3600),
+        ("90D", 90 * 86400),
+    ],
+)
+def test_a_unit_with_one_reading_may_be_in_any_case(load, word, seconds):
+    assert load(f"expire_after: {word}").expire_after == seconds
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "expire_after: %s",
+        "rules: {a: {program: x, max_age: %s}}",
+        "reboot: {max_uptime: %s}",
+        "reboot: {return_within: %s}",
+        "reboot: {healthy_within: %s}",
+    ],
+)
+@pytest.mark.parametrize(
+    ("word", "advice"),
+    [
+        ("3M", "could be minutes or months; write 3m for minutes, or 90d for months"),
+        ("12 M", "could be minutes or months; write 12m for minutes, or 360d for months"),
+        ("1.5M", "could be minutes or months; write 1.5m for minutes, or 45d for months"),
+        ("3Ms", "could be milliseconds or months; write 3ms for milliseconds, or 90d for months"),
+        ("3mo", "has a unit longer than a day; write 90d"),
+        ("3 Months", "has a unit longer than a day; write 90d"),
+        ("2w", "has a unit longer than a day; write 14d"),
+        ("1Y", "has a unit longer than a day; write 365d"),
+    ],
+)
+def test_what_may_be_months_is_refused_with_what_to_write(load, setting, word, advice):
+    with pytest.raises(PolicyError) as error:
+        load(setting % word)
+    assert str(error.value).endswith(f"{word!r} {advice}")
+
+
+@pytest.fixture
+def cache_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_FOLDER", str(tmp_path))
+    return tmp_path / file_name("file")
+
+
+def test_a_parse_that_an_earlier_release_cached_is_not_used(cache_file):
+    content = b"expire_after: 3M"
+    parser = os.stat(syntax.__file__)
+    earlier_key = (content, sys.hexversion, parser.st_ino, parser.st_ctime_ns)
+    cache_file.write_bytes(marshal.dumps((earlier_key, {"expire_after": 180.0})))
+    with pytest.raises(PolicyError, match="minutes or months"):
+        cache.parse(content, "file", remember=True)
+
+
+@pytest.mark.parametrize("module", ["config/syntax.py", "units.py", "config/policy.py", "model.py"])
+def test_the_cache_lapses_when_a_module_of_the_parser_is_replaced(
+    cache_file, tmp_path, monkeypatch, module
+):
+    library = shutil.copytree(Path(cache.__file__).parents[1], tmp_path / "library")
+    monkeypatch.setattr(cache, "_LIBRARY", str(library))
+    cache.parse(b"mode: observe", "file", remember=True)
+    monkeypatch.setattr(syntax, "parse", lambda *_: {"parsed": "anew"})
+    assert cache.parse(b"mode: observe", "file", remember=True) == {"mode": "observe"}
+    shutil.copy(library / module, library / "new")
+    (library / "new").replace(library / module)
+    assert cache.parse(b"mode: observe", "file", remember=True) == {"parsed": "anew"}
 
 
 @pytest.mark.parametrize(
@@ -133,6 +213,28 @@ def test_a_later_file_adds_rules_and_takes_them_back(load):
         Rule("b", "y", max_age=7200, action="reap"),
         Rule("c", "", "z", None, 0),
     )
+
+
+def test_files_and_queues_add_programs_stages_and_take_them_back(load):
+    main = f"program_stages: {{a: [{KILL}], b: [{KILL}], a-name-of-20-letters: [{KILL}]}}"
+    later = f"program_stages: {{a: }}\nqueues: {{q: {{program_stages: {{b: , c: [{KILL}]}}}}}}"
+    policy = load(main, **{"later.yaml": later})
+    assert list(dict(policy.program_stages)) == ["b", "a-name-of-20-le"]
+    assert list(dict(policy.for_queue("q").program_stages)) == ["a-name-of-20-le", "c"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("program_stages:\n a: [{signal: TERM, wait: 1}]", ":2: the stages of a: the last must"),
+        (f"program_stages:\n /bin/a: [{KILL}]", ":2: '/bin/a' is not one program's name"),
+        ("\nmax_grace: 10", ":2: max_grace: '10' needs a unit"),
+        ("max_grace: 2h", ":1: max_grace: '2h' is longer than the limit"),
+    ],
+)
+def test_a_mistake_in_a_grace_names_its_line(load, content, message):
+    with pytest.raises(PolicyError, match=message):
+        load(content)
 
 
 def test_a_misnamed_drop_in_is_not_passed_over(load):

@@ -4,6 +4,7 @@ import importlib
 import pickle
 import pkgutil
 import typing
+from pathlib import Path
 
 import jobreaper
 from jobreaper import light_typing
@@ -41,6 +42,7 @@ def test_every_module_loads_with_these_names():
     """Type checkers see the real ones, and so would miss a use that these do not allow."""
     names = {each.name for each in pkgutil.walk_packages(jobreaper.__path__, "jobreaper.")}
     modules = [importlib.import_module(name) for name in sorted(names - {"jobreaper.__main__"})]
-    assert len(modules) > 200
+    files = list(Path(jobreaper.__file__).parent.rglob("*.py"))
+    assert len(modules) == len(files) - 2  # the package itself, and __main__
     users = [each for each in modules if vars(each).get("NamedTuple") is light_typing.NamedTuple]
     assert [each for each in users if "annotations" not in vars(each)] == []  # from __future__

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from jobreaper import config_syntax, files
+from jobreaper import files
+from jobreaper.config import syntax
 from jobreaper.errors import PolicyError
-from jobreaper.schedulers.globus import state
-from jobreaper.schedulers.slurm import hostlist
-from jobreaper.schedulers.slurm.conf import Conf
+from jobreaper.globus import state
+from jobreaper.schedulers.slurm.conf import Conf, expand_hostlist
 from tests import parsers, reply_parsers
 
 PARSERS = {**parsers.PARSERS, **reply_parsers.PARSERS}
@@ -64,13 +64,13 @@ def test_each_number_replaced_by_one_that_python_cannot_use(name, number, tmp_pa
 )
 def test_a_policy_with_odd_characters_is_refused_by_their_name(text, message):
     with pytest.raises(PolicyError, match=message):
-        config_syntax.parse(text.encode(), "file")
+        syntax.parse(text.encode(), "file")
 
 
 @pytest.mark.parametrize("text", ["a[1-99999999999]", "a[1-999][1-999][1-999]", "a[2-1]"])
 def test_a_hostlist_that_no_cluster_has_is_refused(text):
     with pytest.raises(ValueError, match="limit of 131072 nodes"):
-        hostlist.expand(text)
+        expand_hostlist(text)
 
 
 @pytest.mark.parametrize(

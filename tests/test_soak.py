@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from soak import plan
 from soak.sites import given_up_after_restart
 from soak.tally import COUNTS
@@ -13,6 +15,7 @@ from tests.support import REPOSITORY
 CANNOT_RUN = 2
 
 
+@pytest.mark.slow
 def test_a_short_soak_has_every_fault_and_counts_nothing():
     # Slurm, as the other daemons take a minute to get over a restart.
     command = [sys.executable, "-m", "soak", "--scheduler", "slurm", "--jobs", "18"]

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from jobreaper import dropbox
 from jobreaper.errors import Failure
+from jobreaper.globus import manager, state
 from jobreaper.kernel import ipc
-from jobreaper.schedulers.globus import manager, state
 from jobreaper.schedulers.htcondor import ad, notices
+from jobreaper.state import user_folders
 from tests.parsers import PARSERS
 
 IMPOSTORS = {
@@ -29,7 +29,7 @@ READERS = {
 @pytest.mark.parametrize("kind", READERS)
 def test_an_impostor_is_refused(tmp_path, mocker, kind, impostor):
     mocker.patch.object(notices, "FOLDER", str(tmp_path))
-    mocker.patch.object(dropbox, "users", return_value=[os.getuid()])
+    mocker.patch.object(user_folders, "users", return_value=[os.getuid()])
     path = tmp_path / str(os.getuid()) / notices.name_for(1)
     path.parent.mkdir(0o700)
     path.write_bytes(PARSERS[kind][1][0])
@@ -53,7 +53,7 @@ def test_a_drop_box_goes_however_deep_its_folders_are(tmp_path):
     box = tmp_path / "outer/box"
     subprocess.run(["mkdir", "-p", f"{box}{'/a' * 1500}"], check=True)
     try:
-        dropbox.remove(str(box))
+        user_folders.remove(str(box))
         assert not box.exists()
     finally:
         subprocess.run(["rm", "-r", box.parent], check=True)
@@ -64,7 +64,7 @@ def test_large_sets_of_semaphores_are_not_gone_through(mocker):
     sets = [{"semid": n, "nsems": size, "ctime": 1} for n, size in enumerate((32000, 3000, 3000))]
     mocker.patch.object(ipc, "_table", lambda kind, uid: sets * (kind == "sem"))
     mocker.patch.object(ipc, "_files", return_value=[])
-    call = mocker.patch("jobreaper.kernel.control.call", return_value=0)
+    call = mocker.patch("jobreaper.kernel.libc.call", return_value=0)
     assert ([each.name for each in ipc.of_user(uid, 0)], call.call_count) == (["1"], 3000)
     with pytest.raises(OSError, match="too many"):
         ipc.of_user(uid, 0, complete=True)

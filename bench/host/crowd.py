@@ -11,12 +11,15 @@ import re
 import shutil
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 
-from jobreaper import lifecycle
-from jobreaper.kernel import cgroup, control, proc
+from jobreaper.config.policy import Policy
+from jobreaper.kernel import cgroup, libc, proc
+from jobreaper.lifecycle import job_start
 from jobreaper.model import Job
-from jobreaper.policy import Policy
-from jobreaper.spool import layout, live
+from jobreaper.spool import append
+from jobreaper.state import job_files
 
 ANA = 2001
 # A shell forks far faster than Python does.
@@ -50,44 +53,45 @@ def start_job(number, processes, ready, sleep):
         os.setuid(ANA)
         os.execve("/bin/sh", ["sh", "-c", LEAVE.format(processes - 1, sleep)], {})
     me, name = proc.identify(os.getpid()), f"{os.getpid()}-{number}"
-    job = Job("run", name, ANA, proc.boot_id(), proc.identify(pid).start, lifecycle.new_attempt())
-    job = job._replace(label=name, owner="ana", node=proc.node_name(), supervisors=(me,))
-    watch = lifecycle.start(
-        lifecycle.watch_for(lifecycle.enclose(job, pid), Policy()), Policy(), []
+    job = Job("run", name, ANA, proc.boot_id(), proc.identify(pid).start, job_start.new_attempt())
+    job = job._replace(label=name, owner="ana", node=proc.node_name()).tracked_by(supervisors=(me,))
+    tracked = job_start.start(
+        job_start.tracked_job_for(job_start.enclose(job, pid), Policy()), Policy(), []
     )
     os.write(release, b"\n")
     os.close(gate)
     os.close(release)
-    return watch
+    return tracked
 
 
 def jobs(count, processes, *, stay):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    control.adopt_orphans()  # and leave no zombies, as init would
+    libc.adopt_orphans()  # and leave no zombies, as init would
     started, ready = os.pipe()
     sleep = sleeper()
-    watches = [start_job(n, (processes + n) // count, ready, sleep) for n in range(count)]
+    tracked_jobs = [start_job(n, (processes + n) // count, ready, sleep) for n in range(count)]
     os.close(ready)
     os.read(started, 1)
-    print(watches[0].job.key, watches[0].job.cgroup, flush=True)
+    print(tracked_jobs[0].job.key, tracked_jobs[0].job.tracking.cgroup, flush=True)
     if not stay:
         return
     sys.stdin.read()
-    for watch in watches:
-        cgroup.kill(watch.job.cgroup)
-    for watch in watches:
-        while not cgroup.remove(watch.job.cgroup):
+    for tracked in tracked_jobs:
+        with suppress(FileNotFoundError):  # a job that was reaped has none
+            Path(f"/sys/fs/cgroup{tracked.job.tracking.cgroup}/cgroup.kill").write_text("1")
+    for tracked in tracked_jobs:
+        while not cgroup.remove(tracked.job.tracking.cgroup):
             os.sched_yield()
-        live.forget(watch)
+        job_files.forget(tracked)
 
 
 def records(spool, count):
     with open(f"{os.path.dirname(__file__)}/format-1.jsonl") as file:
         text = file.read()
     os.makedirs(spool)
-    with open(layout.index_path(spool), "w") as index:
+    with open(append.index_path(spool), "w") as index:
         for number in map(str, range(1, count + 1)):
-            name = layout.record_name(Job("sge", number, ANA, "", 0, "1"))
+            name = append.record_name(Job("sge", number, ANA, "", 0, "1"))
             os.makedirs(os.path.dirname(f"{spool}/{name}"))
             with open(f"{spool}/{name}", "w") as file:
                 file.write(text)

@@ -11,7 +11,7 @@ import time
 
 from measure import JOBREAPER, Sample, timed
 
-FOLDER = "/var/lib/jobreaper/hooks"
+FOLDER = "/usr/libexec/jobreaper/installed"
 MOM_PRIV = "/var/spool/torque/mom_priv"
 _FIRST_ID = 1_000_000
 _ids = itertools.count(_FIRST_ID)
@@ -31,8 +31,8 @@ class GridEngine:
     def __init__(self):
         subprocess.run([JOBREAPER, "hooks", FOLDER], check=True, stdout=subprocess.DEVNULL)
         with open(f"{FOLDER}/shepherd_cmd") as file:
-            script = file.read().replace('SITE_SHEPHERD_CMD = ""', 'SITE_SHEPHERD_CMD = "/bin/cat"')
-        _write(f"{FOLDER}/shepherd_cmd", script)
+            head, tail = file.read().split('SITE_SHEPHERD_CMD = ""')  # fails unless it is there
+        _write(f"{FOLDER}/shepherd_cmd", f'{head}SITE_SHEPHERD_CMD = "/bin/cat"{tail}')
 
     def start(self):
         folder = f"/var/spool/execd/active_jobs/{next(_ids)}.1"
@@ -75,6 +75,8 @@ class Torque:
         return self._in_fork("prologue", "ana", "ana", "job", "nodes=1", "batch", "")
 
     def end(self):
+        started = f"time;08;pbs_mom;Job;TMomFinalizeJob3;job {self._label} started, pid = 1\n"
+        _write(f"{MOM_PRIV}/../mom_logs/{time.strftime('%Y%m%d')}", started)
         sample = self._in_fork("epilogue", "ana", "ana", "job", "1", "", "", "batch", "", "0")
         os.unlink(f"{MOM_PRIV}/jobs/{self._label}.JB")
         return sample
@@ -97,7 +99,7 @@ class Slurm:
     name = "Slurm"
 
     def __init__(self):
-        _write("/etc/slurm/slurm.conf", "SlurmdLogFile=/var/log/slurmd.log\n")
+        _write("/etc/slurm/slurm.conf", "ClusterName=a\nSlurmdLogFile=/var/log/slurmd.log\n")
         _write("/var/log/slurmd.log", "")
         os.makedirs("/var/spool/slurmd", exist_ok=True)
         subprocess.run([JOBREAPER, "install", "slurm"], check=True, stdout=subprocess.DEVNULL)
@@ -115,8 +117,10 @@ class Slurm:
         return self._call("prolog")
 
     def end(self):
+        job = self._given["SLURM_JOB_ID"]
         with open("/var/log/slurmd.log", "a") as log:
-            print(f"[time] [{self._given['SLURM_JOB_ID']}.batch] done with job", file=log)
+            print(f"[time] Launching batch job {job} for UID 2001", file=log)
+            print(f"[time] [{job}.batch] done with job", file=log)
         return self._call("epilog")
 
     def _call(self, kind):

@@ -29,11 +29,12 @@ GROWTH = 12  # "about ten times"
 # What an end hook does, from its interpreter's start to its exit.
 REAP = """
 import os, sys
-from jobreaper import config, lifecycle
-from jobreaper.spool import live
-watch, policy = live.load(sys.argv[1]), config.load()
-harvest = lifecycle.end([watch], policy)
-os._exit(harvest.counts(watch.job)["ended"] != int(sys.argv[2]))
+from jobreaper import config
+from jobreaper.lifecycle import job_end
+from jobreaper.state import job_files
+tracked, policy = job_files.load(sys.argv[1]), config.load()
+cleanup = job_end.end([tracked], policy)
+os._exit(cleanup.counts(tracked.job)["ended"] != int(sys.argv[2]))
 """
 table = Table()
 

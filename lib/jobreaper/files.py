@@ -6,6 +6,8 @@ import os
 import stat
 from contextlib import suppress
 
+_MOST_LINKS = 40  # as the kernel has it
+
 
 def make_folders(path: str, mode: int = 0o755) -> None:
     if not os.path.isdir(path):
@@ -46,6 +48,12 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def names_in(folder: str) -> list[str]:
+    """Sorted, and without the drafts of `replace`. A missing folder has none."""
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return sorted(name for name in names if not name.startswith("."))
+
+
 def read_plain(
     path: str,
     limit: int,
@@ -73,15 +81,45 @@ def read_plain(
 
 
 def writable_by_others(path: str, *, may_be_sticky: bool = False) -> str | None:
-    """The file, or a folder above it, through which someone but root could change it."""
-    for place in (os.path.abspath(path), os.path.realpath(path)):
-        distance = 0
-        while place != "/":
-            status = os.stat(place)
+    """The file, or a folder or link on the way, through which others than root can change it."""
+    way = _way_to(path)
+    for place, status in reversed(way):
+        if stat.S_ISLNK(status.st_mode):
+            # The owner of a link can replace it only where she can write.
+            is_weak = status.st_uid != 0 and os.stat(os.path.dirname(place)).st_mode & 0o022
+        else:
             # In a sticky folder such as /tmp others can add files, but not replace root's.
-            sticky = (distance > 0 or may_be_sticky) and status.st_mode & stat.S_ISVTX
-            if status.st_uid != 0 or (status.st_mode & 0o022 and not sticky):
-                return place
-            place = os.path.dirname(place)
-            distance += 1
+            is_sticky = (may_be_sticky or place != way[-1][0]) and status.st_mode & stat.S_ISVTX
+            is_weak = status.st_uid != 0 or (status.st_mode & 0o022 and not is_sticky)
+        if is_weak:
+            return place
     return None
+
+
+def _way_to(path: str) -> list[tuple[str, os.stat_result]]:
+    """Every folder and link that the kernel passes to open the path, and last the file itself."""
+    way: list[tuple[str, os.stat_result]] = []
+    here, links = "/", 0
+    names = os.path.join("/" if os.path.isabs(path) else os.getcwd(), path).split("/")
+    while names:
+        if (name := names.pop(0)) in ("", "."):
+            continue
+        place = os.path.normpath(os.path.join(here, name))
+        way.append((place, os.lstat(place)))
+        if not stat.S_ISLNK(way[-1][1].st_mode):
+            here = place
+            continue
+        if (links := links + 1) > _MOST_LINKS:
+            raise OSError(f"{path}: too many levels of symbolic links")
+        target = os.readlink(place)
+        here = "/" if os.path.isabs(target) else here
+        names[:0] = target.split("/")
+    return way
+
+
+def read_log(path: str, start: int = 0, *, follow: bool = False) -> str:
+    """The last MiB, at most, of what a log has gained since it was `start` bytes long."""
+    limit, size = 1 << 20, os.path.getsize(path)
+    if 0 < start <= size:  # a shorter one has been rotated
+        limit = min(limit, size - start)
+    return os.fsdecode(read_plain(path, limit, tail=True, follow=follow))

@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections import namedtuple
 from types import GenericAlias
 
-__all__ = ["TYPE_CHECKING", "Any", "Generic", "NamedTuple", "NoReturn", "TypeVar"]
+__all__ = ["TYPE_CHECKING", "Any", "Generic", "NamedTuple", "NoReturn", "Protocol", "TypeVar"]
 
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+    from typing import Any, Generic, NamedTuple, NoReturn, Protocol, TypeVar
 else:
-    Any = NoReturn = object
+    Any = NoReturn = Protocol = object
 
     def TypeVar(name: str, bound: object = None) -> type:
         return object
@@ -27,9 +27,8 @@ else:
         def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, object]) -> type:
             if not bases:
                 return super().__new__(cls, name, bases, body)
-            fields = body[
-                "__annotations__"
-            ]  # there only under `from __future__ import annotations`
+            # They are there only under `from __future__ import annotations`.
+            fields = body["__annotations__"]
             defaults = [body.pop(field) for field in fields if field in body]
             made = namedtuple(name, fields, defaults=defaults)
             for key, value in body.items():

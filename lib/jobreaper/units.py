@@ -12,16 +12,47 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
+_MONTH_DAYS = 30
+# Not units, as months and years vary in length. An error says what to write for them.
+_DAYS = {
+    **dict.fromkeys(("w", "wk", "wks", "week", "weeks"), 7),
+    **dict.fromkeys(("mo", "mos", "mon", "mth", "mths", "month", "months"), _MONTH_DAYS),
+    **dict.fromkeys(("y", "yr", "yrs", "year", "years"), 365),
+}
+# To systemd and others a capital M is months.
+_MAYBE_MONTHS = {"M": "minutes", "Ms": "milliseconds"}
 
 
-def seconds(text: str) -> float:
-    """`5`, `5s`, `1.5 min`, or a scheduler's `00:00:05`."""
+class UnitError(ValueError):
+    """A duration whose unit is refused. The message says what to write in its place."""
+
+
+def seconds(text: str, *, could_be_months: bool = True) -> float:
+    """`5`, `5s`, `1.5 min`, or a scheduler's `00:00:05`.
+
+    `3M` is refused, unless the caller's own limit rules out months.
+    """
     if clock := re.fullmatch(r"(\d{1,20}):(\d\d?):(\d\d?)", text):
         return int(clock[1]) * 3600.0 + int(clock[2]) * 60 + int(clock[3])
-    amount = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*([a-z]*)", text.lower())
-    if not amount or amount[2] not in _SECONDS:
-        raise ValueError(f"{text!r} is not a duration such as 5, 5s, 0.5s or 2m")
-    return float(amount[1]) * _SECONDS[amount[2]]
+    amount = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*([A-Za-z]*)", text)
+    if amount:
+        number, unit = amount.groups()
+        if could_be_months and unit in _MAYBE_MONTHS:
+            short = _MAYBE_MONTHS[unit]
+            raise UnitError(
+                f"{text!r} could be {short} or months; write {number}{unit.lower()} for {short},"
+                f" or {_in_days(number, _MONTH_DAYS)} for months"
+            )
+        if unit.lower() in _SECONDS:
+            return float(number) * _SECONDS[unit.lower()]
+        if could_be_months and unit.lower() in _DAYS:
+            days = _in_days(number, _DAYS[unit.lower()])
+            raise UnitError(f"{text!r} has a unit longer than a day; write {days}")
+    raise ValueError(f"{text!r} is not a duration such as 5, 5s, 0.5s or 2m")
+
+
+def _in_days(number: str, days_each: int) -> str:
+    return f"{float(number) * days_each:f}".rstrip("0").rstrip(".") + "d"
 
 
 def byte_count(text: str) -> int:

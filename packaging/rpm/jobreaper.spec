@@ -35,7 +35,7 @@ cp -a %{tree}/. %{buildroot}
 
 %preun
 if [ "$1" = 0 ]; then
-    %{python} -I -B -m jobreaper.checkup.removal || exit
+    %{python} -I -B -m jobreaper.install.package_removal || exit
     find %{library} -name __pycache__ -prune -exec rm -r {} +
 fi
 
@@ -51,6 +51,7 @@ fi
 %{library}
 /usr/lib/systemd/system/jobreaper-sweep.*
 /usr/libexec/jobreaper
+/usr/share/ansible/roles/jobreaper
 /usr/share/bash-completion/completions/jobreaper
 /usr/share/man/man5/jobreaper.yaml.5.gz
 /usr/share/man/man8/jobreaper.8.gz

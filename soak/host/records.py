@@ -3,15 +3,16 @@
 import json
 import sys
 
-from jobreaper.policy import Policy
-from jobreaper.spool import find, live
+from jobreaper.config.policy import Policy
+from jobreaper.spool import reading
+from jobreaper.state import job_files
 
-WATCHES = live.load_all()
+TRACKED_JOBS = job_files.load_all()
 
 
 def examine(job):
     flaws = []
-    records = find.of_job([Policy().spool], job, flaws.append)
+    records = reading.of_job([Policy().spool], job, flaws.append)
     flaws = ["no record" if ": empty;" in flaw else flaw for flaw in flaws]
     for record in records:
         record.summary()
@@ -23,7 +24,7 @@ def examine(job):
             flaws.append("no end")
     starts = [start for record in records for start in record.of_kind("start")]
     parts = [start.get("part") for start in starts]
-    parts += [watch.job.part for watch in WATCHES if watch.job.id == job]
+    parts += [tracked.job.part for tracked in TRACKED_JOBS if tracked.job.id == job]
     is_tracked = any(part != "ssh" for part in parts)
     return {"count": len(records), "flaws": flaws, "is_tracked": is_tracked}
 

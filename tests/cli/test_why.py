@@ -124,6 +124,31 @@ def test_counts_by_cause(call, spool, options, expected):
     assert json.loads(call("list", "--spool", spool, "--json", *options)[1]) == expected
 
 
+@pytest.mark.parametrize(
+    ("since", "advice"),
+    [("3M", "write 3m for minutes, or 90d for months"), ("3mo", "write 90d"), ("3", "12h, 7d")],
+)
+def test_a_doubtful_since_is_refused_with_what_to_write(call, spool, since, advice):
+    status, output, errors = call("list", "--spool", spool, "--since", since)
+    assert (status, output) == (2, "")
+    assert advice in errors
+
+
 def test_a_listing_by_cause_counts_more_than_it_shows(call, spool):
     lines = call("list", "--spool", spool, "-n", "3", "--cause")[1].splitlines()
     assert (len(lines), lines[-1]) == (6, "30 in all: 25 exit, 5 signal")
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ('forked "prolog" with pid 5; prolog exited with status 1', "hook-failed"),
+        ("job exited with status 0; epilog exited with status 1", "hook-failed"),
+        ("job exited with status 3; epilog exited with status 1", "exit"),
+        ("now sending signal USR1 to pid -6; job signaled: 10", "unknown"),
+        ("kill(-6, KILL) -> checkpoint initiation -> killing job; job signaled: 9", "preempted"),
+    ],
+)
+def test_a_hook_a_warning_and_a_migration_in_a_trace(call, tmp_path, lines, cause):
+    start = "" if "prolog" in lines else 'forked "job" with pid 6; '
+    assert explain(call, tmp_path, start + lines)["cause"] == cause

@@ -2,14 +2,19 @@ import signal
 
 import pytest
 
-from jobreaper.kernel import control, proc, signals
+from jobreaper.kernel import libc, proc, signals
+from jobreaper.model import Permit
 from tests.support import until
+
+
+def permit_for(pid):
+    return Permit(*proc.identify(pid), None)
 
 
 def test_a_pid_with_another_start_time_gets_no_signal(listen):
     """Case 13."""
     listener = listen("log")
-    real = proc.identify(listener.pid)
+    real = permit_for(listener.pid)
     assert not signals.send(real._replace(start=real.start - 1), signal.SIGHUP)
     assert signals.send(real, signal.SIGUSR1)
     assert until(lambda: listener.heard) == ["USR1"]
@@ -17,21 +22,22 @@ def test_a_pid_with_another_start_time_gets_no_signal(listen):
 
 def test_a_process_that_has_vanished_is_no_error(spawn):
     child = spawn("sleep", "99")
-    identity = proc.identify(child.pid)
+    permit = permit_for(child.pid)
     child.kill()
     child.wait()
-    assert (signals.send(identity, signal.SIGTERM), proc.read(child.pid)) == (False, None)
+    assert (signals.send(permit, signal.SIGTERM), proc.read(child.pid)) == (False, None)
 
 
 @pytest.mark.parametrize("may_trace", [True, False])
 def test_a_held_process_runs_on_afterwards(listen, mocker, may_trace):
     if not may_trace:
-        mocker.patch.object(control, "_seize", side_effect=PermissionError)
+        mocker.patch.object(libc, "_seize", side_effect=PermissionError)
     listener = listen("log")
     identity = proc.identify(listener.pid)
-    with control.held(identity):
+    permit = permit_for(listener.pid)
+    with libc.held(permit):
         until(lambda: proc.current(identity).state == ("t" if may_trace else "T"))
-        signals.send(identity, signal.SIGUSR1)
+        signals.send(permit, signal.SIGUSR1)
         assert listener.heard == []
     expected = ["USR1"] if may_trace else ["USR1", "CONT"]
     until(lambda: listener.heard == expected)

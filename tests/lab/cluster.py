@@ -11,6 +11,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.patching import Patch
 from tests.support import REPOSITORY, Listener, until
 
 SYSTEM_PYTHON = "/usr/bin/python3"
@@ -23,6 +24,9 @@ stages:
   - {signal: KILL, wait: 5}
 """
 _LIBRARIES = ("ClusterShell", "psutil", "yaml", "structlog", "typing_extensions")
+_NAMESPACES = {"mount": "mnt", **{kind: kind for kind in ("pid", "uts", "ipc", "net", "cgroup")}}
+# Bytecode that another worker is writing, under a name that is about to go.
+_HALF_WRITTEN = shutil.ignore_patterns("*.pyc.*")
 _numbers = itertools.count(1)
 
 
@@ -36,11 +40,11 @@ def install_product(folder):
     """A venv that every lab user can reach, with this checkout in it."""
     subprocess.run([lab_python(), "-m", "venv", "--without-pip", folder], check=True)
     (packages,) = folder.glob("lib/python*/site-packages")
-    shutil.copytree(REPOSITORY / "lib/jobreaper", packages / "jobreaper")
+    shutil.copytree(REPOSITORY / "lib/jobreaper", packages / "jobreaper", ignore=_HALF_WRITTEN)
     shutil.copytree(REPOSITORY / "hooks", packages / "jobreaper/hooks")
     for spec in filter(None, map(importlib.util.find_spec, _LIBRARIES)):
         if spec.submodule_search_locations:
-            shutil.copytree(Path(spec.origin).parent, packages / spec.name)
+            shutil.copytree(Path(spec.origin).parent, packages / spec.name, ignore=_HALF_WRITTEN)
         else:
             shutil.copy(spec.origin, packages)
     subprocess.run([folder / "bin/python", "-m", "compileall", "-q", packages], check=True)
@@ -51,13 +55,49 @@ def install_product(folder):
     return packages / "jobreaper"
 
 
+class _Host:
+    """Enters a host as `lab run` does, at a fraction of its cost.
+
+    It holds the namespaces open, as a pid could come to mean a process of the machine's.
+    """
+
+    def __init__(self, lab_folder, name):
+        init = int((lab_folder / name / "pid.outside").read_text())
+        self._namespaces = {
+            option: os.open(f"/proc/{init}/ns/{kind}", os.O_RDONLY)
+            for option, kind in _NAMESPACES.items()
+        }
+        self._path = (lab_folder / "path").read_text().strip()
+        self._cgroups = [f"{(lab_folder / 'cgroup').read_text().strip()}/{name}/system"]
+        if (lab_folder / "freezer").exists():
+            self._cgroups.append(f"{(lab_folder / 'freezer').read_text().strip()}/{name}")
+
+    def command_line(self, user, command):
+        join = "".join(f"echo 0 >{cgroup}/cgroup.procs && " for cgroup in self._cgroups)
+        held = f"/proc/{os.getpid()}/fd"
+        return [
+            *("sh", "-c", f'{join}exec "$@"', "sh", "nsenter"),
+            *(f"--{option}={held}/{number}" for option, number in self._namespaces.items()),
+            *("setpriv", "--reuid", user, "--regid", user, "--init-groups", "env", "-i"),
+            *(f"PATH={self._path}", "SGE_ROOT=/var/lib/gridengine", "SGE_CELL=default"),
+            "HOME=/root" if user == "root" else f"HOME=/home/{user}",
+            *(f"USER={user}", f"LOGNAME={user}", "SHELL=/bin/bash"),
+            *("bash", "--norc", "-c", f"cd; {command}"),
+        ]
+
+    def close(self):
+        for number in self._namespaces.values():
+            os.close(number)
+
+
 class Lab:
     def __init__(self, folder, **settings):
         self.folder = folder / "lab"
         self.venv = folder / "venv"
         self.library = install_product(self.venv)
         # A copy, as the hosts' own /tmp, /home and /root may hide the checkout.
-        self._script = Path(shutil.copytree(REPOSITORY / "tests/lab", folder / "scripts")) / "lab"
+        shutil.copytree(REPOSITORY / "tests/lab", folder / "scripts", ignore=_HALF_WRITTEN)
+        self._script = folder / "scripts/lab"
         self._environment = {
             **os.environ,
             "LAB": str(self.folder),
@@ -65,12 +105,17 @@ class Lab:
             **settings,
         }
         self._background = []
+        self._hosts = {}
 
     def up(self, kind):
         done = subprocess.run([self._script, "up", kind], env=self._environment, umask=0o022)
         assert done.returncode == 0, (self.folder / "log").read_text()
+        for path in self.folder.glob("*/pid.outside"):
+            self._hosts[path.parent.name] = _Host(self.folder, path.parent.name)
 
     def down(self):
+        while self._hosts:
+            self._hosts.popitem()[1].close()
         subprocess.run([self._script, "down"], env=self._environment, check=True)
         for process in self._background:
             process.communicate()
@@ -78,12 +123,16 @@ class Lab:
     def start(self, where, command, **options):
         """Runs on in the background. `where` is `HOST` or `USER@HOST`."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        user, _, host = where.rpartition("@")
+        assert host in self._hosts, f"{host} is not up"
         process = subprocess.Popen(
-            [self._script, "run", where, command],
-            env=self._environment,
+            self._hosts[host].command_line(user or "root", command),
+            env={"PATH": "/usr/sbin:/usr/bin"},
             encoding="utf-8",
             errors="surrogateescape",
             umask=0o022,
+            # The kernel may share out the cores by session, and each daemon and stray has its own.
+            start_new_session=True,
             **{**pipes, **options},
         )
         self._background.append(process)
@@ -198,11 +247,14 @@ class Lab:
     def own_usr(self, node):
         """From now on, what the node writes under /usr stays off the machine."""
         upper, work = (self.folder / node / name for name in ("usr-upper", "usr-work"))
+        arch = self.folder / "arch"  # see up_sge in `lab`
         self.run(
             node,
             f"set -e; mkdir {upper} {work} /run/local; mount --bind /usr/local /run/local\n"
             f"mount -t overlay overlay -o lowerdir=/usr,upperdir={upper},workdir={work} /usr\n"
-            "mount --move /run/local /usr/local",
+            "mount --move /run/local /usr/local\n"
+            f"[ ! -e {arch} ] || mount --bind {arch} /usr/share/gridengine/util/arch\n"
+            "rm -f /var/lib/man-db/auto-update",  # or dpkg indexes every man page, each time
         )
 
     def without_cgroup_tree(self, node):
@@ -217,12 +269,21 @@ class Lab:
         )
 
     @contextmanager
-    def sabotaged(self, node, module, addition):
-        """On this node alone, one module of the library has some lines added to it."""
-        path = self.library / module
-        self.write(node, "/tmp/sabotaged.py", f"{path.read_text()}\n{addition}\n")
-        with self.changed(node, f"mount --bind /tmp/sabotaged.py {path}", f"umount -l {path}"):
+    def sabotaged(self, node, module, addition, *, loaded=True):
+        """On this node alone, one module of the library has some lines added to it.
+
+        The node must load that module during the `with`, or must not if `loaded` is false.
+        """
+        patch = Patch(self.library, module, addition, self.folder)
+        path, copy = self.library / module, "/tmp/sabotaged.py"
+        self.write(node, copy, patch.text)
+        mount = f"touch -d @{patch.version} {copy} && mount --bind {copy} {path}"
+        with self.changed(node, mount, f"umount -l {path}"), patch.expecting(loaded=loaded):
             yield
+
+    def patient(self, node, module):
+        """Lengthens a module's deadline, which a busy machine can miss, for a test of its work."""
+        return self.sabotaged(node, module, "_PATIENCE = 15.0")
 
     @contextmanager
     def syslog(self, node):

@@ -5,11 +5,13 @@ from contextlib import ExitStack, contextmanager
 NO_PIDFD = """
 def _not_implemented(*arguments):
     raise OSError(38, "Function not implemented")
-os.pidfd_open = signal.pidfd_send_signal = _not_implemented
+# Some builds of Python lack these two to begin with.
+setattr(os, "pidfd_open", _not_implemented)
+setattr(signal, "pidfd_send_signal", _not_implemented)
 """
 _NO_CGROUP_KILL = """
 def _write(path, control, value, write=_write):
-    write(path, control.replace("kill", "missing"), value)
+    write(path, control.replace("cgroup.kill", "cgroup.missing"), value)
 """
 _V1 = "/sys/fs/cgroup/freezer"
 
@@ -19,6 +21,7 @@ def old_host(lab, node, *, v2_tree, hidepid):
     with ExitStack() as stack:
         enter = stack.enter_context
         enter(lab.sabotaged(node, "kernel/signals.py", NO_PIDFD))
+        assert "cgroup.kill" in (lab.library / "kernel/cgroup.py").read_text()
         enter(lab.sabotaged(node, "kernel/cgroup.py", _NO_CGROUP_KILL))
         if not v2_tree:
             enter(lab.without_cgroup_tree(node))

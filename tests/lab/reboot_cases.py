@@ -8,6 +8,7 @@ import json
 
 import pytest
 
+from jobreaper.schedulers.base import DRAIN_NOTE
 from tests.support import until
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -112,9 +113,11 @@ class RebootCases:
         status = rig.call("status")
         assert (status.returncode, "Halted" in status.stdout) == (1, True)
         assert (site.is_drained("node2"), site.is_drained("node1")) == (True, False)
+        remark = json.loads(rig.call("status -w node2 --json").stdout)["nodes"][0]["remark"]
+        assert site.note("node2") == ("" if site.name == "sge" else f"jobreaper: failed: {remark}")
         rig.call("cancel -w node1")
         site.admin_resumes("node2")
-        assert rig.tick() == {}
+        assert (rig.tick(), site.note("node2")) == ({}, "")
         assert rig.rebooted() == ([] if fault == "clean-up fails" else ["node2"])
 
     def test_cancelling_a_second_try_does_not_resume_a_failed_node(self, site, rig):
@@ -124,6 +127,21 @@ class RebootCases:
         rig.call("request -w node2")
         assert "left drained" in rig.call("cancel").stdout
         assert (rig.tick(), site.is_drained("node2"), rig.rebooted()) == ({}, True, [])
+
+    def test_a_second_try_takes_the_failure_out_of_the_note(self, site, rig):
+        rig.set_policy(cleanup=r"""printf 'no <disk> & "a|b"\a'; exit 3""")
+        rig.call("request -w node2")
+        assert rig.tick() == {"node2": "failed"}
+        notes = [site.note("node2")]
+        rig.set_policy()
+        rig.call("request -w node2")
+        assert rig.tick() == {"node2": "rebooting"}
+        notes.append(site.note("node2"))
+        failed = "jobreaper: failed: its clean-up failed: exit status 3: no disk a b"
+        assert notes == (["", ""] if site.name == "sge" else [failed, DRAIN_NOTE])
+        rig.come_back()
+        rig.be_healthy()
+        assert (rig.tick(), site.is_drained("node2"), site.note("node2")) == ({}, False, "")
 
     def test_the_cap(self, site, rig):
         rig.call("request -w node2,node1")

@@ -269,5 +269,5 @@ def test_a_node_with_no_manager_loads_nothing_for_them(lab):
     with lab.policy("node2", EXAMPLE_POLICY):
         for command in ("ps", "sweep"):
             imports = lab.call("node2", f"{lab.venv}/bin/python -v -m jobreaper {command}").stderr
-            assert "jobreaper.upkeep.rules" in imports
+            assert "jobreaper.reaping.rules" in imports
             assert "globus" not in imports

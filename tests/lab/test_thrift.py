@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from jobreaper.kernel import births, cgroup, proc, scan
+from jobreaper.kernel import cgroup, proc, scan
 from tests.conftest import running_lab
 from tests.lab.cluster import POLICY, bystander, events, leftover
 from tests.lab.sge.grid import Grid
@@ -29,7 +29,8 @@ def _note(event, arguments):
         log = os.open("{}", os.O_WRONLY | os.O_APPEND)
         os.write(log, arguments[0].encode() + b"\\n")
         os.close(log)
-sys.addaudithook(_note)
+if sys.argv[1:2] != ["show"]:  # by which the test waits
+    sys.addaudithook(_note)
 _note("import", ["called-with-" + "".join(sys.argv[1:2])])
 """
 
@@ -82,7 +83,9 @@ def test_the_hooks_of_a_clean_job_load_no_library_that_they_do_not_use(kind, wir
             assert run(space)["exit_status"] == 0
         loaded = set(heard(space))
         assert "jobreaper.lifecycle" in loaded
-        assert loaded & {*HEAVY, "jobreaper.reaper", "jobreaper.cluster.spread"} == set()
+        assert (
+            loaded & {*HEAVY, "jobreaper.reaping.stages", "jobreaper.cluster.other_nodes"} == set()
+        )
         assert "called-with-end" not in loaded  # Grid Engine's end helper is a fork
 
 
@@ -155,16 +158,17 @@ def test_a_stray_is_found_wherever_the_ring_of_pids_stands(lab, space, last_pid)
     assert space.listener("log").heard == ["TERM", "saved"]
 
 
+@pytest.mark.no_lab
 def test_older_processes_are_not_read_unless_the_clock_has_been_set(spawn, mocker):
     older = spawn("sleep", "60")
     dated = os.stat(f"/proc/{older.pid}").st_ctime
-    noted = births.note()
-    until(lambda: births.earliest_date(noted, proc.now_ticks()) > dated)
+    noted = scan.boot_time()
+    until(lambda: scan.earliest_date(noted, proc.now_ticks()) > dated)
     since, younger = proc.now_ticks(), spawn("sleep", "60")
     basics = mocker.spy(proc, "basics")
 
     def look(boot_time):
-        earliest = births.earliest_date(boot_time, since)
+        earliest = scan.earliest_date(boot_time, since)
         found = {each.pid for each in scan.processes({os.getuid()}, since, earliest=earliest)}
         return younger.pid in found, mocker.call(older.pid) in basics.call_args_list
 
@@ -196,6 +200,7 @@ def test_a_crowd_is_read_briefly_and_another_accounts_process_in_it_is_spared(la
     lab.run("node1", f"kill -KILL {his.pid}")
 
 
+@pytest.mark.no_lab
 def test_a_pid_that_a_stranger_got_after_a_crowd_was_listed_is_not_taken_for_a_member(
     spawn, mocker
 ):

@@ -6,12 +6,13 @@ import time
 import pytest
 
 from tests.lab import doctor
-from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, events
+from tests.lab.background import left_behind
+from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, events, leftover
 from tests.lab.torque.batch import MOM_PRIV, NODES, tell_of_an_end
+from tests.patching import sed
 from tests.support import REPOSITORY, until
 
 SAMPLES = REPOSITORY / "tests/lab/torque/samples"
-STARTER = "/var/lib/jobreaper/hooks/job_starter"
 
 
 def captured(sample, hook, *, count=None):
@@ -24,6 +25,7 @@ class Mom:
     def __init__(self, lab, node):
         lab.write(node, f"{MOM_PRIV}/config", "$pbsserver node1\n")
         lab.run(node, "jobreaper install torque")
+        self._starter = lab.run(node, f"sed -n 's/^$job_starter //p' {MOM_PRIV}/config")
         self._process = lab.start(
             node, f"exec setsid python3 {lab.folder}/../scripts/torque/stand_in_mom.py"
         )
@@ -42,7 +44,7 @@ class Mom:
             "PBS_NODENUM": "0",
             "PBS_TASKNUM": str(task),
         }
-        return self.order(run=[STARTER, "/bin/sh", "-c", command], env=environment, **order)
+        return self.order(run=[self._starter, "/bin/sh", "-c", command], env=environment, **order)
 
     def job(self, prologue, command, **order):
         return self.run(prologue["argv"][1], command, task=1, hook=prologue, **order)
@@ -83,7 +85,7 @@ def test_a_job_on_two_nodes(lab, moms, space):
     put_job_file(lab, "node2", "sister.JB.xml")
     assert first.job(captured("two-node", "prologue"), f"strays leave {space}/first; exit 7") == 7
     assert sister.run("1.node1", f"strays leave {space}/sister") == 0
-    assert space.strays("first") == space.strays("sister") == "14 of 14"
+    assert (space.strays("first"), space.strays("sister")) == ("11 of 14", "14 of 14")
     assert sister.order(hook=captured("two-node", "epilogue.parallel")) == 0
     assert first.order(hook=captured("two-node", "epilogue"), forked=True) == 0
     assert space.strays("first") == "0 of 14"
@@ -91,6 +93,104 @@ def test_a_job_on_two_nodes(lab, moms, space):
     assert space.strays("sister") == "0 of 14"
     (record,) = lab.records("node1", "1.node1")
     assert (record["nodes"], record["exit_status"]) == (list(NODES), 7)
+
+
+@pytest.mark.parametrize("alarm", [300, 21])
+def test_the_epilogue_holds_the_node_for_a_job_that_has_asked(lab, moms, space, alarm):
+    put_job_file(lab, "node1", "superior.JB.xml")
+    asking = "s/,PBS_O_HOME=/,JOBREAPER_GRACE=1m&/; s/+node2[^<]*//"
+    lab.run("node1", sed(asking, f"{MOM_PRIV}/jobs/1.node1.JB"))
+    short = sed('s/"epilogue": 120/"epilogue": 3/', f"{MOM_PRIV}/epilogue")
+    restore = sed('s/"epilogue": 3/"epilogue": 120/', f"{MOM_PRIV}/epilogue")
+    setting = f"echo '$prologalarm {alarm}' >>{MOM_PRIV}/config"
+    with (
+        lab.policy("node1", "max_grace: 2m"),
+        lab.changed("node1", short, restore),
+        lab.changed("node1", setting, sed("/prologalarm/d", f"{MOM_PRIV}/config")),
+    ):
+        script = f"listener {space}/saver --detach --save 4"
+        assert moms[0].job(captured("two-node", "prologue"), script) == 0
+        assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+        if alarm == 300:
+            assert space.listener("saver").heard == ["TERM", "saved"]
+        else:
+            (fault,) = until(lambda: events(lab.closed_record("node1", "1"), "fault"))
+            assert "$prologalarm" in fault["error"]
+    assert leftover(lab.closed_record("node1", "1"), space.listener("saver"))["signal"] == "TERM"
+
+
+def waiters(lab):
+    return lab.run(
+        "node1", "ps -eo pid=,args= | awk '$2 == \"jobreaper-waiter\" {print $1}'"
+    ).split()
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -SEGV $$", -11)])
+def test_the_session_is_warned_before_the_starter_leaves(lab, moms, space, ending, status):
+    script = f"""{left_behind(space, "saver")}; {left_behind(space, "deaf", "--own-group")}
+        listener {space}/daemon --detach --save 0; {ending}"""
+    assert moms[0].job(captured("array", "prologue"), script) == status
+    saver, deaf, daemon = map(space.listener, ("saver", "deaf", "daemon"))
+    assert (saver.heard, deaf.heard, deaf.alive) == (["TERM", "saved"], ["TERM", "CONT"], False)
+    assert (daemon.alive, daemon.heard) == (True, [])
+    assert moms[0].order(hook=captured("array", "epilogue"), forked=True) == 0
+    record = lab.closed_record("node1", "16[3].node1")
+    assert (record["how"], record["fates"]["ended"]) == ("exited", 3)
+    assert "the script has ended" in lab.run("node1", "jobreaper show '16[3].node1'")
+
+
+def test_in_observe_mode_the_session_is_only_recorded(lab, moms, space):
+    with lab.policy("node1", "mode: observe"):
+        assert moms[0].job(captured("array", "prologue"), left_behind(space, "saver")) == 0
+    saver = space.listener("saver")
+    assert (saver.alive, saver.heard) == (True, [])
+    lab.run("node1", f"kill -KILL {saver.pid}")  # as the MOM would
+    assert moms[0].order(hook=captured("array", "epilogue"), forked=True) == 0
+    assert leftover(lab.closed_record("node1", "16[3].node1"), saver)["fate"] == "observed"
+
+
+def test_a_broken_warning_leaves_the_exit_status_and_no_waiter(lab, moms, space):
+    fault = "def warn(*arguments, **keywords): raise RuntimeError"
+    with lab.sabotaged("node1", "lifecycle/before_kill.py", fault):
+        script = f"{left_behind(space, 'saver')}; exit 7"
+        assert moms[0].job(captured("array", "prologue"), script) == 7
+    assert moms[0].order(hook=captured("array", "epilogue"), forked=True) == 0
+    assert events(lab.closed_record("node1", "16[3].node1"), "fault")
+    assert events(lab.closed_record("node1", "16[3].node1"), "unchecked")
+    assert space.listener("saver").heard == ["TERM", "saved"]
+    assert moms[0].job(captured("two-node", "prologue"), "true") == 0
+    assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    until(lambda: not waiters(lab) and not lab.run("node1", "find /run/jobreaper -type p"))
+
+
+def test_only_a_job_whose_sessions_were_all_seen_has_left_none_behind(lab, moms, space):
+    def shown(script, *, with_task=False):
+        lab.run("node1", "rm -rf /var/spool/jobreaper")
+        moms[0].job(captured("array", "prologue"), script)
+        if with_task:
+            assert moms[0].run("16[3].node1", "true") == 0
+        assert moms[0].order(hook=captured("array", "epilogue"), forked=True) == 0
+        lab.closed_record("node1", "16[3].node1")
+        return lab.run("node1", "jobreaper show '16[3].node1'")
+
+    assert "none left behind" in shown("true")
+    assert "none seen" in shown("true", with_task=True)
+    assert "none seen" in shown("kill -KILL $PPID")  # the starter
+    with lab.sabotaged("node1", "schedulers/torque/session.py", "raise SystemExit(1)"):
+        assert "killed what was in it unseen" in shown("sleep 300 &")
+
+
+def test_the_grace_ends_before_the_walltime(lab, moms, space):
+    text = (SAMPLES / "sister.JB.xml").read_text()  # its hour is up, and the MOM has yet to poll
+    text = text.replace("1798194828", str(int(lab.run("node1", "date +%s")) - 3600))
+    lab.write("node1", f"{MOM_PRIV}/jobs/1.node1.JB", text.replace("+node2/0", ""))
+    with lab.policy("node1", "stages: [{signal: TERM, wait: 1h}, {signal: KILL, wait: 5}]"):
+        script = f"{left_behind(space, 'deaf', '')}; exit 7"
+        assert moms[0].job(captured("two-node", "prologue"), script) == 7
+    assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    record = lab.closed_record("node1", "1.node1")
+    assert [fault["limit"] for fault in events(record, "fault")] == ["TimeLimit"]
+    assert leftover(record, space.listener("deaf"))["signal"] == "KILL"
 
 
 @pytest.mark.parametrize(
@@ -221,7 +321,11 @@ def test_an_epilogue_alone_and_then_again(lab, moms, space):
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [("kernel/tag.py", "apply"), ("beginning.py", "_baseline"), ("spool/live.py", "save")],
+    [
+        ("kernel/tag.py", "apply"),
+        ("lifecycle/job_start.py", "_baseline"),
+        ("state/job_files.py", "save"),
+    ],
 )
 def test_a_prologue_that_dies_midway_does_not_hide_the_job(lab, moms, space, module, step):
     death = f"""import os
@@ -245,7 +349,7 @@ def test_a_prologue_that_wakes_after_the_epilogue_does_not_reopen_the_job(lab, m
     if tree:
         os.system({space.pause()!r})
     return real(job, policy, tree)"""
-    with lab.sabotaged("node1", "beginning.py", stall):
+    with lab.sabotaged("node1", "lifecycle/job_start.py", stall):
         assert moms[0].job(captured("two-node", "prologue"), "true") == 0
         assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
     space.proceed()
@@ -254,6 +358,18 @@ def test_a_prologue_that_wakes_after_the_epilogue_does_not_reopen_the_job(lab, m
     (record,) = lab.records("node1", "1")
     assert (len(events(record, "start")), record["exit_status"]) == (1, 7)
     assert lab.run("node1", "ls /run/jobreaper/jobs") == ""
+
+
+def test_an_epilogue_alone_only_observes_a_job_that_began_before_the_wiring(lab, moms, space):
+    put_job_file(lab, "node1", "superior.JB.xml")
+    earlier = "s|<start_time>[0-9]*|<start_time>'$(($(date +%s) - 10))'|"
+    lab.run("node1", f"sed -i '{earlier}' {MOM_PRIV}/jobs/*")
+    moms[0].run("1.node1", f"listener {space}/daemon --detach --save 0")
+    lab.run("node1", "touch /var/lib/jobreaper/torque.json")
+    assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
+    daemon = space.listener("daemon")
+    assert (lab.closed_record("node1", "1")["fates"]["observed"], daemon.heard) == (1, [])
+    lab.run("node1", f"kill -KILL {daemon.pid}")
 
 
 def test_an_epilogue_alone_says_why_it_only_observed(lab, moms):
@@ -269,7 +385,8 @@ def test_hooks_that_come_twice(lab, moms):
         assert moms[0].order(hook=captured("two-node", "epilogue"), forked=True) == 0
     (record,) = lab.records("node1", "1")
     kinds = [event["event"] for event in record["events"]]
-    assert [kind for kind in kinds if kind != "testimony"] == ["start", "end"]
+    # The stand-in keeps no log, so an `order` says that the cause is not known.
+    assert [kind for kind in kinds if kind != "testimony"] == ["start", "order", "end"]
 
 
 def test_a_prologue_alone_is_closed_by_sweep_once_the_mom_has_dropped_the_job(lab, moms, space):
@@ -316,8 +433,11 @@ def test_a_sister_that_never_heard_of_the_end_reaps_on_word_of_that_very_run(lab
 
 
 def leave_on_untold_sister(lab, moms, space):
-    """A task that no starter tagged."""
-    assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
+    """A task on a MOM that has no starter to tag it."""
+    config = f"{MOM_PRIV}/config"
+    with lab.changed("node2", f"mv {config} {config}.away", f"mv {config}.away {config}"):
+        assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
+        until(lambda: lab.records("node2", "1"))
     put_job_file(lab, "node2", "sister.JB.xml")
     return leave_untagged(moms[1], space, "log")
 
@@ -337,9 +457,21 @@ def test_that_word_reaps_by_the_cookie_as_the_sisters_epilogue_would(lab, moms, 
     lab.closed_record("node2", "1")
 
 
+def test_where_the_starter_tags_every_task_the_cookie_alone_brings_no_signal(lab, moms, space):
+    assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
+    put_job_file(lab, "node2", "sister.JB.xml")
+    until(lambda: '"trust_marks": false' in lab.call("node2", "cat /run/jobreaper/jobs/*").stdout)
+    assert moms[1].run("1.node1", f"listener {space}/task --detach --save 0") == 0
+    copy = leave_untagged(moms[1], space, "copy")
+    tell_of_an_end(lab, "node2", "1", "0" * 32, 0)
+    assert (space.listener("task").heard, copy.alive, copy.heard) == (["TERM", "saved"], True, [])
+    lab.run("node2", f"kill -KILL {copy.pid}")
+
+
 def test_that_word_reaps_on_a_sister_that_was_wired_by_hand(lab, moms, space):
-    notes = "/var/lib/jobreaper/torque.json"
-    with lab.changed("node2", f"mv {notes} {notes}.away", f"mv {notes}.away {notes}"):
+    each = "for notes in {/etc/jobreaper-wiring,/var/lib/jobreaper}/torque.json; do"
+    away, back = f"{each} mv $notes $notes.away; done", f"{each} mv $notes.away $notes; done"
+    with lab.changed("node2", away, back):
         listener = leave_on_untold_sister(lab, moms, space)
         tell_of_an_end(lab, "node2", "1", "0" * 32, 0)
     assert listener.heard == ["TERM", "saved"]

@@ -11,7 +11,7 @@ from tests.packages.conftest import output
 from tests.packages.hosts import NODES, grid_without_jobreaper, settings
 from tests.support import REPOSITORY, until
 
-EARLIER_RELEASES = ["52cafb8"]
+EARLIER_RELEASES = ["52cafb8", "ce4048b"]
 INSTALL = "dpkg -i dist/jobreaper_*_all.deb"
 
 
@@ -57,7 +57,8 @@ def test_installing_wires_nothing_and_a_purge_leaves_no_file(grid, lab):
     assert lab.run("node2", "find /etc/systemd -name 'jobreaper*'") == ""
     assert lab.run("node2", "systemd-analyze verify jobreaper-sweep.timer 2>&1") == ""
     lab.run("node2", "logrotate --debug /etc/logrotate.d/jobreaper")
-    lab.run("node2", "ls /usr/lib/python3/dist-packages/jobreaper/__pycache__/lifecycle.*")
+    lab.run("node2", "ls /usr/lib/python3/dist-packages/jobreaper/lifecycle/__pycache__/job_end.*")
+    lab.run("node2", "ls /usr/share/ansible/roles/jobreaper/tasks/main.yml")
     assert "was not touched" in lab.run("ana@node2", "jobreaper demo")
     lab.run("node2", "dpkg --purge jobreaper")
     assert files() == found
@@ -85,7 +86,7 @@ def test_the_roll_out_page_works_as_printed(grid, lab, space):
     assert "node[1-2]: sound" in lab.run("node1", f"set -e; {everywhere}")
     for node in NODES:
         lab.run(node, back_out)
-        wiring = "/etc/ssh /etc/pam.d /etc/cron.d"
+        wiring = "/etc/ssh /etc/pam.d /etc/cron.d /etc/tmpfiles.d"
         assert lab.call(node, f"grep -rl --exclude lab.conf jobreaper {wiring}").stdout == ""
     assert lab.run("node1", f"cat /var/spool/jobreaper/jobs/{job}/*")
 
@@ -188,6 +189,7 @@ def _repack(deb, release, work, target):
         mv $library/hooks lib/jobreaper && rm -r $library && mv lib/jobreaper $library
         cp -L hooks/* root/usr/libexec/jobreaper
         echo '# earlier' >>root/usr/libexec/jobreaper/terminate_method
+        sed -i 's/^__version__ = "[^"]*/&~/' $library/__init__.py
         sed -i 's/^Version:.*/&~/' root/DEBIAN/control
         dpkg-deb --root-owner-group -Znone --build root {target}
     """

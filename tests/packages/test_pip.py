@@ -11,7 +11,7 @@ from tests.support import REPOSITORY
 @pytest.fixture
 def git_url(tmp_path):
     source = tmp_path / "source"
-    unwanted = shutil.ignore_patterns(".git", ".venv*", ".*_cache")
+    unwanted = shutil.ignore_patterns(".git", ".venv*", ".*_cache", "__pycache__", ".hypothesis")
     shutil.copytree(REPOSITORY, source, symlinks=True, ignore=unwanted)
     output("git", "init", cwd=source)
     output("git", "add", ".", cwd=source)

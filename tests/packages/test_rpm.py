@@ -58,5 +58,6 @@ def test_its_scripts_leave_the_wiring_at_an_upgrade_and_undo_it_at_removal(rpm):
 
         lab.run("node1", "rpm --erase jobreaper")
         assert settings(grid) == stock
-        assert lab.call("node1", f"ls -d {LIBRARY} /usr/libexec/jobreaper").stdout == ""
+        assert lab.call("node1", f"ls -d {LIBRARY}").stdout == ""
+        assert lab.run("node1", "ls /usr/libexec/jobreaper") == "installed"  # for running jobs
         lab.run("node1", "test -s /var/spool/jobreaper/index")

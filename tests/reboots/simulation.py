@@ -1,4 +1,4 @@
-"""A cluster with faults, for the real `Roller` to work on. It checks each call."""
+"""A cluster with faults, for the real `RollingReboot` to work on. It checks each call."""
 
 import copy
 import heapq
@@ -7,9 +7,9 @@ import statistics
 from dataclasses import dataclass
 
 from jobreaper.errors import Failure
-from jobreaper.reboots.roller import Roller, Vitals
-from jobreaper.reboots.state import FAILED, State
-from jobreaper.schedulers.sight import Sight
+from jobreaper.reboots.rolling import RollingReboot, Vitals
+from jobreaper.schedulers.base import NodeState
+from jobreaper.state.reboots import FAILED, State
 
 HOUR, DAY = 3600.0, 86400.0
 WHOLE, NOTHING = frozenset(["node"]), frozenset()
@@ -70,7 +70,7 @@ class Cluster:
     def tick(self):
         self._state = self._copy(self.saved)
         try:
-            Roller(self._state, self.policy, self, self._hear).tick()
+            RollingReboot(self._state, self.policy, self, self._hear).tick()
         except (Failure, Killed):
             return
 
@@ -93,7 +93,7 @@ class Cluster:
         self._may_die()
         self.saved = self._copy(self._state)
 
-    def survey(self):
+    def node_states(self):
         if self._happens(self.faults.survey_fails):
             raise Failure("the scheduler is down")
         return dict(self._sights)
@@ -115,6 +115,10 @@ class Cluster:
         assert self.time >= node.healthy_at, f"{name} was resumed unhealthy"
         if not self._happens(self.faults.change_is_refused):
             self._open(name)
+        self._may_die()
+
+    def note_failure(self, name, failure):
+        assert not self.nodes[name].by_admin, f"{name}: an admin's note was replaced"
         self._may_die()
 
     def vitals(self, names):
@@ -179,7 +183,7 @@ class Cluster:
 
     def _show(self, name):
         node = self.nodes[name]
-        self._sights[name] = Sight(
+        self._sights[name] = NodeState(
             WHOLE, WHOLE if node.offline else NOTHING, int(node.busy), node.note
         )
 

@@ -2,13 +2,14 @@
 
 import pytest
 
-from jobreaper.policy import Reboot
-from jobreaper.reboots.state import DRAINING, FAILED, WAITING, Turn
+from jobreaper.config.policy import Reboot
+from jobreaper.state.reboots import DRAINING, FAILED, WAITING, Turn
 from tests.reboots.simulation import ADMINS_NOTE, DAY, HOUR, Cluster, Faults
 
 POLICY = Reboot("reboot", health_check="check", max_uptime=10 * DAY, healthy_within=HOUR)
 
 
+@pytest.mark.slow  # under coverage it takes two minutes
 def test_a_thousand_nodes_for_a_hundred_days(capsys):
     faults = Faults(
         0.02, 0.005, 0.02, never_returns=0.003, stays_unhealthy=0.003, admin_drains=0.02
@@ -135,7 +136,7 @@ def test_a_node_that_is_lost_while_draining_fails(fault):
     if fault == "dies":
         node.booted = float("inf")
     else:
-        cluster.survey = dict
+        cluster.node_states = dict
     cluster.live(0.1)
     assert phases(cluster) == {"n0": FAILED}
 

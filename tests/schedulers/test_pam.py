@@ -1,6 +1,6 @@
 import pytest
 
-from jobreaper.schedulers.ssh import pam
+from jobreaper.ssh import pam
 
 HERS = "pam_env.so user_readenv=1"
 

@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
-from jobreaper.schedulers.slurm import hostlist, node
-from jobreaper.schedulers.slurm.conf import Conf
+from jobreaper.kernel import cgroup, network
+from jobreaper.schedulers.slurm import node
+from jobreaper.schedulers.slurm.conf import Conf, expand_hostlist
 
 
 @pytest.mark.parametrize(
@@ -14,7 +17,7 @@ from jobreaper.schedulers.slurm.conf import Conf
     ],
 )
 def test_a_hostlist_keeps_its_order(text, names):
-    assert hostlist.expand(text) == names.split()
+    assert expand_hostlist(text) == names.split()
 
 
 def test_slurm_conf_as_admins_write_it(tmp_path):
@@ -42,3 +45,28 @@ def test_slurm_conf_as_admins_write_it(tmp_path):
 )
 def test_a_jobs_cgroup_is_the_one_above_its_step(path, job):
     assert node.cgroup_above([path]).rpartition("/")[2] == job
+
+
+def test_a_step_that_ends_while_its_socket_is_probed_is_not_taken_for_killed(tmp_path, mocker):
+    (tmp_path / "node1_7.0").touch()
+    assert node.steps(str(tmp_path), "7") == [False]
+    mocker.patch.object(network, "is_served", lambda path: bool(os.unlink(path)))
+    assert node.steps(str(tmp_path), "7") == []
+
+
+@pytest.mark.parametrize(
+    ("parent", "is_found"),
+    [
+        ("system.slice", True),
+        ("hpc.slice", True),
+        ("a.slice/a-b.slice", True),
+        ("user.slice", False),
+    ],
+)
+def test_a_jobs_cgroup_is_found_in_any_slice_but_the_users(tmp_path, mocker, parent, is_found):
+    job = f"/{parent}/n1_slurmstepd.scope/job_7"
+    os.makedirs(f"{tmp_path}{job}")
+    os.makedirs(tmp_path / "system.slice/slurmd.service")
+    mocker.patch.object(cgroup, "_mount", lambda tree: "" if tree else str(tmp_path))
+    assert node.cgroup_of("7", 2001) == (job if is_found else "")
+    assert node.cgroup_of("8", 2001) == ""

@@ -7,8 +7,8 @@ from hypothesis import strategies as some
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
-from jobreaper.report import story
-from jobreaper.spool import find, record
+from jobreaper.report import job_report
+from jobreaper.spool import reading, record
 from tests.spool import sample
 from tests.support import REPOSITORY
 
@@ -27,7 +27,7 @@ def test_cut_at_any_byte_it_keeps_every_whole_line():
     for length in range(FORMAT_1.index(b"\n", FORMAT_1.index(b"\n") + 1), len(FORMAT_1)):
         found = record.parse(FORMAT_1[:length], "x")
         assert len(found.events) == FORMAT_1[: length + 1].count(b"\n") - 1
-        assert length % 7 or story.tell(found)
+        assert length % 7 or job_report.tell(found)
 
 
 def test_a_torn_line_does_not_take_the_next_with_it(tmp_path):
@@ -36,7 +36,7 @@ def test_a_torn_line_does_not_take_the_next_with_it(tmp_path):
         file.write('{"event": "sig')
     journal.add("end", how="exited", exit_status=0)
     journal.flush()
-    found = find.read(str(path))
+    found = reading.read(str(path))
     assert (found.state(), found.damaged_lines) == ("ended", 1)
 
 
@@ -53,7 +53,7 @@ def test_a_forged_field_gives_plain_text_and_no_crash(data):
     event = data.draw(some.sampled_from(events[1:]))
     event[data.draw(some.sampled_from([*event, "fate", "part"]))] = data.draw(anything)
     found = record.parse("\n".join(map(json.dumps, events)).encode(), "x")
-    assert all(line.isprintable() for line in story.tell(found, everything=True))
+    assert all(line.isprintable() for line in job_report.tell(found, everything=True))
 
 
 def test_a_later_format_is_refused_by_name():
@@ -66,7 +66,7 @@ def test_a_supervisor_with_another_start_time_makes_it_stale(tmp_path, shift, st
     """Case 13."""
     me = proc.identify(os.getpid())
     _, path = sample.write(tmp_path, closed=False, supervisors=[(me.pid, me.start + shift)])
-    assert find.read(str(path)).state() == state
+    assert reading.read(str(path)).state() == state
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root refuses")
@@ -74,3 +74,27 @@ def test_root_does_not_write_to_a_spool_that_users_can_write_to(tmp_path):
     tmp_path.chmod(0o1777)
     journal, path = sample.write(tmp_path)
     assert ("others than root can write" in journal.fault, path.exists()) == (True, False)
+
+
+_ORDER_TO_KILL = {"signal": "TSTP", "means": "KILL", "action": "passed on"}
+
+
+@pytest.mark.parametrize(
+    ("events", "how", "words"),
+    [
+        ({}, "exited", "none left behind"),
+        ({}, "unseen", "none seen"),
+        ({"fault": {"error": "a hook crashed"}}, "exited", "none seen"),
+        (
+            {"received": {**_ORDER_TO_KILL, "sender": {"pid": 9, "uid": 0, "name": "execd"}}},
+            "exited",
+            "none seen",
+        ),
+    ],
+)
+def test_none_is_said_to_be_left_only_if_the_hooks_could_look(events, how, words):
+    header, start = record.parse(FORMAT_1, "x").job, record.parse(FORMAT_1, "x").of_kind("start")[0]
+    moment = {"time": start["time"], "uptime": start["uptime"]}
+    told = {**events, "end": {"how": how, "exit_status": 0}}
+    body = [start, *({"event": kind, **moment, **fields} for kind, fields in told.items())]
+    assert f"Processes: {words}." in job_report.tell(record.Record("x", header, body))[2]

@@ -9,10 +9,12 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from jobreaper import config
+from jobreaper.config.policy import Policy
+from jobreaper.errors import UsageError
 from jobreaper.light_typing import Any
-from jobreaper.policy import Policy
 from jobreaper.report import nodes as folding
 from jobreaper.report import text
+from jobreaper.schedulers import base
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
@@ -43,19 +45,24 @@ def nodes(options: argparse.Namespace) -> list[str]:
 
 
 def expand(node_sets: list[str]) -> list[str]:
-    from jobreaper.cluster import fanout  # ClusterShell is slow to import
+    from jobreaper.cluster import calls  # ClusterShell is slow to import
 
-    return fanout.expand(node_sets)
+    return calls.expand(node_sets)
 
 
 def gather(
     options: argparse.Namespace, request: dict[str, Any], policy: Policy
 ) -> tuple[list[Any], int]:
     """The records that the nodes of `-w` have, and 1 if any node did not answer."""
-    from jobreaper.cluster.nodes import ask_all
+    from functools import partial
+
+    from jobreaper.cluster import calls, records
+    from jobreaper.lifecycle import unseen_end
 
     names = nodes(options)
-    replies, unreached = ask_all(names, {"verb": "records", **request}, policy.ssh_timeout)
+    request = {"verb": "records", **request}
+    answer = partial(records.answer, complete=unseen_end.added_to_each)
+    replies, unreached = calls.ask_all(names, request, answer, policy.ssh_timeout)
     complain_of(unreached)
     found = {}
     for node in filter(replies.__contains__, names):
@@ -86,14 +93,18 @@ def some_of(listed: str, choices: Sequence[str]) -> list[str]:
     return chosen
 
 
-def job(label: str) -> str:
-    """As the records name it."""
-    head, mark, task = label.strip().replace("+", "_").partition("_")
-    if mark and head.isdecimal() and task.isdecimal():
-        from jobreaper.schedulers.slurm import history
+def jobs(label: str) -> dict[str, str]:
+    """What the records call each job that a label stands for, by what its users call it."""
+    others = (scheduler.recorded_labels(label.strip()) for scheduler in base.every())
+    return next(filter(None, others), {label: label})
 
-        return history.own_id(label.strip())
-    return label
+
+def one_job(label: str) -> tuple[str, str]:
+    """As its users call it, and as the records do."""
+    (first, recorded), *others = jobs(label).items()
+    if others:
+        raise UsageError(f"job {label} is an array, or has parts: name one, such as {first}")
+    return first, recorded
 
 
 def count(word: str) -> int:

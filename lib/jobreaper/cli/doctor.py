@@ -6,8 +6,8 @@ import re
 import shlex
 
 from jobreaper import config
-from jobreaper.checkup import rounds, trial
 from jobreaper.cli import common
+from jobreaper.doctor import cluster, trial
 from jobreaper.errors import UsageError
 from jobreaper.light_typing import Any
 from jobreaper.report import nodes, text
@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
     if os.geteuid() != 0:
         raise UsageError("this needs root")
     policy = config.load_for_hook()[0]
-    reports, unreached = rounds.examine(common.nodes(options) or [common.this_node()], policy)
+    reports, unreached = cluster.examine(common.nodes(options) or [common.this_node()], policy)
     for node, report in list(reports.items())[: bool(options.trial)]:
         found = trial.run(node, report, options.trial, options.queue, policy)
         report["findings"].append(found._asdict())

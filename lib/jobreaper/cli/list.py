@@ -8,11 +8,13 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import chain, islice
 
-from jobreaper import causes, config, units
+from jobreaper import config, units
 from jobreaper.cli import common
+from jobreaper.config.policy import Policy
+from jobreaper.lifecycle import unseen_end
 from jobreaper.light_typing import Any
-from jobreaper.report import nodes, story, text
-from jobreaper.spool import query
+from jobreaper.report import job_report, nodes, text
+from jobreaper.spool import causes, observed, reading
 
 EXAMPLE = "jobreaper list --cause signal --since 7d --count node,sender"
 
@@ -47,7 +49,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--since", type=_moment, help="only jobs alive since then: 12h, 7d, 2026-01-31"
     )
     parser.add_argument("--node", metavar="NODES", help="only the records of these nodes")
-    parser.add_argument(
+    totals = parser.add_mutually_exclusive_group()
+    totals.add_argument(
+        "--would-end",
+        action="store_true",
+        help="what enforcing would have ended in all that match, by program and user",
+    )
+    totals.add_argument(
         "--count",
         dest="count_by",
         metavar="BY",
@@ -65,6 +73,8 @@ def run(options: argparse.Namespace) -> int:
         key: getattr(options, key) for key in ("spool", "user", "leftovers", "causes", "since")
     }
     request["on"] = common.expand([options.node]) if options.node else []
+    if options.would_end:
+        return _print_would_end(options, request, policy)
     # Counts are of all that match, however few are shown.
     request["count"] = None if options.count_by or options.causes else options.count
     jobs: Iterable[dict[str, Any]]
@@ -72,7 +82,8 @@ def run(options: argparse.Namespace) -> int:
         gathered, status = common.gather(options, request, policy)
         jobs = sorted(gathered, key=lambda job: job["started"], reverse=True)
     else:  # one at a time, as a spool may hold a million
-        jobs, status = map(query.summary, query.each(request, policy, common.complain)), 0
+        records = reading.each(request, policy, common.complain, unseen_end.added_to_each)
+        jobs, status = map(reading.summary, records), 0
     if options.count_by:
         _print_counts(jobs, options.count_by, as_json=options.json)
         return status
@@ -91,6 +102,39 @@ def run(options: argparse.Namespace) -> int:
     else:
         print("No records.")
     return status
+
+
+def _print_would_end(options: argparse.Namespace, request: dict[str, Any], policy: Policy) -> int:
+    from jobreaper.ps import would_end
+
+    request = {**request, "leftovers": True, "would_end": True}
+    jobs: Iterable[dict[str, Any]]
+    if options.nodes:
+        gathered, status = common.gather(options, request, policy)
+        too_old = {job["node"] for job in gathered if "observed" not in job}
+        common.complain_of(dict.fromkeys(too_old, "left out, as its release has no --would-end"))
+        jobs, status = (job for job in gathered if "observed" in job), status or int(bool(too_old))
+    else:
+        jobs, status = map(observed.summary, reading.each(request, policy, common.complain)), 0
+    found = would_end.rows(jobs, policy)
+    if options.json:
+        common.print_json(found)
+    elif found:
+        head = ("JOBS", "PROCESSES", "PROGRAM", "USER", "QUEUE", "SPARED BY", "LAST JOB", "COMMAND")
+        common.print_lines(text.table([head, *map(_kind_row, found)], right={0, 1}), fit=True)
+    else:
+        print("No observed job has left a process.")
+    return status
+
+
+def _kind_row(kind: dict[str, Any]) -> tuple[str, ...]:
+    return (
+        *(str(kind[key]) for key in ("jobs", "processes", "program", "user")),
+        ",".join(kind["queues"]) or "-",
+        kind["spare"] or "-",
+        kind["last_job"],
+        kind["command"],
+    )
 
 
 def _print_counts(jobs: Iterable[dict[str, Any]], keys: list[str], *, as_json: bool) -> None:
@@ -114,9 +158,13 @@ def _groupings(words: str) -> list[str]:
 def _moment(word: str) -> float:
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(word).timestamp()
-    with suppress(ValueError):
+    try:
         if not word.strip().isdigit():
             return time.time() - units.seconds(word.strip())
+    except units.UnitError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    except ValueError:
+        pass
     raise argparse.ArgumentTypeError(f"{word!r} is no time such as 12h, 7d or '2026-01-31 14:00'")
 
 
@@ -142,5 +190,5 @@ def _row(job: dict[str, Any], node_set: str) -> tuple[str, ...]:
         text.moment(job["started"]),
         job["cause"] or job["state"],
         "-" if job["exit_status"] is None else str(job["exit_status"]),
-        ", ".join(filter(None, (story.outcome(job["fates"]), unreached))) or "-",
+        ", ".join(filter(None, (job_report.outcome(job["fates"]), unreached))) or "-",
     )

@@ -8,13 +8,14 @@ from operator import itemgetter
 
 from jobreaper import config
 from jobreaper.cli import common
+from jobreaper.config.policy import Policy
+from jobreaper.errors import Failure
 from jobreaper.light_typing import Any
-from jobreaper.policy import Policy
-from jobreaper.report import text, tree
-from jobreaper.spool import find
-from jobreaper.upkeep import listing, portraits
-from jobreaper.upkeep.census import ROGUE, VERDICTS
-from jobreaper.upkeep.portraits import Portrait
+from jobreaper.ps import listing
+from jobreaper.ps.listing import Row
+from jobreaper.ps.table import ROGUE, SPARED, VERDICTS
+from jobreaper.report import text
+from jobreaper.spool import reading
 
 EXAMPLE = "jobreaper ps --rogue --evidence -w 'node[01-32]'"
 
@@ -63,22 +64,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     for job in options.jobs:
-        find.split_label(job)
+        reading.split_label(job)
+    policy = config.load(options.policy)
+    options.jobs = [each for job in options.jobs for each in _recorded_labels(job, policy)]
     if options.check and not (
         options.verdicts or options.jobs or options.users or options.managers
     ):
         options.verdicts = [ROGUE]
-    replies, unreached = _ask(options, config.load(options.policy))
+    replies, unreached = _ask(options, policy)
     found = [each for reply in replies.values() for each in reply["processes"]]
-    found = portraits.in_order(found) if len(replies) > 1 else found
+    found = listing.in_order(found) if len(replies) > 1 else found
     if options.check and not options.json:
-        from jobreaper.upkeep import metrics
+        from jobreaper.ps import monitoring
 
         noun = "rogue " if set(options.verdicts) == {ROGUE} else ""
         unknown = sum(reply["unknown"] for reply in replies.values())
+        spared = sum(reply.get("spared", 0) for reply in replies.values())
         print(
-            metrics.check_line(
-                found, noun, unknown, list(unreached), with_nodes=bool(options.nodes)
+            monitoring.check_line(
+                found, noun, unknown, list(unreached), with_nodes=bool(options.nodes), spared=spared
             )
         )
         return int(bool(found or unreached))
@@ -92,17 +96,31 @@ def run(options: argparse.Namespace) -> int:
     return int(bool(unreached or (options.check and found)))
 
 
+def _recorded_labels(label: str, policy: Policy) -> list[str]:
+    labels = list(common.jobs(label).values())
+    if not reading.is_other_label(labels[0]):
+        return labels
+    # Its scheduler has forgotten it, or does not answer.
+    records = reading.query({"job": label}, policy, common.complain)
+    if not records:
+        raise Failure(f"neither its scheduler nor a record here tells which job {label} is")
+    return [records[0].job["label"]]
+
+
 def _ask(options: argparse.Namespace, policy: Policy) -> tuple[dict[str, Any], dict[str, str]]:
     request = {key: getattr(options, key) for key in listing.FILTERS}
     request["brief"] = not (options.json or options.evidence)
     if not (names := common.nodes(options)):
         return {common.this_node(): listing.run(request, policy)}, {}
-    from jobreaper.cluster import nodes
+    from jobreaper.cluster import calls
 
-    return nodes.ask_all(names, {"verb": "processes", **request}, policy.ssh_timeout)
+    request["knows_spared"] = True
+    return calls.ask_all(
+        names, {"verb": "processes", **request}, listing.answer, policy.ssh_timeout
+    )
 
 
-def _table(found: list[Portrait], options: argparse.Namespace) -> list[str]:
+def _table(found: list[Row], options: argparse.Namespace) -> list[str]:
     """Column by column, so that one which is empty throughout costs next to nothing."""
     indents, rows = zip(*_as_trees(found)) if options.tree else ([""] * len(found), found)
     # One pass over the rows: thousands of them do not fit in the processor's cache.
@@ -125,6 +143,7 @@ def _table(found: list[Portrait], options: argparse.Namespace) -> list[str]:
         "SERVES": [each and _served(each) for each in managers],
         "SAFE TO END": [each and _safety(each, options.evidence) for each in managers],
         "RULE": field["rule"],
+        "SPARED BY": list(map(_spared_by, rows)) if SPARED in field["verdict"] else [],
         "EVIDENCE": list(map(_evidence, rows)) if options.evidence else [],
         "COMMAND": [
             indent + (command or f"[{name}]")
@@ -139,28 +158,34 @@ def _dashed(cells: Sequence[Any]) -> Sequence[str]:
     return cells if all(cells) else [cell or "-" for cell in cells]
 
 
-def _as_trees(found: list[Portrait]) -> list[tuple[str, Portrait]]:
+def _as_trees(found: list[Row]) -> list[tuple[str, Row]]:
     by_node = defaultdict(list)
     for each in found:
         by_node[each["node"]].append(each)
-    return [pair for processes in by_node.values() for pair in tree.walk(processes)]
+    return [pair for processes in by_node.values() for pair in text.walk(processes)]
 
 
-def _state(each: Portrait) -> str:
+def _state(each: Row) -> str:
     stuck = f" STUCK{' in ' * bool(each['waits_on'])}{each['waits_on']}"
     return f"{each['state']}{stuck * each['stuck']}"
 
 
-def _held(each: Portrait) -> str:
+def _held(each: Row) -> str:
     return " ".join([*each["devices"], *(f":{port}" for port in each["ports"][:_NAMED_PIDS])])
 
 
-def _evidence(each: Portrait) -> str:
+def _spared_by(each: Row) -> str:
+    if not each.get("spare"):
+        return ""
+    return f"{each['spare']}, {text.duration(each['spared_for'])} left"
+
+
+def _evidence(each: Row) -> str:
     return "; ".join(filter(None, (",".join(each["evidence"]), each["remark"])))
 
 
 def _served(manager: dict[str, Any]) -> str:
-    """As `sge 12,15 queued; 7,8,9,+40 gone`."""
+    """The scheduler's name, then as in `12,15 queued; 7,8,9,+40 gone`."""
     by_state = defaultdict(list)
     for job in manager["jobs"]:
         by_state[job["state"]].append(job["id"] or "?")
@@ -177,7 +202,7 @@ def _safety(manager: dict[str, Any], with_reason: bool) -> str:
     return answer + (", HUNG" if manager["hung"] else "") + reason
 
 
-def _unread(found: list[Portrait]) -> dict[str, str]:
+def _unread(found: list[Row]) -> dict[str, str]:
     pids = defaultdict(list)
     for each in found:
         if each["unread"]:

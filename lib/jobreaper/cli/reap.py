@@ -5,17 +5,15 @@ import re
 
 from jobreaper import config
 from jobreaper.cli import common
-from jobreaper.cluster import aftermath
 from jobreaper.light_typing import Any
-from jobreaper.report import nodes, story, text
+from jobreaper.reap import whole_job
+from jobreaper.report import job_report, nodes, text
 
 EXAMPLE = "jobreaper reap 123 --dry-run"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "job", metavar="JOB", type=common.job, help="as its scheduler's users name it"
-    )
+    parser.add_argument("job", metavar="JOB", help="as its scheduler's users name it")
     parser.add_argument(
         "--pid",
         dest="pids",
@@ -33,15 +31,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    order = aftermath.Order(
-        options.job,
+    label, recorded = common.one_job(options.job)
+    order = whole_job.Order(
+        recorded,
         common.nodes(options),
         options.pids,
         options.dry_run,
         options.force,
         options.policy,
     )
-    job, (replies, unreached) = aftermath.reap(order, config.load(options.policy))
+    job, (replies, unreached) = whole_job.reap(order, config.load(options.policy))
+    shown = job.label if label == recorded else label
     if options.json:
         failures = [{"node": node, "error": reason} for node, reason in unreached.items()]
         common.print_json([{"node": node, **reply} for node, reply in replies.items()] + failures)
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
         for node, reply in sorted(found.items()):
             common.print_lines([*_tell(node, reply, job.uid), ""], fit=True)
         if clean := replies.keys() - found.keys():
-            print(f"{nodes.fold(sorted(clean))}: nothing of job {job.label}")
+            print(f"{nodes.fold(sorted(clean))}: nothing of job {shown}")
         if any(reply["untied"] or reply["fates"]["spared"] for reply in found.values()):
             print("To end one that is spared or not tied, add: --pid NODE:PID")
     common.complain_of(unreached)
@@ -61,10 +61,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _tell(node: str, reply: dict[str, Any], owner: int) -> list[str]:
-    outcome = story.outcome(reply["fates"]).replace("observed", "would be reaped")
+    outcome = job_report.outcome(reply["fates"]).replace("observed", "would be reaped")
     untied = f"{len(reply['untied'])} of its owner's not tied" if reply["untied"] else ""
     rows = [
-        (str(each["pid"]), *story.measures(each), story.command(each, owner))
+        (str(each["pid"]), *job_report.measures(each), job_report.command(each, owner))
         for each in reply["leftovers"]
     ]
     rows += [
@@ -74,11 +74,11 @@ def _tell(node: str, reply: dict[str, Any], owner: int) -> list[str]:
             text.size(each["rss_bytes"]),
             "-",
             f"not tied; {text.duration(each['age'])} old",
-            story.command(each, owner),
+            job_report.command(each, owner),
         )
         for each in reply["untied"]
     ]
-    table = text.table([story.PROCESS_COLUMNS, *rows], right={0})
+    table = text.table([job_report.PROCESS_COLUMNS, *rows], right={0})
     return [f"{node}: {', '.join(filter(None, (outcome, untied)))}", *table]
 
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 
 from jobreaper import config
 from jobreaper.cli import common
+from jobreaper.config.policy import Policy
 from jobreaper.errors import UsageError
-from jobreaper.policy import Policy
-from jobreaper.reboots import desk
+from jobreaper.reboots import requests
 from jobreaper.report import nodes, text
 
 EXAMPLE = "jobreaper reboot request -w 'node[01-32]'"
@@ -38,22 +38,20 @@ def run(options: argparse.Namespace) -> int:
     if options.action == "status":
         return _status(policy, names, as_json=options.json)
     steps: list[tuple[str, str]] = []
+
+    def note(node: str, step: str) -> None:
+        steps.append((node, step))
+
     try:
         if options.action == "request":
-            desk.request(names, policy, lambda *step: steps.append(step), dry_run=options.dry_run)
+            requests.request(names, policy, note, dry_run=options.dry_run)
         elif options.action == "cancel":
-            desk.cancel(
-                names,
-                policy,
-                lambda *step: steps.append(step),
-                hold=options.hold,
-                dry_run=options.dry_run,
-            )
+            requests.cancel(names, policy, note, hold=options.hold, dry_run=options.dry_run)
         else:
-            desk.tick(policy, lambda *step: steps.append(step), dry_run=options.dry_run)
+            requests.tick(policy, note, dry_run=options.dry_run)
     finally:
         _print_steps(steps, as_json=options.json)
-    return int(options.action == "tick" and desk.status(policy)["failed"] > 0)
+    return int(options.action == "tick" and requests.status(policy)["failed"] > 0)
 
 
 def _print_steps(steps: list[tuple[str, str]], *, as_json: bool) -> None:
@@ -68,7 +66,7 @@ def _print_steps(steps: list[tuple[str, str]], *, as_json: bool) -> None:
 
 
 def _status(policy: Policy, names: list[str], *, as_json: bool) -> int:
-    found = desk.status(policy)
+    found = requests.status(policy)
     found["nodes"] = [each for each in found["nodes"] if not names or each["node"] in names]
     if as_json:
         common.print_json(found)

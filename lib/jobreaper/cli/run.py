@@ -2,10 +2,11 @@ from __future__ import annotations
 
 import argparse
 
-from jobreaper import config, standalone
+from jobreaper import config
 from jobreaper.cli import common
+from jobreaper.config.policy import OBSERVE
 from jobreaper.errors import UsageError
-from jobreaper.policy import OBSERVE
+from jobreaper.run import supervisor
 
 EXAMPLE = "jobreaper run -- mpirun -n 4 ./solver"
 
@@ -26,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
     if not command:
         raise UsageError(f"name a command, as in: {EXAMPLE}")
     policy = config.load(options.policy)
-    outcome = standalone.run(command, policy._replace(mode=OBSERVE) if options.observe else policy)
+    outcome = supervisor.run(command, policy._replace(mode=OBSERVE) if options.observe else policy)
     if outcome.fault:
         common.complain(f"the record was not written: {outcome.fault}")
     return outcome.exit_status

@@ -6,8 +6,9 @@ from collections import defaultdict
 from jobreaper import config
 from jobreaper.cli import common
 from jobreaper.errors import Failure
-from jobreaper.report import nodes, story, text
-from jobreaper.spool import find, query
+from jobreaper.lifecycle import unseen_end
+from jobreaper.report import job_report, nodes, text
+from jobreaper.spool import answers, reading
 from jobreaper.spool.record import Record
 
 EXAMPLE = "jobreaper show 123.4 -w 'node[01-04]'"
@@ -16,9 +17,7 @@ _USUAL_RECORDS = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "job", metavar="JOB", type=common.job, help="as its scheduler's users name it"
-    )
+    parser.add_argument("job", metavar="JOB", help="as its scheduler's users name it")
     parser.add_argument(
         "--all",
         action="store_true",
@@ -28,22 +27,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    find.split_label(options.job)
+    reading.split_label(options.job)
     policy = config.load(options.policy)
-    request = {"job": options.job, "spool": options.spool}
+    labels = list(dict.fromkeys(common.jobs(options.job).values()))
+    request = {"job": labels[0], "other_jobs": labels[1:], "spool": options.spool}
     if options.nodes:
         found, status = common.gather(options, request, policy)
         where = nodes.fold(common.nodes(options))
         records = sorted(map(Record.from_json, found), key=lambda each: not each.is_of_first_node)
     else:
-        records, status = query.run(request, policy, common.complain), 0
-        where = " or ".join(query.spools(options.spool, policy))
+        read = reading.each(request, policy, common.complain, unseen_end.added_to_each)
+        records, status = list(read), 0
+        where = " or ".join(reading.spools(options.spool, policy))
     if not records:
         raise Failure(f"no record of job {options.job} in {where}")
+    records = answers.Questioner().with_answers(records)
     if options.json:
         common.print_json(
             [
-                {**query.summary(each), "leftovers": each.leftovers(), "events": each.events}
+                {**reading.summary(each), "leftovers": each.leftovers(), "events": each.events}
                 for each in records
             ]
         )
@@ -64,7 +66,9 @@ def _print(records: list[Record], *, everything: bool) -> None:
     alike: dict[object, list[Record]] = defaultdict(list)
     for record in latest:
         attempt = by_node[record.job["node"]].index(record)
-        alike[id(record) if everything else (attempt, story.gist(record))].append(record)
+        alike[id(record) if everything else (attempt, job_report.gist(record))].append(record)
     for position, (record, *others) in enumerate(alike.values()):
-        lines = story.tell(record, everything=everything, also_on=[r.job["node"] for r in others])
+        lines = job_report.tell(
+            record, everything=everything, also_on=[r.job["node"] for r in others]
+        )
         common.print_lines([*[""] * bool(position), *lines], fit=not everything)

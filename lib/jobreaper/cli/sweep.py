@@ -2,11 +2,12 @@ from __future__ import annotations
 
 import argparse
 
-from jobreaper import config, log
+from jobreaper import config
 from jobreaper.cli import common
+from jobreaper.config.policy import Policy
 from jobreaper.errors import PolicyError
-from jobreaper.policy import Policy
-from jobreaper.upkeep import sweep
+from jobreaper.report import log
+from jobreaper.sweep import steps
 
 EXAMPLE = "jobreaper sweep --dry-run"
 
@@ -26,10 +27,10 @@ def run(options: argparse.Namespace) -> int:
             log.write(Policy().log, "error", "policy_broken", error=f"no sweep: {error}")
         raise
     policy = policy._replace(metrics_file=options.metrics or policy.metrics_file)
-    deeds = sweep.run(policy, dry_run=options.dry_run)
+    actions = steps.run(policy, dry_run=options.dry_run)
     if options.json:
-        common.print_json([deed._asdict() for deed in deeds])
+        common.print_json([action._asdict() for action in actions])
     else:
-        for deed in deeds:
-            common.say(f"job {deed.job}: {deed.what}" if deed.job else deed.what)
-    return int(any(deed.undone for deed in deeds))
+        for action in actions:
+            common.say(f"job {action.job}: {action.what}" if action.job else action.what)
+    return int(any(action.undone for action in actions))

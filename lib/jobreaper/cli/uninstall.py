@@ -3,7 +3,7 @@ from __future__ import annotations
 import argparse
 
 from jobreaper.cli import install
-from jobreaper.schedulers.wiring import Wish
+from jobreaper.schedulers.base import InstallRequest
 
 EXAMPLE = "jobreaper uninstall sge"
 
@@ -14,5 +14,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     return install.carry_out(
-        options, Wish(options.target, options.queues, options.dry_run, remove=True)
+        options, InstallRequest(options.target, options.queues, options.dry_run, remove=True)
     )

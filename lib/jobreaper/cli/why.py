@@ -5,13 +5,14 @@ import sys
 from collections.abc import Iterator
 
 from jobreaper import config, files
-from jobreaper.causes import inquiry
 from jobreaper.cli import common
 from jobreaper.errors import Failure, UsageError
 from jobreaper.light_typing import Any
 from jobreaper.report import text
 from jobreaper.schedulers.sge import trace
-from jobreaper.spool import find
+from jobreaper.schedulers.sge.adapter import GRID_ENGINE
+from jobreaper.spool import reading
+from jobreaper.why import on_node
 
 EXAMPLE = "jobreaper why 123"
 
@@ -20,9 +21,7 @@ _USUAL_STEPS = 40
 
 def configure(parser: argparse.ArgumentParser) -> None:
     subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument(
-        "job", metavar="JOB", type=common.job, nargs="?", help="as its scheduler's users name it"
-    )
+    subject.add_argument("job", metavar="JOB", nargs="?", help="as its scheduler's users name it")
     subject.add_argument(
         "--trace",
         metavar="FILE",
@@ -41,22 +40,27 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _of_job(options: argparse.Namespace) -> dict[str, Any]:
-    find.split_label(options.job)
+    reading.split_label(options.job)
     policy = config.load(options.policy)
-    request = {"verb": "why", "job": options.job, "spool": options.spool}
+    label, recorded = common.one_job(options.job)
+    request = {"verb": "why", "job": recorded, "spool": options.spool}
     if names := common.nodes(options):
-        from jobreaper.cluster import nodes
+        from jobreaper.cluster import calls
 
-        replies, unreached = nodes.ask_all(names, request, policy.ssh_timeout)
+        replies, unreached = calls.ask_all(names, request, on_node.answer, policy.ssh_timeout)
         common.complain_of(unreached)
         answers = [reply["answer"] for reply in replies.values()]
     else:
-        answers = [inquiry.run(request, policy, common.complain)]
+        answers = [on_node.run(request, policy, common.complain)]
     if not (found := list(filter(None, answers))):
-        hint = "" if names else "; ask its first node with -w, or give its trace with --trace"
-        raise Failure(f"no record of job {options.job}{hint}")
+        hints = "; ask its first node with -w" + ", or give its trace with --trace" * _has_traces()
+        raise Failure(f"no record of job {options.job}{'' if names else hints}")
     best: dict[str, Any] = max(found, key=lambda each: (each["first_node"], each["attempt"]))
-    return best
+    return best if label == recorded else {**best, "job": label}
+
+
+def _has_traces() -> bool:
+    return bool(GRID_ENGINE.wiring())
 
 
 def _of_trace(path: str) -> dict[str, Any]:

@@ -1,3 +1,24 @@
-"""Other nodes: asking them over ssh, and what they do when asked."""
+"""Calls to other nodes over ssh: one JSON request, one reply.
+
+The two nodes may have different releases. So a request or a reply only ever gains fields, and its
+reader passes over those that it does not know.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from jobreaper.errors import Failure
+from jobreaper.light_typing import Any
 
 REPLY_PREFIX = "jobreaper replies "  # a login script may print too
+
+Message = dict[str, Any]
+Answerer = Callable[[Message], Message]
+
+
+def reply_to(request: Message, answer: Answerer) -> Message:
+    try:
+        return answer(request)
+    except (Failure, OSError) as error:
+        return {"error": str(error)}

@@ -6,21 +6,24 @@ import grp
 import os
 import pwd
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
+from jobreaper import files
 from jobreaper.kernel import children
+from jobreaper.light_typing import Any
+from jobreaper.model import Accounts
 
 NOBODY = 65534
 
 _PATIENCE = 3.0
-_USUAL_FIRST_USER = 1000
+_MAX_FILE_BYTES = 64 << 20
 
 
 def uid_of(name: str) -> int:
     """Raises OSError if the name is unknown or the resolver does not answer."""
     try:
-        return children.within(_PATIENCE, lambda: pwd.getpwnam(name).pw_uid)
+        return children.within(_PATIENCE, lambda: _account(pwd.getpwnam, name).pw_uid)
     except OSError as error:
         raise OSError(f"cannot look up user {name!r}: {error}") from None
 
@@ -47,16 +50,102 @@ def nameless_groups(gids: Collection[int]) -> list[int]:
     return [gid for gid, name in found.items() if not name]
 
 
-def first_user_uid() -> int:
-    """Below it are the system's accounts. It only sorts the processes that belong to no job."""
-    with suppress(OSError), open("/etc/login.defs", "rb") as settings:
-        for words in map(bytes.split, settings):
-            if words[:1] == [b"UID_MIN"] and words[-1].isdigit():
-                return int(words[-1])
-    return _USUAL_FIRST_USER
+def memberships(uids: Collection[int], groups: Collection[str]) -> dict[int, set[str]]:
+    """Those of the groups, each a name or a number, that each user is in. Missing is not known."""
+
+    def of_user(uid: int) -> str:
+        account = pwd.getpwuid(uid)
+        hers = os.getgrouplist(account.pw_name, account.pw_gid)
+        found = []
+        for name in groups:
+            with suppress(KeyError):
+                if (int(name) if name.isdecimal() else grp.getgrnam(name).gr_gid) in hers:
+                    found.append(name)
+        return "".join(f"{name}\n" for name in found) or "\n"
+
+    answers = _look_up(sorted(uids), of_user, _PATIENCE / 2)
+    return {uid: set(text.splitlines()) - {""} for uid, text in answers.items() if text}
 
 
-def _look_up(numbers: Sequence[int], name: Callable[[int], str]) -> dict[int, str]:
+def unknown(users: Collection[str], groups: Collection[str]) -> tuple[list[str], list[str]]:
+    """Those of the names that no user has, and no group. Raises OSError if there is no telling."""
+
+    def is_unknown(look_up: Callable[[str], object], name: str) -> bool:
+        try:
+            look_up(name)
+        except KeyError:
+            return True
+        return False
+
+    def look_up_all() -> tuple[list[str], list[str]]:
+        return (
+            [name for name in users if is_unknown(pwd.getpwnam, name)],
+            [name for name in groups if is_unknown(grp.getgrnam, name)],
+        )
+
+    return children.within(_PATIENCE, look_up_all)
+
+
+def read(owners: Mapping[int, str], scheduler_accounts: Collection[str]) -> Accounts:
+    """From the node's own files alone. `owners` are the uids whose subordinate ones are wanted."""
+    limits = {words[0]: words[1] for words in _rows("/etc/login.defs", None) if words[1:]}
+    first, last = (limits.get(key, "") for key in ("UID_MIN", "UID_MAX"))
+    usual = Accounts().people
+    people = range(
+        int(first) if first.isdecimal() else usual.start,
+        int(last) + 1 if last.isdecimal() else usual.stop,
+    )
+    local = {row[0]: int(row[2]) for row in _rows("/etc/passwd", ":") if _has_numbers(row, 2)}
+    names = {name: uid for name, uid in local.items() if uid in owners}
+    names.update((name, uid) for uid, owner in owners.items() for name in (owner, str(uid)))
+    subordinate: dict[int, tuple[range, ...]] = {}
+    for row in _rows("/etc/subuid", ":"):
+        if row[0] in names and _has_numbers(row, 1, 2):
+            uids = range(int(row[1]), int(row[1]) + int(row[2]))
+            subordinate[names[row[0]]] = (*subordinate.get(names[row[0]], ()), uids)
+    of_schedulers = frozenset(local[name] for name in scheduler_accounts if name in local)
+    return Accounts(people, frozenset(local.values()) or None, of_schedulers, subordinate)
+
+
+def among(uids: Collection[int], names: Callable[[], Collection[str]]) -> set[int]:
+    """Those of the uids that have one of the names. If there is no telling, all of them."""
+
+    def look_up() -> list[int]:
+        found = []
+        for name in names():
+            with suppress(KeyError):
+                found.append(pwd.getpwnam(name).pw_uid)
+        return found
+
+    try:
+        return set(uids).intersection(children.within(_PATIENCE, look_up))
+    except OSError:
+        return set(uids)
+
+
+def _account(look_up: Callable[[Any], pwd.struct_passwd], key: str | int) -> pwd.struct_passwd:
+    """An unknown account is no fault of ours, which a KeyError in a child would be taken for."""
+    try:
+        return look_up(key)
+    except KeyError:
+        raise OSError("there is no such account") from None
+
+
+def _rows(path: str, separator: str | None) -> list[list[str]]:
+    try:
+        text = os.fsdecode(files.read_plain(path, _MAX_FILE_BYTES, follow=True))
+    except OSError:
+        return []
+    return [line.split(separator) for line in text.splitlines()]
+
+
+def _has_numbers(row: Sequence[str], *positions: int) -> bool:
+    return len(row) > max(positions) and all(row[each].isdecimal() for each in positions)
+
+
+def _look_up(
+    numbers: Sequence[int], name: Callable[[int], str], patience_each: float = _PATIENCE / 6
+) -> dict[int, str]:
     """Empty for one that has no name; missing for those after the resolver stalled."""
 
     def attempt(number: int) -> tuple[int, str]:
@@ -69,7 +158,7 @@ def _look_up(numbers: Sequence[int], name: Callable[[int], str]) -> dict[int, st
     deadline = time.monotonic() + _PATIENCE
     with suppress(OSError):
         for number, text in (
-            children.stream(_PATIENCE / 6, lambda: map(attempt, numbers)) if numbers else ()
+            children.stream(patience_each, lambda: map(attempt, numbers)) if numbers else ()
         ):
             found[number] = text
             if time.monotonic() > deadline:
@@ -77,9 +166,16 @@ def _look_up(numbers: Sequence[int], name: Callable[[int], str]) -> dict[int, st
     return found
 
 
+def become_in_group(uid: int, gid: int) -> None:
+    """As `become`, with a group that need not be her usual one."""
+    os.initgroups(_account(pwd.getpwuid, uid).pw_name, gid)
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+
+
 def become(uid: int) -> str:
     """Gives up root for good and returns the user's home. May block: call it in a child."""
-    account = pwd.getpwuid(uid)
+    account = _account(pwd.getpwuid, uid)
     os.initgroups(account.pw_name, account.pw_gid)
     os.setresgid(*[account.pw_gid] * 3)
     os.setresuid(uid, uid, uid)

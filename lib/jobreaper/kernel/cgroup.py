@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 
 from jobreaper.kernel import proc
-from jobreaper.model import FREEZER
+from jobreaper.model import CGROUP_PREFIX, FREEZER, Permit
 
 
 @cache
@@ -46,9 +47,15 @@ def enclose(pid: int, name: str) -> str:
     return path if path and move(pid, path) else ""
 
 
-def make_below(pid: int, name: str) -> str:
-    """Below the process's own, so that its limits still hold. Empty where that cannot be done."""
+def make_below(pid: int, name: str, *, nested: bool = True) -> str:
+    """Below the process's own, so that its limits still hold. Empty where that cannot be done.
+
+    Unless `nested`, it lies outside those that we have made, which set no limits. A daemon that a
+    job or a login has restarted is inside one of those, and starts jobs that are not part of it.
+    """
     parent = proc.cgroup_of(pid)
+    if parent and not nested:
+        parent = parent.partition(f"/{CGROUP_PREFIX}")[0] or "/"
     if not available() or not parent or ".." in parent.split("/"):
         return ""
     path = os.path.join(parent, name)
@@ -108,10 +115,11 @@ def can_kill(path: str) -> bool:
     return os.path.exists(f"{_folder(path)}/cgroup.kill")
 
 
-def kill(path: str) -> None:
-    """Kills all in it at a stroke, where the kernel can (5.14 and later)."""
-    with suppress(OSError):
-        _write(path, "cgroup.kill", "1")
+def kill(path: str, permits: Iterable[Permit]) -> None:
+    """Kills all in it at a stroke, if each has a permit, and the kernel can (5.14 and later)."""
+    if {permit.pid for permit in permits}.issuperset(members(path)):
+        with suppress(OSError):
+            _write(path, "cgroup.kill", "1")
 
 
 def remove(path: str) -> bool:

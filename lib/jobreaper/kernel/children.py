@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
+from jobreaper.errors import Failure
 from jobreaper.kernel import proc, signals
 from jobreaper.light_typing import Any, Generic, TypeVar
 
@@ -22,6 +23,16 @@ _CHUNK = 1 << 16
 _F_SETPIPE_SZ = 1031
 _LARGEST_PIPE = 1 << 20
 _LAST_WORD = 0.1  # a result that came just in time is not lost for want of its "done"
+
+# Writes a fault of ours to the log. `report/log.py`, which lies above this module, sets it.
+log_fault: Callable[[str], None] | None = None
+
+
+class Fault(OSError):
+    """A programming error in a child, which has logged it.
+
+    It is an OSError so that callers go on without the result: the job must still be reaped.
+    """
 
 
 def fork(work: Callable[[], object]) -> int:
@@ -43,7 +54,12 @@ def detach(
     def run() -> None:
         os.chdir("/")
         isolate(keep, lifetime)
-        work()
+        try:
+            work()
+        except (OSError, Failure):
+            raise
+        except Exception as error:
+            _report(error)
 
     def leave() -> None:
         os.setsid()
@@ -66,10 +82,10 @@ def stream(
     seconds_each: float, work: Callable[[], Iterable[Result]], *, finish: bool = False
 ) -> Iterator[Result]:
     """As `within`, for work that gives one result after another."""
-    return Errand(work, seconds_each).results(seconds_each, finish=finish)
+    return Background(work, seconds_each).results(seconds_each, finish=finish)
 
 
-class Errand(Generic[Result]):
+class Background(Generic[Result]):
     """Work that begins now, and whose results are fetched later."""
 
     def __init__(
@@ -84,8 +100,12 @@ class Errand(Generic[Result]):
                 for result in work():
                     _send(writer, ("result", result))
                 _send(writer, ("done", None))
-            except Exception as error:
+            except (OSError, Failure) as error:
                 _send(writer, ("failed", f"{type(error).__name__}: {error}"))
+            except Exception as error:
+                with suppress(OSError):  # the caller may have gone
+                    _send(writer, ("fault", f"{type(error).__name__}: {error}"))
+                _report(error)
 
         try:
             self._pid = fork(produce)
@@ -107,12 +127,13 @@ class Errand(Generic[Result]):
         finally:
             os.close(self._reader)
             has_ended = kind in ("done", "failed")
-            if not has_ended and not finish:
+            # After a fault the child is still writing to the log, and nobody waits for that.
+            if not (has_ended or finish or kind == "fault"):
                 signals.send_to_child(self._pid, signal.SIGKILL)
             with suppress(ChildProcessError):
                 os.waitpid(self._pid, 0 if has_ended else os.WNOHANG)
-        if kind == "failed":
-            raise OSError(value)
+        if kind != "done":
+            raise Fault(value) if kind == "fault" else OSError(value)
 
     def run_ahead(self) -> None:
         """Lets the work go on for longer while nobody fetches its results."""
@@ -178,6 +199,21 @@ def isolate(keep: Collection[int], lifetime: int) -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
     signal.alarm(lifetime)
+
+
+def _report(error: Exception) -> None:
+    """In the child, which has the traceback."""
+    import syslog
+    import traceback
+
+    global log_fault
+    write, log_fault = log_fault, None  # the log has children too, and theirs go to syslog
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    if write:
+        write(text)
+    else:
+        syslog.openlog("jobreaper", 0, syslog.LOG_DAEMON)
+        syslog.syslog(syslog.LOG_ERR, f"internal_error: {text!a}")
 
 
 def _send(writer: int, message: tuple[str, Any]) -> None:

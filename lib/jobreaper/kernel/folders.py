@@ -1,4 +1,4 @@
-"""What the kernel tells of files: when a folder goes, and who holds a lock."""
+"""What the kernel tells of files: when a folder changes or goes, and who holds a lock."""
 
 from __future__ import annotations
 
@@ -23,6 +23,13 @@ def await_removal(path: str, handle: int) -> None:
         pass
     finally:
         os.close(parent)
+
+
+def signal_on_change(path: str) -> int:
+    """IO is raised whenever a file in the folder is written, until the descriptor is closed."""
+    folder = os.open(path, os.O_RDONLY)
+    fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_MODIFY | fcntl.DN_MULTISHOT)
+    return folder
 
 
 def lock_holder(path: str) -> int:

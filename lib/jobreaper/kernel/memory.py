@@ -9,15 +9,16 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
-from jobreaper.kernel import children, proc, scan
+from jobreaper.kernel import children, ipc, proc, scan
 from jobreaper.light_typing import TypeVar
-from jobreaper.model import Process, ProcessId
+from jobreaper.model import PATH_NOTE, Process, ProcessId
 
 Value = TypeVar("Value")
 
 MAX_COMMAND_BYTES = 400
+_MOST_BYTES = 65536
 _BATCH = 200
 _PATIENCE_EACH = 0.25
 _PATIENCE_IN_ALL = 1.0
@@ -40,9 +41,9 @@ class CommandsAhead:
         self._began = proc.now_ticks()
         self._batches: Iterable[dict[int, str]] = ()
         with suppress(OSError):  # as at the caller's limit of processes
-            errand = children.Errand(batches, _PATIENCE_IN_ALL)
-            errand.run_ahead()
-            self._batches = errand.results(_PATIENCE_EACH)
+            reader = children.Background(batches, _PATIENCE_IN_ALL)
+            reader.run_ahead()
+            self._batches = reader.results(_PATIENCE_EACH)
 
     def of(self, processes: Sequence[Process]) -> dict[ProcessId, str]:
         """Those that are younger, or that lie behind one that blocked, are read one by one."""
@@ -87,21 +88,26 @@ def environments(
 
 
 def shared(processes: Iterable[Process]) -> dict[ProcessId, list[str]]:
-    """The segments and the files in /dev/shm that each holds: `shm ID`, or `file INODE`."""
+    """What each holds: `shm ID`, `file INODE` for a file directly in /dev/shm, and `path PATH` for
+    all that it has open, mapped, bound or entered there, in /tmp or in /var/tmp.
+    """
+    sockets = cache(ipc.bound_sockets)
 
     def read(pid: int) -> list[str]:
+        held, paths = set(), {proc.working_folder(pid)}
         with open(f"/proc/{pid}/maps", "rb") as maps:
-            rows = (
-                line.split(None, 5) for line in maps if b" /SYSV" in line or b" /dev/shm/" in line
-            )
-            held = {
-                f"{'shm' if row[5].startswith(b'/SYSV') else 'file'} {int(row[4])}" for row in rows
-            }
+            for row in (os.fsdecode(line).split(None, 5) for line in maps if b" /" in line):
+                paths.add(path := row[5].removesuffix("\n"))
+                if path.startswith(("/SYSV", f"{ipc.FILES}/")):
+                    held.add(f"{'shm' if path.startswith('/SYSV') else 'file'} {row[4]}")
         for name in os.listdir(f"/proc/{pid}/fd"):
             with suppress(OSError):
-                if os.readlink(link := f"/proc/{pid}/fd/{name}").startswith("/dev/shm/"):
+                path = os.readlink(link := f"/proc/{pid}/fd/{name}")
+                paths.add(sockets().get(path, "") if path.startswith("socket:") else path)
+                if os.path.dirname(path) == ipc.FILES:
                     held.add(f"file {os.stat(link).st_ino}")
-        return sorted(held)
+        common = tuple(f"{each}/" for each in ipc.common_folders())
+        return [*held, *(PATH_NOTE + each for each in paths if each.startswith(common))]
 
     return _read_each(processes, read)
 
@@ -137,3 +143,23 @@ def _read_each(
                 answered += 1
         waiting = waiting[answered + 1 :]  # a new reader goes on behind the one that blocked
     return values
+
+
+def arguments(pid: int) -> list[str]:
+    """May block for ever."""
+    with open(f"/proc/{pid}/cmdline", "rb") as file:
+        return os.fsdecode(file.read(_MOST_BYTES)).removesuffix("\0").split("\0")
+
+
+def open_paths(pid: int) -> set[str]:
+    """The files themselves are not touched. Raises OSError where we may not look."""
+    paths = set()
+    for name in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            paths.add(os.readlink(f"/proc/{pid}/fd/{name}").removesuffix(" (deleted)"))
+    return paths
+
+
+def group(pid: int) -> int:
+    with open(f"/proc/{pid}/status", "rb") as file:
+        return int(file.read().partition(b"\nGid:")[2].split()[0])

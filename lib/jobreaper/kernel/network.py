@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import _socket  # `socket` takes longer to load than all that a hook does with it
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 
 from jobreaper.kernel import children, proc
@@ -61,3 +62,16 @@ def addresses_of(nodes: Sequence[str]) -> set[str]:
 
 def _is_loopback(address: str) -> bool:
     return address.startswith("127.") or address == "::1"
+
+
+def is_served(path: str) -> bool:
+    """Whether a process still listens there, even one that is stopped."""
+    with closing(_socket.socket(_socket.AF_UNIX)) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except (ConnectionRefusedError, FileNotFoundError):
+            return False
+        except BlockingIOError:  # its backlog is full
+            pass
+    return True

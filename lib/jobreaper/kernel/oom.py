@@ -12,7 +12,7 @@ from jobreaper.light_typing import NamedTuple
 
 _RECORD_BYTES = 8192
 _MOST_RECORDS = 200_000
-_VICTIM = r"^\d+,\d+,(\d{1,20}),[^;]*;(.*Killed process (\d{1,10}) \(.*)"
+_VICTIM = r"^\d+,\d+,(\d{1,20}),[^;]*;(.*Killed process (\d{1,10}) \((.*?)(?:\) total-vm:.*)?)$"
 _CONTEXT = r";oom-kill:.*task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d{1,10})"
 
 
@@ -22,6 +22,7 @@ class Kill(NamedTuple):
     uid: int  # -1 where the kernel does not say
     cgroup: str
     line: str
+    name: str = ""
 
 
 def count() -> int | None:
@@ -34,13 +35,10 @@ def kills() -> list[Kill]:
     for record in _log():
         if about := re.search(_CONTEXT, record):
             context[about[2]] = (int(about[3]), about[1])
-        elif victim := re.match(_VICTIM, record):
+        elif victim := re.match(_VICTIM, record, re.MULTILINE):
             uid, cgroup = context.pop(victim[3], (-1, ""))
-            found.append(
-                Kill(
-                    time.monotonic() - int(victim[1]) / 1e6, int(victim[3]), uid, cgroup, victim[2]
-                )
-            )
+            seconds_ago = time.monotonic() - int(victim[1]) / 1e6
+            found.append(Kill(seconds_ago, int(victim[3]), uid, cgroup, victim[2], victim[4]))
     return found
 
 

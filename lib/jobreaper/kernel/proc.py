@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 import time
-from functools import cache
 
+from jobreaper.light_typing import NamedTuple
 from jobreaper.model import FREEZER, TAG_BASE, TAG_BITS, Process, ProcessId
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -18,7 +18,20 @@ _STAT_BYTES = 2048
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PF_KTHREAD = 0x00200000
 _CHUNK = 16384
-_MOST_ANCESTORS = 100
+
+
+class Mount(NamedTuple):
+    id: int
+    parent: int
+    device: str
+    path: str
+    type: str
+    options: str
+
+    @property
+    def key(self) -> str:
+        """The kernel soon uses the numbers again."""
+        return f"{self.id} {self.device} {self.type} {self.path}"
 
 
 def read_file(path: str) -> bytes:
@@ -41,6 +54,27 @@ def read_table(path: str) -> bytes:
         return b"".join(iter(lambda: os.read(descriptor, _CHUNK), b""))
     finally:
         os.close(descriptor)
+
+
+def mounts(containing: str) -> list[Mount]:
+    """Those whose line in the kernel's table has this text. No mount is touched."""
+    table = os.fsdecode(read_table("/proc/self/mountinfo"))
+    found = []
+    for line in (each for each in table.split("\n") if each and containing in each):
+        head, _, tail = line.partition(" - ")
+        number, parent, device, _, path = head.split(" ")[:5]
+        kind, *_, options = tail.split(" ")
+        # Blanks and backslashes are given in octal.
+        first, *rest = path.split("\\")
+        path = first + "".join(chr(int(each[:3], 8)) + each[3:] for each in rest)
+        found.append(Mount(int(number), int(parent), device, path, kind, options))
+    return found
+
+
+def fuse_mounts(uid: int) -> list[Mount]:
+    """That this user has made."""
+    option = f",user_id={uid},"
+    return [m for m in mounts(option) if m.type.startswith("fuse") and option in m.options]
 
 
 def boot_id() -> str:
@@ -77,6 +111,11 @@ def ticks_at(epoch: float) -> int:
     return max(0, now_ticks() - int((time.time() - epoch) * TICKS_PER_SECOND))
 
 
+def folder_status(pid: int) -> os.stat_result:
+    """Its owner and its date, for far less than any read. Raises OSError if it is gone."""
+    return os.stat(f"/proc/{pid}")
+
+
 def basics(pid: int) -> Process | None:
     """The fields of `stat`, or None if the process is gone or hidden."""
     try:
@@ -95,7 +134,7 @@ def brief(pid: int, cgroup: str) -> Process | None:
             os.close(descriptor)
     except OSError:
         return None
-    return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True))
+    return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True, ""))
 
 
 def _from_stat(pid: int, line: bytes, evidence: tuple[object, ...]) -> Process | None:
@@ -127,7 +166,7 @@ def with_evidence(process: Process) -> Process | None:
     """Adds owner, groups, tag and cgroup. None if it is gone, or is only a thread."""
     folder = f"/proc/{process.pid}"
     # First, so that an exit meanwhile does not read as "in none".
-    cgroup, freezer = _cgroups_of(process.pid)
+    cgroup, freezer = cgroups_of(process.pid)
     try:
         status = read_file(f"{folder}/status")
         limits = read_file(f"{folder}/limits")
@@ -136,7 +175,7 @@ def with_evidence(process: Process) -> Process | None:
     if not limits or int(_line(status, b"Tgid:")) != process.pid:
         return None
     tag = _tag(_line(limits, b"Max file locks").split()[1])
-    evidence = (*_owner(status), tag, cgroup, "", (), freezer, False)
+    evidence = (*_owner(status), tag, cgroup, "", (), freezer, False, "")
     return tuple.__new__(Process, process[:_STAT_FIELDS] + evidence)
 
 
@@ -146,7 +185,7 @@ def member(pid: int, cgroup: str) -> Process | None:
         line, status = read_file(f"/proc/{pid}/stat"), read_file(f"/proc/{pid}/status")
     except OSError:
         return None
-    return _from_stat(pid, line, (*_owner(status), 0, cgroup, "", (), "", False))
+    return _from_stat(pid, line, (*_owner(status), 0, cgroup, "", (), "", False, ""))
 
 
 def _owner(status: bytes) -> tuple[int, tuple[int, ...]]:
@@ -160,10 +199,25 @@ def read(pid: int) -> Process | None:
 
 
 def cgroup_of(pid: int) -> str:
-    return _cgroups_of(pid)[0]
+    return cgroups_of(pid)[0]
 
 
-def _cgroups_of(pid: int) -> tuple[str, str]:
+def service_of(pid: int) -> str:
+    """The cgroup of the innermost systemd unit that holds the process, if that is a service."""
+    try:
+        lines = b"\n" + read_file(f"/proc/{pid}/cgroup")
+    except OSError:
+        return ""
+    # With no v2 tree, systemd keeps a v1 tree of its own.
+    line = lines.partition(b":name=systemd:")[2] or lines.partition(b"\n0::")[2]
+    path = os.fsdecode(line.partition(b"\n")[0])
+    while path and not path.endswith((".service", ".scope")):
+        path = path.rpartition("/")[0]
+    return path if path.endswith(".service") else ""
+
+
+def cgroups_of(pid: int) -> tuple[str, str]:
+    """In the v2 tree, and in the v1 freezer's."""
     try:
         lines = b"\n" + read_file(f"/proc/{pid}/cgroup")
     except OSError:
@@ -181,6 +235,10 @@ def current(identity: ProcessId) -> Process | None:
     """That very process, if it still lives."""
     process = basics(identity.pid)
     return process if process and process.start == identity.start and process.alive else None
+
+
+def lives(process: Process) -> bool:
+    return is_hidden(process.pid) if process.is_hidden else current(process.id) is not None
 
 
 def is_hidden(pid: int) -> bool:
@@ -207,9 +265,14 @@ def lineage(pid: int, generations: int) -> list[Process]:
     return line
 
 
-@cache
 def own_ancestors() -> set[int]:
-    return {process.pid for process in lineage(os.getpid(), _MOST_ANCESTORS)}
+    """With our own pid."""
+    pids = {os.getpid()}
+    pid = os.getppid()
+    while pid not in pids and (process := basics(pid)):
+        pids.add(pid)
+        pid = process.ppid
+    return pids
 
 
 def age(process: Process) -> float:
@@ -243,6 +306,15 @@ def children_of(pid: int) -> list[int]:
     return list(map(int, read_table(f"/proc/{pid}/task/{pid}/children").split()))
 
 
+def living_children(parent: ProcessId) -> list[int]:
+    """None if that very process has gone."""
+    try:
+        pids = children_of(parent.pid)
+    except OSError:
+        return []
+    return pids if current(parent) else []
+
+
 def threads(pid: int) -> list[int]:
     return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
 
@@ -253,6 +325,16 @@ def waits_on(pid: int) -> str:
         return os.fsdecode(read_file(f"/proc/{pid}/wchan")).removeprefix("0")
     except OSError:
         return ""
+
+
+def is_busy_with(pid: int, number: int) -> bool:
+    """False once the process sleeps with that signal neither pending nor blocked, or has gone."""
+    try:
+        status = read_file(f"/proc/{pid}/status")
+    except OSError:
+        return False
+    held = int(_line(status, b"ShdPnd:"), 16) | int(_line(status, b"SigBlk:"), 16)
+    return _line(status, b"State:").split()[0] != b"S" or bool(held >> (number - 1) & 1)
 
 
 def own_environment() -> dict[bytes, bytes]:

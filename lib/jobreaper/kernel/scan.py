@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from jobreaper.kernel import births, cgroup, proc
+from jobreaper.kernel import cgroup, proc, signals
 from jobreaper.model import Process, ProcessId
 
+_EVERY_UID = range(1 << 32)
 _CHASE_ROUNDS = 20
 _LONGEST_CHASE = 2000
 # A pid is handed out a moment before its process shows in /proc.
 _FORKS_IN_FLIGHT = 64
 # So many of a cgroup's members are read in full, however many it has.
-_NO_CROWD = 100
+_READ_IN_FULL = 100
+_STEP = 0.1  # seconds by which the clock may have been set, or two readings of it lie apart
+_MARGIN = 0.25  # for that, and for the coarse clocks of files and of ticks
 _last_pass: list[list[Process]] = []
 
 
@@ -23,21 +27,22 @@ def processes(
     cgroups: Collection[str] = (),
     on_found: Callable[[Process], None] = lambda process: None,
     *,
+    more_uids: Sequence[range] = (),
     earliest: float = 0.0,
     known: Mapping[ProcessId, Process] | None = None,
     crowded: Iterable[str] = (),
     is_anothers: Callable[[str], bool] = lambda path: False,
     is_enough: Callable[[str], bool] = lambda path: False,
 ) -> list[Process]:
-    """All that live in `cgroups`, and those of `uids` that started at `since` or later.
+    """All that live in `cgroups`, and those of `uids` and `more_uids` that started from `since` on.
 
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
     The rest saves reading. Those dated before `earliest` are passed over, and the
-    evidence of `known` processes is kept. Of a crowd in one of the `crowded` cgroups no tags are
-    read, nor is `on_found` told. Once one process is met in a cgroup that `is_anothers`, those in
-    its like are passed over; after one that `is_enough`, they are read briefly.
+    evidence of `known` processes is kept. In a `crowded` cgroup only the first hundred members have
+    their tags read and go to `on_found`. Once a process is met in a cgroup that `is_anothers`,
+    those in like cgroups are passed over; after one that `is_enough`, they are read briefly.
     """
-    found = [process for path in crowded for process in _crowd_in(path)]
+    found = [process for path in crowded for process in _further_members(path)]
     seen = {process.pid for process in found}
     met: set[str] = set()
 
@@ -57,7 +62,7 @@ def processes(
 
     def take(pids: Iterable[int], uids: Collection[int] | None, since: int) -> None:
         for pid in pids:
-            if pid in seen or (uids is not None and not _may_be_wanted(pid, uids, earliest)):
+            if pid in seen or (uids is not None and not _is_of(pid, uids, more_uids, earliest)):
                 continue
             if process := proc.basics(pid):
                 seen.add(pid)
@@ -73,7 +78,7 @@ def processes(
                 meet(whole.cgroup)
         return whole
 
-    cursor = births.last_pid()
+    cursor = last_pid()
     pids: Iterable[int] = all_pids()
     members: set[int] = set()
     for _ in range(_CHASE_ROUNDS):
@@ -82,7 +87,7 @@ def processes(
         seen -= joined.difference(process.pid for process in found)
         take(sorted(joined), None, 0)
         take(pids, uids, since)
-        newest = births.last_pid()
+        newest = last_pid()
         if newest == cursor and not joined and isinstance(pids, range):
             break
         if 0 <= newest - cursor <= _LONGEST_CHASE:
@@ -91,6 +96,32 @@ def processes(
             pids = all_pids()
         cursor = newest
     return found
+
+
+def ancestors(processes: Sequence[Process]) -> list[Process]:
+    """All above these processes but init, and but those that are among them."""
+    seen = {0, 1, *(process.pid for process in processes)}
+    found: list[Process] = []
+    while wanted := {process.ppid for process in processes} - seen:
+        seen |= wanted
+        processes = list(filter(None, map(proc.read, wanted)))
+        found += processes
+    return found
+
+
+def named(
+    names: Collection[str], since: int, earliest: float, *, not_of: Collection[int]
+) -> list[Process]:
+    """Those of these names that started at `since` or later, but for those of some uids."""
+    pids = (pid for pid in all_pids() if _is_of(pid, (), [_EVERY_UID], earliest))
+    others = map(proc.basics, (pid for pid in pids if not _is_of(pid, not_of, (), earliest)))
+    found = (each for each in others if each and each.name in names and each.start >= since)
+    return [whole for each in found if each.alive and (whole := proc.with_evidence(each))]
+
+
+def hidden_children(parent: ProcessId) -> list[int]:
+    """Those that `hidepid` keeps from us, though they are ours to signal."""
+    return [p for p in proc.living_children(parent) if proc.is_hidden(p) and signals.may_signal(p)]
 
 
 def afresh(is_enough: Callable[[str], bool] = lambda path: False) -> list[Process]:
@@ -108,8 +139,9 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _crowd_in(path: str) -> list[Process]:
-    read = [proc.member(pid, path) for pid in cgroup.direct_members(path)[_NO_CROWD:]]
+def _further_members(path: str) -> list[Process]:
+    """Those of a large cgroup that are read only briefly."""
+    read = [proc.member(pid, path) for pid in cgroup.direct_members(path)[_READ_IN_FULL:]]
     # Listed again, as a pid may have gone to a stranger between the first list and its reading.
     members = set(cgroup.direct_members(path)) if read else set()
     return [process for process in read if process and process.pid in members and process.alive]
@@ -119,9 +151,26 @@ def _with_siblings(path: str) -> list[str]:
     return cgroup.children_of(path.rpartition("/")[0] or "/")
 
 
-def _may_be_wanted(pid: int, uids: Collection[int], earliest: float) -> bool:
+def _is_of(pid: int, uids: Collection[int], more: Sequence[range], earliest: float) -> bool:
     try:
-        folder = os.stat(f"/proc/{pid}")
+        folder = proc.folder_status(pid)
     except OSError:
         return False
-    return folder.st_uid in uids and folder.st_ctime >= earliest
+    if folder.st_ctime < earliest:
+        return False
+    return folder.st_uid in uids or any(folder.st_uid in each for each in more)
+
+
+def boot_time() -> float:
+    """The time of the boot by the wall clock, which moves only when that clock is set."""
+    return time.clock_gettime(time.CLOCK_REALTIME) - proc.uptime()
+
+
+def earliest_date(noted: float, since: int) -> float:
+    """The earliest date of a process born at the tick `since` or later. 0 if the clock was set."""
+    is_steady = abs(boot_time() - noted) < _STEP
+    return noted + since / proc.TICKS_PER_SECOND - _MARGIN if is_steady else 0.0
+
+
+def last_pid() -> int:
+    return int(proc.read_file("/proc/loadavg").split()[-1])

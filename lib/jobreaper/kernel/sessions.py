@@ -32,6 +32,11 @@ def by_connection(environment: Mapping[str, str]) -> str:
     return BY_CONNECTION + "-".join(client) if client else ""
 
 
+def is_session(login: str) -> bool:
+    """Whether the kernel vouches for it. A mere SSH_CONNECTION may have come by `qsub -V`."""
+    return login.startswith((_BY_CGROUP, _BY_AUDIT))
+
+
 def is_one_login(login: str, uid: int) -> bool:
     """A daemon that she once started through sudo passes her audit session on to all it starts."""
     if not login.startswith(_BY_AUDIT):

@@ -1,4 +1,8 @@
-"""Send signals, to exactly the process that was meant."""
+"""Send signals, to exactly the process that was meant.
+
+`send` is the only call for a signal of our own to a user's process, and takes the gate's permit.
+Each other call serves one narrow purpose.
+"""
 
 from __future__ import annotations
 
@@ -9,56 +13,69 @@ from contextlib import suppress
 
 from jobreaper.kernel import proc
 from jobreaper.light_typing import TYPE_CHECKING, NoReturn
-from jobreaper.model import ProcessId
+from jobreaper.model import Permit, ProcessId
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
 
-def send(target: ProcessId, *numbers: int) -> bool:
+def send(permit: Permit, *numbers: int) -> bool:
     """False if the process is gone, its pid is another's by now, or we may not signal it."""
-    return send_if(target.pid, lambda _: proc.current(target), numbers)
+    if parent := permit.hidden_below:
+        return _deliver(permit.pid, lambda: permit.pid in proc.living_children(parent), numbers)
+    return _to(ProcessId(permit.pid, permit.start), *numbers)
 
 
-def send_if(pid: int, is_meant: Callable[[int], object], numbers: Sequence[int]) -> bool:
-    """`is_meant` is asked once the pid has been pinned to its process."""
-    if pid <= 1 or pid == os.getpid():
-        return False
-    try:
-        handle = os.pidfd_open(pid)
-    except ProcessLookupError:
-        return False
-    except (AttributeError, OSError):
-        handle = None  # before Linux 5.3: the pid could be reused between the check and the kill
-    delivered = False
-    try:
-        if is_meant(pid):
-            for number in numbers:
-                if handle is None:
-                    os.kill(pid, number)
-                else:
-                    signal.pidfd_send_signal(handle, number)
-                delivered = True
-    except (ProcessLookupError, PermissionError):
-        pass
-    finally:
-        if handle is not None:
-            os.close(handle)
-    return delivered
+def pass_on(target: ProcessId, number: int) -> bool:
+    """A signal that the scheduler, or the caller of `run`, means the job to have."""
+    return _to(target, number)
+
+
+def pass_on_to_group(pgid: int, number: int) -> None:
+    """As the scheduler would signal a job, had we not taken its place."""
+    _to_group(pgid, number)
 
 
 def send_to_child(pid: int, number: int) -> None:
-    """A child's pid cannot be reused until we have waited for it."""
+    """Our own child, whose pid cannot be reused until we have waited for it."""
     if pid > 1:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
 
-def send_to_group(pgid: int, number: int) -> None:
-    """As a scheduler signals a job. Only for doing so in its place."""
-    if pgid > 1:
-        with suppress(ProcessLookupError):
-            os.killpg(pgid, number)
+def kill_own_command(pid: int) -> None:
+    """A child of ours that leads a process group, with all in that group."""
+    _to_group(pid, signal.SIGKILL)
+
+
+def ask_to_reload(daemon: ProcessId) -> bool:
+    """For `install`, which has changed that daemon's configuration."""
+    return _to(daemon, signal.SIGHUP)
+
+
+def ask_to_count_usage(daemon: ProcessId) -> bool:
+    """CHLD, to a daemon that counts its jobs' usage whenever a child of its own has ended."""
+    return _to(daemon, signal.SIGCHLD)
+
+
+def stop_to_hold(target: ProcessId) -> bool:
+    """For `control`, where it may not trace."""
+    return _to(target, signal.SIGSTOP)
+
+
+def let_go(target: ProcessId) -> bool:
+    """Continues a process that we held, or a supervisor that a dead helper of ours left stopped."""
+    return _to(target, signal.SIGCONT)
+
+
+def probe(target: ProcessId) -> bool:
+    """URG, which does nothing, to a supervisor or to a job's first process before it runs."""
+    return _to(target, signal.SIGURG)
+
+
+def may_signal(pid: int) -> bool:
+    """Asks the kernel, and sends nothing."""
+    return _deliver(pid, lambda: True, [0])
 
 
 def exit_like(wait_status: int) -> NoReturn:
@@ -72,3 +89,40 @@ def exit_like(wait_status: int) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     signal.raise_signal(number)
     os._exit(128 + number)
+
+
+def _to(target: ProcessId, *numbers: int) -> bool:
+    return _deliver(target.pid, lambda: proc.current(target), numbers)
+
+
+def _to_group(pgid: int, number: int) -> None:
+    if pgid > 1:
+        with suppress(ProcessLookupError):
+            os.killpg(pgid, number)
+
+
+def _deliver(pid: int, is_meant: Callable[[], object], numbers: Sequence[int]) -> bool:
+    """`is_meant` is asked once the pid has been pinned to its process."""
+    if pid <= 1 or pid == os.getpid():
+        return False
+    try:
+        handle = os.pidfd_open(pid)
+    except ProcessLookupError:
+        return False
+    except (AttributeError, OSError):
+        handle = None  # before Linux 5.3: the pid could be reused between the check and the kill
+    delivered = False
+    try:
+        if is_meant():
+            for number in numbers:
+                if handle is None:
+                    os.kill(pid, number)
+                else:
+                    signal.pidfd_send_signal(handle, number)
+                delivered = True
+    except (ProcessLookupError, PermissionError):
+        pass
+    finally:
+        if handle is not None:
+            os.close(handle)
+    return delivered

@@ -22,14 +22,13 @@ _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # PROC_PID_INIT_INO
 _EVENT = "events/signal/signal_generate"
 _ENDING = ("HUP", "INT", "QUIT", "ABRT", "KILL", "USR1", "USR2", "TERM", "XCPU", "XFSZ")
 _JOB_CONTROL = ("CONT", "STOP", "TSTP", "TTIN", "TTOU")
-_SUPERVISORS = ("sge_shepherd", "qrsh_starter", "job_starter", "pbs_mom")
 _LINE = (
     r"(?s)(.{16})-(\d{1,10}) +\[\d+\] +(?:\S+ +)?(\d+\.\d+): signal_generate: "
     r"sig=(\d\d?) errno=-?\d+ code=(-?\d{1,10}) comm=(.{0,16}?) pid=(\d{1,10}) grp=\d res=\d\n"
 )
 
 
-class Sighting(NamedTuple):
+class TracedSignal(NamedTuple):
     uptime: float
     signal: int
     by_kernel: bool
@@ -61,8 +60,8 @@ def is_on() -> bool:
     return False
 
 
-def turn_on() -> bool:
-    """False where there is no tracefs."""
+def turn_on(child_exits: Sequence[str]) -> bool:
+    """False where there is no tracefs. `child_exits` are filters for the CHLDs to trace too."""
     if not (instance := folder()) or is_on():
         return bool(instance)
     with suppress(FileExistsError):
@@ -75,7 +74,7 @@ def turn_on() -> bool:
     for option in ("record-tgid", "latency-format", "raw", "hex", "bin"):
         with suppress(FileNotFoundError):
             _set(instance, f"options/{option}", "0")
-    _set(instance, f"{_EVENT}/filter", _filter())
+    _set(instance, f"{_EVENT}/filter", _filter(child_exits))
     _set(instance, f"{_EVENT}/enable", "1")
     return True
 
@@ -86,10 +85,10 @@ def turn_off() -> None:
             os.rmdir(instance)
 
 
-def read() -> list[Sighting]:
+def read() -> list[TracedSignal]:
     """Oldest first. Reading takes nothing out, so hooks may read side by side."""
     return [
-        Sighting(
+        TracedSignal(
             float(time), int(number), int(code) > 0, int(sender), _name(name), int(pid), target
         )
         for name, sender, time, number, code, target, pid in re.findall(_LINE, _text())
@@ -115,7 +114,7 @@ def machine_pids(own: Sequence[ProcessId]) -> list[int]:
         return [each.pid for each in own]
     word = f"jobreaper {os.urandom(8).hex()}"
     _set(str(folder()), "trace_marker", word)
-    reached = [signals.send(each, signal.SIGURG) for each in own]
+    reached = [signals.probe(each) for each in own]
     me = re.search(rf"-(\d+) +\[.*: {word}", _text())
     probes = [
         s.target for s in read() if me and s.sender == int(me[1]) and s.signal == signal.SIGURG
@@ -126,13 +125,10 @@ def machine_pids(own: Sequence[ProcessId]) -> list[int]:
     return [next(latest) if was_reached else 0 for was_reached in reached]
 
 
-def _filter() -> str:
+def _filter(child_exits: Sequence[str]) -> str:
     wanted = [f"sig == {int(signal.Signals[f'SIG{name}'])}" for name in (*_ENDING, *_JOB_CONTROL)]
     # A CHLD tells whose child the victim was: that of any killed child, or of a supervisor's.
-    telling = " || ".join(
-        ["code == 2", "code == 3", *(f'comm == "{name}"' for name in _SUPERVISORS)]
-    )
-    telling += ' || (COMM == "bash" && comm == "bash") || COMM ~ "*.SC"'  # Torque's shells
+    telling = " || ".join(["code == 2", "code == 3", *child_exits])
     wanted.append(f"(sig == {int(signal.SIGCHLD)} && ({telling}))")
     wanted.append(f"(sig == {int(signal.SIGURG)} && code == 0)")
     return " || ".join(wanted)

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping
 
-from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.kernel import children, proc, signals
 from jobreaper.light_typing import Any
-from jobreaper.schedulers import standing
-from jobreaper.spool import live
+from jobreaper.ps import job_states
+from jobreaper.schedulers import base
+from jobreaper.state import job_files, reboots
 
-_ORDERS = f"{live.FOLDER}/reboots"
 _LONGEST_REASON = 200
 
 
-def vitals() -> dict[str, Any]:
-    watches = [watch for watch in live.load_all() if watch.job.boot_id == proc.boot_id()]
-    stuck = sum(proc.current(each) is not None for watch in watches for each in watch.stuck)
+def vitals(request: Mapping[str, Any]) -> dict[str, Any]:
+    tracked_jobs = [
+        tracked for tracked in job_files.load_all() if tracked.job.boot_id == proc.boot_id()
+    ]
+    stuck = sum(
+        proc.current(each) is not None for tracked in tracked_jobs for each in tracked.stuck
+    )
     return {"boot_id": proc.boot_id(), "uptime": proc.uptime(), "stuck": stuck}
 
 
@@ -39,7 +41,7 @@ def run_command(request: Mapping[str, Any]) -> dict[str, Any]:
         try:
             status = command.wait(request["patience"])
         except subprocess.TimeoutExpired:
-            signals.send_to_group(command.pid, signal.SIGKILL)
+            signals.kill_own_command(command.pid)
             raise Failure(f"no end in {request['patience']:g} s") from None
         output.seek(max(0, output.seek(0, os.SEEK_END) - _LONGEST_REASON))
         last_line = os.fsdecode(output.read()).strip().rpartition("\n")[2]
@@ -52,16 +54,15 @@ def reboot(request: Mapping[str, Any]) -> dict[str, Any]:
     """An order may come again, if the tick that gave it was killed. It is obeyed once."""
     if request["boot_id"] != proc.boot_id():
         return {}
-    watches = live.load_all()
-    standings = standing.of_watches(watches)
+    tracked_jobs, unreadable = job_files.find()
+    if unreadable:  # that job may still run
+        raise unreadable[0]
+    states = job_states.of_tracked(tracked_jobs)
     if running := [
-        watch.job.label for watch in watches if standings[watch.job.key] != standing.OVER
+        tracked.job.label for tracked in tracked_jobs if states[tracked.job.key] != base.OVER
     ]:
         raise Failure(f"job {running[0]} still runs here")
-    files.make_folders(_ORDERS)
-    try:
-        os.mkdir(f"{_ORDERS}/{float(request['turn'])}")
-    except FileExistsError:
+    if not reboots.take_order(float(request["turn"])):
         return {}
     # Detached, so that our reply does not depend on how fast the node goes down.
     children.detach(lambda: os.execv("/bin/sh", ["sh", "-c", request["command"]]), lifetime=0)

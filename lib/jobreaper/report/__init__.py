@@ -1,1 +1,1 @@
-"""Records as people read them."""
+"""What people read: a job's report, tables, node sets, and the log."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 
@@ -30,6 +31,4 @@ def agreeing(values: Mapping[str, Value]) -> list[tuple[str, Value]]:
 
 def nameless(text: str, node: str) -> str:
     """So that lines which differ only in the node's own name agree."""
-    import re
-
     return re.sub(rf"(?<![\w.-]){re.escape(node)}(?![\w-])", "NODE", text)

@@ -1,9 +1,16 @@
-"""Small pieces of text for people: escaped words, amounts, tables."""
+"""Small pieces of text for people: escaped words, amounts, tables and trees."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from jobreaper.light_typing import Any, TypeVar
+
+Entry = TypeVar("Entry", bound=Mapping[str, Any])
+
+_DEEPEST_INDENT = 12
 
 
 def escaped(text: str) -> str:
@@ -54,3 +61,18 @@ def side_by_side(columns: Sequence[Sequence[str]], right: Collection[int] = ()) 
     places = (f"%{'' if n in right else '-'}{max(map(len, each))}s" for n, each in enumerate(cells))
     line = "  ".join(places)
     return [(line % row).rstrip() for row in zip(*cells)]
+
+
+def walk(entries: Iterable[Entry]) -> Iterator[tuple[str, Entry]]:
+    """Each entry with its indent. Entries have a `pid`, a `ppid` and a `start`."""
+    ordered = sorted(entries, key=lambda entry: (entry["start"], entry["pid"]))
+    children: dict[int | None, list[int]] = defaultdict(list)
+    position_of: dict[int, int] = {}
+    for position, entry in enumerate(ordered):
+        children[position_of.get(entry["ppid"])].append(position)
+        position_of[entry["pid"]] = position
+    stack = [(position, 0) for position in reversed(children[None])]
+    while stack:
+        position, depth = stack.pop()
+        yield ("  " * (min(depth, _DEEPEST_INDENT) - 1) + "`- " if depth else ""), ordered[position]
+        stack += [(child, depth + 1) for child in reversed(children[position])]

@@ -1,1 +1,1 @@
-"""What a job leaves besides processes: scratch, and shared memory."""
+"""What a job leaves besides processes: mounts, scratch, shared memory and temporary files."""

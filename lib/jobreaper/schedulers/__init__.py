@@ -1,28 +1,10 @@
-"""One adapter for each scheduler. docs/contributing.md says what an adapter's modules offer."""
+"""The registry: one adapter for each scheduler. `base.py` says what an adapter must implement."""
 
-from __future__ import annotations
+from jobreaper.schedulers import base
+from jobreaper.schedulers.htcondor.adapter import HTCONDOR
+from jobreaper.schedulers.sge.adapter import GRID_ENGINE
+from jobreaper.schedulers.slurm.adapter import SLURM
+from jobreaper.schedulers.torque.adapter import TORQUE
 
-import sys
-from types import ModuleType
-
-NAMES = ("sge", "torque", "slurm", "htcondor")
-TARGETS = (*NAMES, "ssh")  # what `install` can wire
-
-
-def module(adapter: str, name: str = "") -> ModuleType:
-    """With no name: the adapter itself, which holds only constants."""
-    path = f"{__name__}.{adapter}.{name}".removesuffix(".")
-    __import__(path)
-    return sys.modules[path]
-
-
-def offering(name: str) -> list[str]:
-    """The adapters that have this module."""
-    from importlib.util import find_spec
-
-    return [adapter for adapter in NAMES if find_spec(f"{__name__}.{adapter}.{name}")]
-
-
-def gathered(constant: str) -> tuple[str, ...]:
-    """What all adapters list under that name."""
-    return tuple(each for adapter in NAMES for each in getattr(module(adapter), constant))
+# The code below the adapters finds them here, and so need not import them.
+base.REGISTERED.update((each.name, each) for each in (GRID_ENGINE, TORQUE, SLURM, HTCONDOR))

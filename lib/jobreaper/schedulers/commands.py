@@ -1,22 +1,20 @@
-"""Run a scheduler's own commands, each under a deadline."""
+"""Runs a scheduler's own commands, each under a deadline."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
 
-from jobreaper import schedulers
 from jobreaper.errors import Failure
 from jobreaper.light_typing import TYPE_CHECKING
-from jobreaper.schedulers import hook_files
+from jobreaper.schedulers import base
+from jobreaper.state import environment as noted_environment
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
 PATIENCE = 30
-ENVIRONMENT_FILE = f"{hook_files.STATE_FOLDER}/environment.json"
 
 
 class NotInstalled(Failure):
@@ -32,38 +30,30 @@ class Refused(Failure):
 
 
 def are_installed(scheduler: str) -> bool:
-    program = schedulers.module(scheduler).PROGRAMS[0]
+    program = base.REGISTERED[scheduler].program
     return shutil.which(program, path=environment()["PATH"]) is not None
 
 
 def own_environment() -> dict[str, str]:
-    """What of ours finds a scheduler's commands, and their server."""
-    found = filter(None, map(shutil.which, schedulers.gathered("PROGRAMS")))
+    """The part of our environment that finds the schedulers' commands and their servers."""
+    found = filter(None, map(shutil.which, [each.program for each in base.every()]))
     path = os.pathsep.join(dict.fromkeys(os.path.dirname(os.path.abspath(each)) for each in found))
     settings = {
         "PATH": path,
-        **{name: os.environ.get(name, "") for name in schedulers.gathered("SETTINGS")},
+        **{name: os.environ.get(name, "") for name in base.gathered(lambda each: each.settings)},
     }
     return {name: value for name, value in settings.items() if value}
 
 
-def noted_environment() -> dict[str, str]:
-    """The same, as `install` found it."""
-    try:
-        with open(ENVIRONMENT_FILE, "rb") as file:
-            return dict(json.load(file))
-    except FileNotFoundError:
-        return {}
-
-
 def environment() -> dict[str, str]:
-    noted = noted_environment()
+    noted = noted_environment.read()
     path = os.pathsep.join(filter(None, (os.environ.get("PATH", os.defpath), noted.get("PATH"))))
-    return {**noted, **os.environ, "PATH": path, "SGE_SINGLE_LINE": "1", "LC_ALL": "C"}
+    fixed = dict(pair for each in base.every() for pair in each.command_variables.items())
+    return {**noted, **os.environ, **fixed, "PATH": path, "LC_ALL": "C"}
 
 
 def beside(own_program: str, program: str) -> str:
-    """Grid Engine and Torque both have a `qstat`, so find it by a program that only one has."""
+    """Two schedulers may each have a `qstat`, so it is found by a program that only one has."""
     if not (found := shutil.which(own_program, path=environment()["PATH"])):
         raise NotInstalled(f"{own_program} is not on PATH")
     return os.path.join(os.path.dirname(found), program)

@@ -1,1 +1,1 @@
-"""What is stored of jobs: records, which last, and watches on live jobs, which do not."""
+"""The records of jobs: how they are written, found, read and explained."""

@@ -1,4 +1,7 @@
-"""Add a line to a record. Small, as the wrapper that stays with a job loads it."""
+"""Where a record lies, and how a line is added to it.
+
+This module stays small, as the wrapper that lives as long as a job loads it.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,10 @@ import time
 
 from jobreaper.kernel import children, proc
 from jobreaper.light_typing import Any
-from jobreaper.model import Event
+from jobreaper.model import Event, Job, file_name
 
+FORMAT = 1
+SUFFIX = ".jsonl"
 APPEND_FLAGS = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW
 _LIFETIME = 60
 
@@ -52,3 +57,22 @@ def in_background(path: str, event: Event) -> None:
             write_events(record, [event])
 
     children.fork(write)
+
+
+def home_spool() -> str:
+    return os.path.abspath(os.path.expanduser("~/.jobreaper"))
+
+
+def job_folder(spool: str, job_id: str) -> str:
+    return f"{spool}/jobs/{file_name(job_id)}"
+
+
+def record_name(job: Job) -> str:
+    """Relative to the spool, as the index has it. All parts of an attempt share one record."""
+    name = "_".join(map(file_name, (job.task or "0", job.scheduler, job.attempt)))
+    return f"{job_folder('.', job.id)}/{name}{SUFFIX}".removeprefix("./")
+
+
+def index_path(spool: str) -> str:
+    """One line for each record, oldest first: the owner's uid, a space, the record's name."""
+    return f"{spool}/index"

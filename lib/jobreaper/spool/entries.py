@@ -1,16 +1,21 @@
-"""Processes and their fates as a record holds them, within its bounds."""
+"""Processes, their fates and lines of logs as a record holds them, within its bounds."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from jobreaper.kernel import proc
+from jobreaper.kernel import children, proc
 from jobreaper.light_typing import Any
-from jobreaper.model import STUCK, Fate, Job, Process, ProcessId
+from jobreaper.model import STUCK, Event, Exemption, Fate, Job, Process, ProcessId
+from jobreaper.spool import append
 
 MAX_TREE = 200
 MAX_LEFTOVERS = 500
 MAX_PIDS = 100
+MAX_LINES = 100
+MAX_LINE_LENGTH = 300
+
+_PATIENCE = 2.0
 
 Commands = Mapping[ProcessId, str]
 
@@ -44,11 +49,11 @@ def signal(name: str, to: str, pids: list[int], *, sent: bool) -> dict[str, Any]
 
 def tracking(job: Job) -> dict[str, Any]:
     return {
-        "cgroup": job.cgroup,
-        "group": job.group,
-        "tag": str(job.tag or ""),  # as a number it is too long for many JSON readers
-        "ancestry": job.anchor is not None,
-        "marks": job.marks,
+        "cgroup": job.tracking.cgroup,
+        "group": job.tracking.group,
+        "tag": str(job.tracking.tag or ""),  # as a number it is too long for many JSON readers
+        "ancestry": job.tracking.anchor is not None,
+        "marks": job.tracking.marks,
     }
 
 
@@ -65,4 +70,49 @@ def leftover(fate: Fate, commands: Commands, *, detached: bool) -> dict[str, Any
         "reason": proc.waits_on(found.pid) if stuck else fate.verdict.objection,
         "signal": fate.signal,
         "seconds": round(fate.seconds, 3),
+        **_of_exemption(fate.verdict.exemption),
     }
+
+
+def _of_exemption(exemption: Exemption | None) -> dict[str, Any]:
+    if not (exemption and exemption.entry):
+        return {}
+    return {"spare": exemption.entry, "spared_until": proc.moment_of(exemption.until)["time"]}
+
+
+def note_schedulers_kill(events: Iterable[Event]) -> None:
+    """For a pass that comes just before the scheduler's own KILL, which no entry holds back."""
+    for event in (each for each in events if "spare" in each):
+        event["reason"] += "; the scheduler may kill it all the same"
+
+
+def log_excerpt(
+    source: str, lines: Iterable[str], *, readable: bool = True, **fields: Any
+) -> Event:
+    """Lines of a log or a trace; the last ones, if there are too many.
+
+    The record's format calls this event `testimony`.
+    """
+    kept = [line[:MAX_LINE_LENGTH] for line in lines if line.strip()]
+    omitted = max(0, len(kept) - MAX_LINES)
+    return append.stamped(
+        "testimony",
+        source=source,
+        readable=readable,
+        lines=kept[omitted:],
+        omitted=omitted,
+        **fields,
+    )
+
+
+def log_order(cause: str, text: str, advice: str = "", **fields: Any) -> Event:
+    """What a scheduler's files say has ended a job. With `by_server`, its server knows why."""
+    return append.stamped("order", cause=cause, text=text, advice=advice, **fields)
+
+
+def guarded(examine: Callable[[], list[Event]]) -> list[Event]:
+    """No fault or delay in finding out why a job ended may keep it from being reaped."""
+    try:
+        return children.within(_PATIENCE, examine)
+    except OSError as error:
+        return [append.stamped("fault", error=f"the cause of the end was not examined: {error}")]

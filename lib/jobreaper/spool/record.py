@@ -8,12 +8,99 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import proc
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Event, ProcessId
-from jobreaper.spool import layout, shapes
+from jobreaper.spool import append
 
 RUNNING = "running"
 ENDED = "ended"
 STALE = "stale"  # never closed, and the job's supervisor is gone
 FATES = ("ended", "stuck", "spared", "observed")
+
+# What each event of the format must have.
+_NUMBER = (int, float)
+_LARGEST = 1 << 63
+_LAST_TIME = 1 << 36  # some two thousand years on, which the calendar can still print
+
+JOB = {
+    "scheduler": str,
+    "id": str,
+    "task": str,
+    "attempt": str,
+    "label": str,
+    "uid": int,
+    "owner": str,
+    "name": str,
+    "queue": str,
+    "node": str,
+    "boot_id": str,
+}
+_PROCESS = {"pid": int, "start": int, "ppid": int, "uid": int, "name": str, "command": str}
+_FATES = {"ended": int, "stuck": int, "spared": int, "observed": int}
+_OBJECT = {"kind": str, "name": str, "size": int, "tie": str, "removed": bool}
+_EVENTS: dict[str, dict[str, Any]] = {
+    "record": {"format": int, "job": JOB},
+    "start": {
+        "mode": str,
+        "nodes": [str],
+        "tracking": {"cgroup": str, "group": int, "tag": str, "ancestry": bool},
+        "supervisors": [[int]],
+        "tree": [_PROCESS],
+        "forwarding": [{"on": str, "signal": str, "path": [str]}],
+    },
+    "snapshot": {"tree": [_PROCESS], "omitted": int},
+    "received": {"signal": str, "sender": {"pid": int, "uid": int, "name": str}, "action": str},
+    "terminate": {"by": str, "mode": str, "tree": [_PROCESS], "omitted": int},
+    "before_kill": {"by": str, "mode": str},
+    "signal": {"signal": str, "to": str, "count": int, "pids": [int], "sent": bool},
+    "leftover": {
+        **_PROCESS,
+        "state": str,
+        "cpu_seconds": _NUMBER,
+        "rss_bytes": int,
+        "evidence": [str],
+        "detached": bool,
+        "fate": str,
+        "reason": str,
+        "signal": str,
+        "seconds": _NUMBER,
+    },
+    "reaped": {
+        "fates": _FATES,
+        "omitted": int,
+        "unread": [int],
+    },
+    "nodes": {
+        "reached": [{"node": str, "fates": _FATES}],
+        "unreached": [{"node": str, "reason": str}],
+    },
+    "testimony": {"source": str, "readable": bool, "lines": [str]},
+    "order": {"cause": str, "text": str, "advice": str},
+    "answer": {
+        **dict.fromkeys(("cause", "text", "advice", "evidence", "cancelled_by"), str),
+        "exit_status": (int, type(None)),
+    },
+    "witnessed": {
+        "signal": str,
+        "sender": {"pid": int, "name": str},
+        "from_job": bool,
+        "target": {"pid": int, "name": str, "role": str},
+    },
+    "shared": {"objects": [_OBJECT]},
+    "temporary": {"objects": [_OBJECT]},
+    "mounts": {"mounts": [{"path": str, "type": str, "tie": str, "fate": str}]},
+    "server": {
+        **dict.fromkeys(("action", "name", "of"), str),
+        "pid": int,
+        "start": int,
+        "to": [str],
+        "connected": bool,
+    },
+    "other_job_killed": {"job": str},
+    "cleared": {"processes": [[int]]},
+    "grace": {"asked": str, "seconds": _NUMBER, "reason": str},
+    "unchecked": {"reason": str},
+    "fault": {"error": str},
+    "end": {"how": str, "exit_status": (int, type(None))},
+}
 
 
 class Record(NamedTuple):
@@ -53,20 +140,21 @@ class Record(NamedTuple):
         end = end if state == ENDED or end.get("how") == STALE else {}
         modes = [event["mode"] for event in self.of_kind("start", "terminate")]
         passes = self.of_kind("reaped")
+        statuses = (event.get("exit_status") for event in (end, *self.of_kind("answer")))
         return {
-            "job": job["label"],
+            "job": self._answered("label") or job["label"],
             "scheduler": job["scheduler"],
             "attempt": job["attempt"],
             "node": job["node"],
             "nodes": starts[0]["nodes"] if starts else [],
             "user": job["owner"],
             "uid": job["uid"],
-            "name": job["name"],
+            "name": job["name"] or self._answered("name"),
             "queue": job["queue"],
             "mode": modes[-1] if modes else None,
             "state": state,
             "how": end.get("how"),
-            "exit_status": end.get("exit_status"),
+            "exit_status": next((each for each in statuses if each is not None), None),
             "started": self.events[0]["time"],
             "ended": end.get("time"),
             "fates": self._fates(passes),
@@ -76,10 +164,16 @@ class Record(NamedTuple):
             "record": self.path,
         }
 
+    def _answered(self, field: str) -> str:
+        """Not every scheduler tells its hooks what a job's users call it."""
+        told = (event.get(field) for event in reversed(self.of_kind("answer")))
+        return next((each for each in told if each and isinstance(each, str)), "")
+
     def leftovers(self) -> list[Event]:
-        """Each process once, with the last word on it."""
+        """Each process once, with the last word on it. The owner's never replaces root's."""
+        told = sorted(self.of_kind("leftover"), key=lambda event: not event.get("owners_word"))
         latest: dict[tuple[int, ...], Event] = {
-            (event["pid"], event["start"]): event for event in self.of_kind("leftover")
+            (event["pid"], event["start"]): event for event in told
         }
         for cleared in self.of_kind("cleared"):
             for stuck in filter(None, (latest.get(tuple(each)) for each in cleared["processes"])):
@@ -105,6 +199,10 @@ class Record(NamedTuple):
             return STALE
         return RUNNING if any(map(_is_supervised, unfinished)) else STALE
 
+    def is_over(self) -> bool:
+        """A job may be dead while its supervisor lives, which keeps the record's state running."""
+        return self.state() != RUNNING or any("part" not in end for end in self.of_kind("end"))
+
     def _fates(self, passes: list[Event]) -> dict[str, int]:
         """Counts, in which a process that two passes listed stands once."""
         counts = {fate: sum(event["fates"][fate] for event in passes) for fate in FATES}
@@ -123,11 +221,11 @@ def _is_supervised(start: Event) -> bool:
 def parse(content: bytes, path: str) -> Record:
     """Keeps every whole line, whatever has happened to the others."""
     lines = [line for line in content.split(b"\n") if line.strip()]
-    events = [event for event in map(_decode, lines) if shapes.is_event(event)]
+    events = [event for event in map(_decode, lines) if is_event(event)]
     headers = [event for event in events if event["event"] == "record"]
     if not headers:
         raise Failure(f"{path}: not a record, or its first line is lost")
-    if headers[0]["format"] > layout.FORMAT:
+    if headers[0]["format"] > append.FORMAT:
         raise Failure(f"{path}: format {headers[0]['format']} needs a later jobreaper")
     body = [event for event in events if event["event"] != "record"]
     # Several processes append, not always in order. What follows a reboot comes last.
@@ -140,3 +238,23 @@ def _decode(line: bytes) -> Any:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
+
+
+def is_event(event: Any) -> bool:
+    """Kinds and fields of a later release pass."""
+    return (
+        _fits(event, {"event": str, "time": _NUMBER, "uptime": _NUMBER})
+        and 0 <= event["time"] < _LAST_TIME
+        and isinstance(event.get("part", ""), str)
+        and _fits(event, _EVENTS.get(event["event"], {}))
+    )
+
+
+def _fits(value: Any, shape: Any) -> bool:
+    if isinstance(shape, dict):
+        return isinstance(value, dict) and all(
+            name in value and _fits(value[name], inner) for name, inner in shape.items()
+        )
+    if isinstance(shape, list):
+        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
+    return isinstance(value, shape) and (not isinstance(value, _NUMBER) or abs(value) < _LARGEST)

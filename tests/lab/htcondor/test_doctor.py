@@ -6,7 +6,7 @@ from tests.lab import doctor
 @pytest.mark.parametrize(
     ("damage", "check"),
     [
-        ("chmod 700 /var/lib/jobreaper/hooks/job_wrapper", "hook-mode"),
+        ("chmod 700 /usr/libexec/jobreaper/installed/job_wrapper", "hook-mode"),
         ("rm /etc/condor/config.d/*jobreaper*", "setting"),
     ],
 )

@@ -9,7 +9,18 @@ def listed(lab, where="node1"):
     return {each["pid"]: (each["job"], each["verdict"]) for each in lab.processes(where)}
 
 
-def test_each_process_has_its_job(lab, pool, space):
+@pytest.fixture
+def patient(lab):
+    """A busy machine's `condor_who` misses its deadline."""
+    longer = "_STARTD_PATIENCE, _PATIENCE = 15.0, 20.0"
+    with (
+        lab.sabotaged("node1", "schedulers/htcondor/running_jobs.py", longer),
+        lab.sabotaged("node1", "ps/known_jobs.py", "_FILES_PATIENCE = 20.0"),
+    ):
+        yield
+
+
+def test_each_process_has_its_job(lab, pool, space, patient):
     pause = space.pause()
     with pool.listening(universe="local") as local, bystander(lab, "ana@node1") as plain:
         job = pool.start(f"listener {space}/orphan --detach; {pause}")
@@ -34,7 +45,7 @@ def test_each_process_has_its_job(lab, pool, space):
         ("local", "sed -i 's/^ClusterId.*/ClusterId = 999/' $_CONDOR_JOB_AD"),
     ],
 )
-def test_a_job_cannot_rename_itself(lab, pool, space, universe, forgery):
+def test_a_job_cannot_rename_itself(lab, pool, space, patient, universe, forgery):
     script = f"set -e; {forgery}; {space.pause()}; rm $_CONDOR_JOB_AD"
     job = pool.start(script, universe=universe)
     space.reach("go")

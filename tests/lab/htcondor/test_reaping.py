@@ -1,5 +1,6 @@
 import pytest
 
+from tests.lab import ends
 from tests.lab.cluster import bystander, leftover
 from tests.lab.htcondor.pool import ReplayedPool
 from tests.support import until
@@ -62,6 +63,16 @@ def test_a_job_that_no_sweep_saw_is_reaped_and_not_the_next_in_its_slot(lab, poo
     pool.wait(successor)
     sweep(lab)
     assert len(lab.records("node1", job.label)) == 1
+
+
+def test_an_end_between_two_sweeps_is_no_lost_starter(lab, pool, space):
+    job = pool.start(f"{space.pause()}; exit 3")
+    space.reach("go")
+    sweep(lab)
+    space.proceed()
+    pool.wait(job)
+    assert ends.answers(lab, {"it": job.label})["it"]["cause"] == "exit"
+    sweep(lab)
 
 
 def test_a_killed_starter(lab, pool, space):

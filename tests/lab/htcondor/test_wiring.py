@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import until
 
-WRAPPER = "/var/lib/jobreaper/hooks/job_wrapper"
+WRAPPER = "/usr/libexec/jobreaper/installed/job_wrapper"
 SITE_CONFIG = "/etc/condor/condor_config.local"
 SELF_PORTRAIT = """#!/bin/sh
 cat /proc/$$/cmdline; echo; cat /proc/$$/environ; echo; cat; ls /proc/$$/fd

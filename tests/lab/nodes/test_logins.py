@@ -94,7 +94,11 @@ def test_logins_work_whatever_has_become_of_jobreaper(lab, grid, fault):
         "Python hangs": lambda: lab.changed(
             "node2", f"mount -B /tmp/hang {python}", f"umount {python}"
         ),
-        "removed": lambda: lab.changed("node2", f"mount -t tmpfs tmpfs {state}", f"umount {state}"),
+        "removed": lambda: lab.changed(
+            "node2",
+            f"mount -t tmpfs tmpfs {state} && mount -t tmpfs tmpfs /usr/libexec/jobreaper",
+            f"umount {state} /usr/libexec/jobreaper",
+        ),
         "full disk": lambda: lab.changed(
             "node2", f"mount -t tmpfs -o nr_inodes=1 tmpfs {state}/claims", f"umount {state}/claims"
         ),
@@ -144,7 +148,7 @@ def test_an_sshd_whose_config_is_already_broken_is_not_told_to_read_it(lab, grid
 
 
 def test_her_pam_environment_does_not_reach_the_root_hook(lab, grid, space):
-    hook = "/var/lib/jobreaper/hooks/pam_session"
+    hook = "/usr/libexec/jobreaper/installed/pam_session"
     lab.write("node2", "/tmp/spy", f"#!/bin/sh\nenv >{space}/environment\n", "755")
     with (
         lab.changed("ben@node2", "echo HERS=1 >.pam_environment", "rm .pam_environment"),

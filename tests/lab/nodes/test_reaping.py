@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.lab.cluster import bystander, events, leftover
+from tests.patching import sed
 from tests.support import until
 
 endings = pytest.mark.parametrize("ending", ["normal end", "qdel"])
@@ -49,7 +50,8 @@ def test_each_kind_alone_over_a_connection_that_has_closed(lab, grid, space, wir
 
 def without_pam(lab):
     pam = "/etc/pam.d/sshd"
-    return lab.changed("node2", f"sed -i.whole /pam_session/d {pam}", f"mv {pam}.whole {pam}")
+    change = f"cp -p {pam} {pam}.whole && {sed('/pam_session/d', pam)}"
+    return lab.changed("node2", change, f"mv {pam}.whole {pam}")
 
 
 @pytest.mark.parametrize("pam", [True, False], ids=["PAM", "no PAM"])
@@ -135,7 +137,7 @@ def test_a_node_that_is_not_reached_is_named_and_holds_up_no_other(lab, grid, sp
         ),
         "sshd hangs": lambda: lab.changed("node3", f"kill -STOP {sshd}", f"kill -CONT {sshd}"),
         "hangs after login": lambda: lab.sabotaged(
-            "node3", "cluster/agent.py", "signal.alarm(40); signal.pause()"
+            "node3", "cli/agent.py", "signal.alarm(40); signal.pause()"
         ),
         "no ssh for root": lambda: lab.changed(
             "node3",

@@ -35,14 +35,19 @@ class Grid:
     def finish(self, job, attempts=1):
         """Waits for the job to leave. Returns its accounting, having checked that all is well."""
         until(lambda: not self.states(job))
-        text = until(lambda: self.lab.call("node1", f"qacct -j {job}").stdout)
+        text = until(lambda: self._accounting(job))
         entries = [
             dict(re.findall(r"^(\w+) +(\S*)", entry, re.MULTILINE))
             for entry in re.split("^=+$", text, flags=re.MULTILINE)[1:]
         ]
         assert self.lab.call("node1", "qselect -qs E").stdout == ""
-        assert attempts is None or len(entries) == attempts
+        assert attempts is None or len(entries) == attempts, text
         return entries[-1]
+
+    def _accounting(self, job):
+        """Empty until it has an entry: before that, `qacct` may print a remark."""
+        text = self.lab.call("node1", f"qacct -j {job}").stdout
+        return text if "jobnumber" in text else ""
 
     def shepherd_parent(self, node, queue="all.q"):
         """The name of the process above the shepherd of a job that starts now."""
@@ -84,11 +89,11 @@ class Grid:
             self.set_global("execd_params", "none")
             await_setting(1)
 
-    def submit_parallel(self, space, script, pe="loose", nodes=2, options=""):
+    def submit_parallel(self, space, script, pe="loose", nodes=2, options="", user="ana"):
         """One slot on each node; node1 is the first."""
         queues = ",".join(f"all.q@node{number}" for number in range(1, nodes + 1))
         options = f"-pe {pe} {nodes} -masterq all.q@node1 {options}"
-        return self.submit(space, script, options, queue=queues)
+        return self.submit(space, script, options, queue=queues, user=user)
 
     def end(self, space, job, ending):
         """Ends a job that is at its `space.pause()`."""

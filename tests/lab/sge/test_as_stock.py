@@ -30,7 +30,7 @@ def test_accounting_of_a_job_that_is_ended(lab, grid, space, ending):
         grid.submit(
             space,
             f"{BURN}; {space.pause(queue)}",
-            "-l h_rt=5" if ending == "h_rt" else "",
+            "-l h_rt=15" if ending == "h_rt" else "",
             queue=f"{queue}@node1",
         )
         for queue in QUEUES

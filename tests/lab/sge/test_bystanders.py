@@ -141,3 +141,19 @@ def test_a_queue_that_is_not_wired_is_left_as_stock(lab, grid, space):
     assert lines[-4:-1] == ["0::/system", "enable_addgrp_kill=1", "sge_execd"]
     assert space.strays() == "12 of 14"
     assert lab.records("node1", lines[-1]) == []
+
+
+def test_a_deleted_jobs_tmux_is_handed_to_her_other_job_and_ends_with_it(lab, grid, space):
+    """Case C1."""
+    first = grid.submit(space, f"tmux new -d 'sleep 300'; {space.pause('first')}")
+    space.reach("first")
+    second = grid.submit(space, f"tmux new -d 'listener {space}/work --save 0'; {space.pause()}")
+    work = space.listener("work").ready()
+    grid.delete(first)
+    grid.finish(first)
+    assert (work.alive, work.heard) == (True, [])
+    assert f"handed to job {second}" in leftover(lab.closed_record("node1", first), work)["reason"]
+    space.proceed()
+    grid.finish(second)
+    assert not work.alive
+    assert leftover(lab.closed_record("node1", first), work)["fate"] == "ended"

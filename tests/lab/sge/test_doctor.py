@@ -6,9 +6,10 @@ import os
 import pytest
 
 from tests.lab import doctor
+from tests.patching import sed
 from tests.support import until
 
-HOOKS = "/var/lib/jobreaper/hooks"
+HOOKS = "/usr/libexec/jobreaper/installed"
 NODES = ("node1", "node2")
 
 
@@ -47,7 +48,7 @@ def test_a_kernel_without_a_cgroup_tree_is_told_and_is_no_fault(lab):
         (f"chmod 750 {HOOKS}", "hook-mode"),
         (f"chown ana {HOOKS}/shepherd_cmd", "hook-owner"),
         (f"chmod 777 {HOOKS}/shepherd_cmd", "hook-owner"),
-        (f"sed -i '1s|#![^ ]*|#!/opt/gone/python3|' {HOOKS}/shepherd_cmd", "interpreter"),
+        (sed("1s|#![^ ]*|#!/opt/gone/python3|", f"{HOOKS}/shepherd_cmd"), "interpreter"),
         ("chmod 750 VENV", "interpreter"),
         ("qconf -purge queue terminate_method all.q@node1", "terminate-method"),
         ("qconf -dconf node1", "setting"),
@@ -56,7 +57,7 @@ def test_a_kernel_without_a_cgroup_tree_is_told_and_is_no_fault(lab):
         ("rm /etc/ssh/ssh_config.d/*jobreaper*", "ssh-mark"),
         ("rm /etc/ssh/sshd_config.d/*jobreaper*", "ssh-mark"),
         ("rm /etc/ssh/sshrc", "ssh-mark"),
-        ("sed -i /pam_exec/d /etc/pam.d/sshd", "ssh-mark"),
+        (sed("/pam_exec/d", "/etc/pam.d/sshd"), "ssh-mark"),
     ],
 )
 def test_the_fault_is_found_and_its_command_mends_it(lab, damage, check):
@@ -194,7 +195,7 @@ def test_the_trial_job_is_reaped_from_an_admin_host(lab, grid):
 
 def test_the_trial_finds_hooks_that_reap_nothing(lab, grid):
     grid.await_wrapper("node1")
-    with lab.sabotaged("node1", "reaper.py", "Reaper.run = lambda *_, **__: []"):
+    with lab.sabotaged("node1", "reaping/stages.py", "Stages.run = lambda *_, **__: []"):
         found = doctor.trial(lab, "node1")
     assert found["is_fault"]
     assert "left 2 of its two strays alive" in found["problem"]

@@ -6,18 +6,22 @@
 import pytest
 
 from tests.lab.cluster import events, leftover
+from tests.patching import Patch
 from tests.support import until
 
 CRASH = "import os\ndef _crash(*_, **__):\n    os.kill(os.getpid(), 9)\n"
 SABOTAGE = {
     "library cannot be imported": ("__init__.py", "raise ImportError('broken')"),
-    "half the library cannot be imported": ("beginning.py", "raise SyntaxError('broken')"),
-    "start crashes": ("beginning.py", f"{CRASH}start = _crash"),
-    "stages crash": ("reaper.py", f"{CRASH}Reaper._warn = _crash"),
-    "stages raise": ("reaper.py", "Reaper._await = None"),
+    "half the library cannot be imported": (
+        "lifecycle/job_start.py",
+        "raise SyntaxError('broken')",
+    ),
+    "start crashes": ("lifecycle/job_start.py", f"{CRASH}start = _crash"),
+    "stages crash": ("reaping/stages.py", f"{CRASH}Stages._warn = _crash"),
+    "stages raise": ("reaping/stages.py", "Stages._is_over = None"),
     "stages hang": (
-        "beginning.py",
-        "import sys\n_SLACK = -4.0\nif 'terminate' in sys.argv:\n"
+        "lifecycle/job_start.py",
+        "import sys\n_SLACK = -12.5\nif 'terminate' in sys.argv:\n"
         "    supervising = lambda job: time.sleep(999)",
     ),
 }
@@ -64,9 +68,10 @@ def test_a_job_is_ended_by_the_code_that_is_installed_by_then(lab, grid, space, 
 
 def test_code_that_is_replaced_as_a_job_starts_is_not_taken_for_what_it_loaded(lab, grid, space):
     replace = f"cat {space}/new >/tmp/sabotaged.py"  # once the wrapper has read it
-    source = (lab.library / "schedulers/sge/folder.py").read_text()
-    space.outside("new").write_text(f"{source}\nJobFolder.exit_status = lambda self: 77\n")
-    with lab.sabotaged("node1", "schedulers/sge/folder.py", f"os.system({replace!r})"):
+    module = "schedulers/sge/folder.py"
+    new = Patch(lab.library, module, "JobFolder.exit_status = lambda self: 77", lab.folder)
+    space.outside("new").write_text(new.text)
+    with lab.sabotaged("node1", module, f"os.system({replace!r})"):
         job = grid.submit(space, "true")
         grid.finish(job)
     assert lab.closed_record("node1", job)["exit_status"] == 77
@@ -179,6 +184,9 @@ def test_a_bad_home_holds_nothing_up(lab, grid, space, home):
         grid.finish(job)
         assert lab.closed_record("node1", job)["fates"]["ended"] == 1
         if home == "hung":  # the job is gone, and its report's writer still waits
-            assert lab.run("node1", "ps -u ben -o pid=")
+            until(lambda: lab.call("node1", "ps -u ben -o pid=").stdout)
+            lab.run("node1", f"kill $(cat {space}/pid)")
+        # The writer is a fork of the end helper. A late one would make the folder anew.
+        until(lambda: f"sge_{job}_" not in lab.run("node1", "ps -eww -o args="))
     until(lambda: not lab.call("node1", "ps -u ben -o pid=").stdout)
     assert "job-" not in lab.run("node1", "ls /etc/jobreaper")

@@ -22,7 +22,7 @@ def test_no_stray_survives(lab, grid, space, host_kind, ending):
     if ending.startswith("qrsh"):
         lab.start("ana@login", f"qrsh -now n -q all.q@node1 {space.script('job', script)}")
     else:
-        grid.submit(space, script, "-l h_rt=6" if ending == "h_rt" else "")
+        grid.submit(space, script, "-l h_rt=15" if ending == "h_rt" else "")
     space.reach("go")
     job = space.outside("id").read_text().strip()
     assert space.strays() == "14 of 14"

@@ -94,6 +94,18 @@ def test_tasks_share_one_until_their_job_ends(lab, grid, space, scratch):
     until(lambda: not contents(lab, "node2"))
 
 
+def test_scratch_is_tmpdir_for_the_script_and_its_tasks(lab, grid, space):
+    task = space.script("task", f"echo $TMPDIR >>{space}/seen; exit 3")
+    script = f"echo $TMPDIR >{space}/seen; qrsh -inherit node2 {task}; echo $? >>{space}/seen"
+    policy = f"scratch: {BASE}\nscratch_tmpdir: true"
+    with lab.policy("node1", policy), lab.policy("node2", policy):
+        job = grid.submit_parallel(space, script, "tight")
+        grid.finish(job, attempts=None)
+    assert space.outside("seen").read_text().split() == [f"{BASE}/sge-{job}"] * 2 + ["3"]
+    assert not events(lab.closed_record("node1", job), "temporary")
+    until(lambda: not contents(lab) and not contents(lab, "node2"))
+
+
 def test_a_job_runs_on_where_no_scratch_can_be_made(lab, grid, space):
     with lab.policy("node1", f"scratch: {space}"):  # which anyone can write to
         job = grid.submit(space, 'test -z "$JOB_SCRATCH"')

@@ -176,7 +176,8 @@ def test_a_shepherd_that_was_left_stopped_is_continued(lab, grid, space):
     space.reach("go")
     lab.run("node1", f"kill -STOP {supervisors(lab, job)[1]}")
     space.proceed()
-    assert "continued its shepherd" in lab.run("node1", "jobreaper sweep")
+    # A sweep leaves it alone while one of the wrapper's helpers is at work.
+    until(lambda: "continued its shepherd" in lab.run("node1", "jobreaper sweep"))
     assert grid.finish(job)["exit_status"] == "0"
 
 
@@ -218,3 +219,22 @@ def test_a_daemon_of_the_sites_prolog_is_spared_by_sweep_too(lab, grid, space):
     until(lambda: not daemon.alive)
     lab.run("node1", "jobreaper sweep")
     assert lab.run("node1", f"find /sys/fs/cgroup /run/jobreaper -name '*sge_{job}_*'") == ""
+
+
+def test_a_spare_entry_outlasts_qdel_but_keeps_no_job_from_ending(lab, grid, space):
+    with lab.policy("node1", "spare: {wind: {account: wind, max_age: 1h}}"):
+        script = f"listener {space}/daemon --detach --save 0; listener {space}/solver --save 0"
+        job = grid.submit(space, script, "-A wind")
+        solver, daemon = space.listener("solver").ready(), space.listener("daemon")
+        grid.delete(job)
+        grid.finish(job)
+        assert leftover(lab.closed_record("node1", job), daemon)["spare"] == "wind"
+    assert (solver.heard, daemon.heard, daemon.alive) == (["TERM", "saved"], [], True)
+    with lab.policy("node1", "spare: {shells: {program: listener, max_age: 1h}}"):
+        command = f"qrsh -N spared -now n -q all.q@node1 exec listener {space}/command --save 0"
+        lab.start("ana@login", command)
+        space.listener("command").ready()
+        lab.run("node1", "qdel -u ana spared")
+        until(lambda: not space.listener("command").alive)
+    lab.run("node1", "jobreaper sweep")
+    assert daemon.heard == ["TERM", "saved"]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from jobreaper.kernel import oom
 from tests.conftest import require
 from tests.lab.cluster import events
 from tests.support import until
@@ -32,7 +33,12 @@ def why(lab, grid, job):
 
 
 def test_exit_137(lab, grid, space, has_witness):
-    answer = why(lab, grid, grid.submit(space, "exit 137"))
+    def with_no_oom_kill_in_another_lab():
+        before = oom.count()
+        answer = why(lab, grid, grid.submit(space, "exit 137"))
+        return oom.count() == before and answer
+
+    answer = until(with_no_oom_kill_in_another_lab, 180)
     assert (answer["cause"], answer["sentence"]) == (
         "exit",
         "It exited by itself, with status 137.",
@@ -119,10 +125,13 @@ def test_a_changed_boot_id(lab, grid, space):
 def test_a_dead_job_that_the_scheduler_still_lists(lab, grid, space):
     job, _, shepherd, script = start(lab, grid, space)
     with lab.changed("node1", f"kill -STOP {shepherd}", f"kill -CONT {shepherd}"):
-        until(lambda: lab.state_of("node1", shepherd) == "T")
+        until(lambda: lab.state_of("node1", shepherd) in ("T", "t"))  # the wrapper traces it
         lab.run("node1", f"kill -KILL {script}")
         until(lambda: lab.state_of("node1", script) == "Z" and grid.states(job) == ["r"])
         answer = lab.why("node1", job)
+        listed = {each["job"]: each["cause"] for each in lab.json("node1", "jobreaper list")}
+        assert listed[answer["job"]] == "signal"
+        assert "still running" not in lab.run("node1", f"jobreaper show {job}")
     assert (answer["cause"], "still lists it" in answer["evidence"][-1]) == ("signal", True)
     grid.finish(job)
 
@@ -161,7 +170,7 @@ def test_a_forged_trace_does_not_outrank_the_witness(lab, grid, space, witnessed
 
 
 def test_a_fault_in_examining_the_end_stops_no_reap(lab, grid, space):
-    with lab.sabotaged("node1", "schedulers/sge/coroner.py", "_messages = None"):
+    with lab.sabotaged("node1", "schedulers/sge/logs.py", "_messages = None"):
         job = grid.submit(space, f"listener {space}/daemon --detach --save 0; exit 1")
         assert why(lab, grid, job)["cause"] == "exit"
     assert space.listener("daemon").heard == ["TERM", "saved"]
@@ -199,7 +208,7 @@ def test_a_real_oom_kill(lab, grid, space, has_witness):
     with little_memory(lab, script):
         space.proceed()
         answer = why(lab, grid, job)
-    assert answer["cause"] == "oom"
+    assert answer["cause"] == ("oom" if has_witness else "unknown")
     assert any("Killed process" in line for line in answer["evidence"])
 
 

@@ -69,8 +69,8 @@ def test_a_job_can_be_deleted_after_uninstall(lab, grid, space):
     space.listener("main").ready()
     lab.run("node1", "jobreaper uninstall sge")
     grid.delete(job)
-    grid.finish(job)
-    assert space.listener("main").heard == ["TERM", "saved"]
+    assert grid.finish(job)["exit_status"] == "137"  # as on stock: the queue is no longer wired
+    assert (space.listener("main").alive, space.listener("main").heard) == (False, [])
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,8 @@ def test_the_method_alone_wired_as_the_manual_says(lab, grid, space, kind):
         strays leave {space}/strays; echo $JOB_ID >{space}/id
         listener {space}/main --save 1
     """
-    with lab.syslog("node1") as syslog:
+    # The child that logs is part of the job here, and dies with it if it is late.
+    with lab.syslog("node1") as syslog, lab.patient("node1", "report/log.py"):
         if kind == "qsub":
             grid.submit(space, script)
         else:

@@ -1,9 +1,10 @@
 """The lab's Slurm as tests use it."""
 
 import itertools
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-from tests.conftest import running_lab
+from tests.conftest import require, running_lab
+from tests.guest.machine import CACHE
 from tests.lab.cluster import POLICY, QUICK_POLICY, bystander
 from tests.support import until
 
@@ -13,11 +14,32 @@ _scripts = itertools.count(1)
 
 
 @contextmanager
-def running_slurm(proctrack):
-    with running_lab("slurm", ["slurmd", "slurmctld", "munged"], PROCTRACK=proctrack) as lab:
+def running_slurm(proctrack, **settings):
+    programs = ["slurmd", "slurmctld", "munged"]
+    with running_lab("slurm", programs, PROCTRACK=proctrack, **settings) as lab:
         for node in NODES:
             lab.write(node, POLICY, QUICK_POLICY)
         yield lab
+
+
+@contextmanager
+def with_long_deadlines(lab):
+    """For tests that are not about them. It must precede `wire`, which writes the Prolog's."""
+    longer = {
+        "schedulers/slurm/hook.py": "PATIENCE['prolog'] = 24.0",
+        "spool/entries.py": "_PATIENCE = 15.0",  # for slurmd's log
+        "spool/answers.py": "_PATIENCE = 30.0",  # for squeue and sacct
+    }
+    with ExitStack() as stack:
+        for node, (module, line) in itertools.product(NODES, longer.items()):
+            stack.enter_context(lab.sabotaged(node, module, line, loaded=None))
+        yield
+
+
+def running_slurm_24(proctrack, *, slurmdbd=False):
+    """Debian 13's Slurm 24.11, from the guest's tree."""
+    require((CACHE / "packages").exists(), "this needs Debian 13: run `tests/guest/image tree`")
+    return running_slurm(proctrack, SLURM_TREE=f"{CACHE}/tree", SLURMDBD="1" if slurmdbd else "")
 
 
 class Partition:

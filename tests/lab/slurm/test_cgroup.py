@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.lab.cluster import bystander, leftover
+from tests.lab.cluster import bystander, events, leftover
 from tests.lab.slurm.partition import running_slurm
+from tests.patching import sed
 
 
 @pytest.fixture(scope="module")
@@ -27,11 +28,13 @@ def test_what_a_killed_slurmstepd_leaves_in_its_cgroup_is_reaped(lab, slurm, spa
 
 
 def test_beside_pam_slurm_adopt(lab, slurm, space):
-    adopt = "sed -i '/^@include common-account/a account required pam_slurm_adopt.so'"
+    adopt = sed(
+        "/^@include common-account/a account required pam_slurm_adopt.so", "/etc/pam.d/sshd"
+    )
     other = lab.workspace()
     with (
         bystander(lab, "ana@node2"),
-        lab.changed("node2", f"{adopt} /etc/pam.d/sshd", "sed -i /slurm_adopt/d /etc/pam.d/sshd"),
+        lab.changed("node2", adopt, "sed -i /slurm_adopt/d /etc/pam.d/sshd"),
     ):
         assert lab.call("ana@login", "ssh node2 true").returncode == 255
         where = f"ssh node2 cat /proc/self/cgroup >{space}/cgroup"
@@ -40,6 +43,8 @@ def test_beside_pam_slurm_adopt(lab, slurm, space):
         assert f"/job_{job}/step_extern" in space.outside("cgroup").read_text()
         space.proceed()
         assert (slurm.finish(job), space.strays()) == ("COMPLETED", "0 of 14")
+        (gap,) = events(lab.closed_record("node2", job), "unchecked")
+        assert "pam_slurm_adopt" in gap["reason"]
         assert (other.listener("log").alive, other.listener("log").heard) == (True, [])
         other.proceed()
         assert (slurm.finish(later), other.listener("log").alive) == ("COMPLETED", False)

@@ -29,11 +29,15 @@ def test_the_fault_is_found_and_its_command_mends_it(lab, damage, check):
     [
         "install slurm --observe",
         "uninstall slurm --queue kept",
-        "install slurm --queue a --observe",
+        "install slurm --queue kept --observe",
     ],
 )
 def test_a_mend_enforces_no_partition_that_was_not(lab, wiring):
-    with lab.changed("node1", f"jobreaper {wiring}", "jobreaper install slurm"):
+    kept = "PartitionName=kept"
+    with (
+        lab.changed("node1", f"scontrol create {kept}", f"scontrol delete {kept}"),
+        lab.changed("node1", f"jobreaper {wiring}", "jobreaper install slurm"),
+    ):
         doctor.found_and_mended(lab, "node1", "rm /etc/cron.d/jobreaper", "sweep")
 
 

@@ -49,16 +49,16 @@ def test_what_slurm_alone_leaves(lab, slurm, space, launch):
 @pytest.mark.parametrize("launch", ["", "ssh node1"])
 def test_a_chain_of_short_processes_does_not_outrun_a_slow_search(lab, slurm, space, launch):
     slowed = """
-_quick = Search._attribute
+_quick = Search._judge
 def _slow(self, processes):
     for process in processes:  # each link that is free to move on does so
-        while process.start > self.book._opened and (now := proc.current(process.id)):
+        while process.start > self.logins_met._opened and (now := proc.current(process.id)):
             if now.state == "T" or now.name != "python3":
                 break
     return _quick(self, processes)
-Search._attribute = _slow"""
+Search._judge = _slow"""
     job = slurm.start(space, f"{launch} strays leave {space}/strays hopping")
-    with lab.sabotaged("node1", "search.py", slowed):
+    with lab.sabotaged("node1", "reaping/search.py", slowed):
         space.proceed()
         slurm.finish(job)
     assert space.strays() == "0 of 1"

@@ -146,7 +146,7 @@ def test_sweep_reads_the_marks_that_an_epilog_could_not(lab, slurm, space):
 def test_a_rerun_is_tagged_though_the_epilog_of_its_requeue_died(lab, slurm):
     given = f"SLURM_CONF={CONF} SLURMD_NODENAME=node1 SLURM_JOB_ID=9999 SLURM_JOB_UID=2001"
     call = f"{given} SLURM_JOB_PARTITION=all SLURM_JOB_RESTART_COUNT=1 {HOOK}"
-    with lab.sabotaged("node1", "spool/live.py", "claim = lambda *_: os._exit(1)"):
+    with lab.sabotaged("node1", "state/job_files.py", "claim = lambda *_: os._exit(1)"):
         lab.run("node1", f"{call} epilog")
     lab.run("node1", f"{call} prolog")
     assert events(lab.records("node1", "9999")[-1], "start")[0]["tracking"]["tag"]
@@ -218,13 +218,16 @@ def test_a_job_that_is_being_signalled_is_live(lab, slurm, space):
 
 @pytest.mark.parametrize(
     ("command", "cause"),
-    [("srun -K -n2 sh -c 'exit 3'", "exit"), ("salloc sh -c 'scancel $SLURM_JOB_ID'", "deleted")],
+    [("srun -K -n2 sh -c 'exit 3'", "exit"), ("salloc --no-shell", "deleted")],
 )
 def test_why_with_no_batch_script(lab, slurm, space, command, cause):
     lab.call("ana@login", command.replace(" ", f" -w node1 -J {space} ", 1))
     job = lab.run("login", f"squeue -h -t all -n {space} -o %A")
+    if cause == "deleted":  # not by salloc's own command, after which salloc may hang
+        lab.run("ana@login", f"scancel {job}")
     slurm.finish(job)
-    assert lab.why("node1", job)["cause"] == cause
+    with lab.patient("node1", "spool/answers.py"):
+        assert lab.why("node1", job)["cause"] == cause
 
 
 def test_each_part_of_a_heterogeneous_job(lab, slurm, space):

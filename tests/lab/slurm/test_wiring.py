@@ -100,7 +100,7 @@ def test_no_fault_of_ours_drains_a_node(lab, slurm, space, fault):
     faults = {"policy": lab.policy("node1", "mode: ["), "spool": lab.full_spool("node1")}
     with slurm.configure("PrologEpilogTimeout=4"):
         slurm.wire()
-        with faults.get(fault) or lab.sabotaged("node1", "beginning.py", fault):
+        with faults.get(fault) or lab.sabotaged("node1", "lifecycle/job_start.py", fault):
             job = slurm.submit(space, LEAVE.format(space) + " --save 0")
             assert slurm.finish(job) == "COMPLETED"
         assert space.listener("log").alive == (fault != "spool")

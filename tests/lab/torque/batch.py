@@ -73,14 +73,15 @@ def tell_of_an_end(lab, node, number, cookie, ago=0.01, *, observe=False):
     """What a first node asks of a sister, about the run of a job that had this cookie."""
     call = f"""
 import json
-from jobreaper.cluster import spread, visit
-from jobreaper.kernel import proc
+from jobreaper.cluster import other_nodes
+from jobreaper.config.policy import Policy
+from jobreaper.kernel import proc  # for `ago`
+from jobreaper.lifecycle import on_request
 from jobreaper.model import mark
-from jobreaper.policy import Policy
-from jobreaper.spool import live
-(watch,) = live.of_job("torque", "{number}", "")
-job = watch.job._replace(marks=(mark("PBS_JOBCOOKIE", "{cookie}"),))
-request = dict(job=spread.portable(job), age=60, stages=watch.stages, observe={observe})
-print(json.dumps(visit.end(dict(request, ended_ago={ago}), Policy())))
+from jobreaper.state import job_files
+(tracked,) = job_files.of_job("torque", "{number}", "")
+job = tracked.job.tracked_by(marks=(mark("PBS_JOBCOOKIE", "{cookie}"),))
+request = dict(job=other_nodes.portable(job), age=60, stages=tracked.stages, observe={observe})
+print(json.dumps(on_request.end(dict(request, ended_ago={ago}), Policy())))
 """
     return json.loads(lab.run(node, "python -I -", call))["fates"]

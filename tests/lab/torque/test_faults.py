@@ -12,9 +12,9 @@ FAULTS = {
     "full spool": lambda lab, node: lab.full_spool(node),
     "no library": lambda lab, node: lab.sabotaged(node, "__init__.py", "raise ImportError"),
     "crash": lambda lab, node: lab.sabotaged(
-        node, "beginning.py", f"{CRASH}start = deadline = _crash"
+        node, "lifecycle/job_start.py", f"{CRASH}start = deadline = _crash"
     ),
-    "exception": lambda lab, node: lab.sabotaged(node, "spool/live.py", "load_all = None"),
+    "exception": lambda lab, node: lab.sabotaged(node, "state/job_files.py", "load_all = None"),
 }
 
 
@@ -47,7 +47,7 @@ def test_with_a_broken_policy_the_hooks_log_and_observe(lab, batch, space):
 
 def test_a_hook_that_hangs_on_a_sister_does_not_hold_its_mom(lab, batch, space):
     hang = "def start(*_, **__):\n    time.sleep(999)\nnew_attempt = start"
-    with lab.sabotaged("node2", "beginning.py", hang):
+    with lab.sabotaged("node2", "lifecycle/job_start.py", hang):
         job = batch.submit(space, on_sister(space, "true"), nodes="node1+node2")
         assert batch.finish(job) == 0
         assert lab.run("node2", "ps -C epilogue.parallel -o pid=")  # it hangs on by itself

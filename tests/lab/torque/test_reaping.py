@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab.cluster import bystander, events, leftover
 from tests.lab.torque.batch import MOM_PRIV, NODES, on_sister
+from tests.patching import sed
 from tests.support import until
 
 BOTH = "node1+node2"
@@ -137,9 +138,10 @@ def test_a_call_after_torque_was_let_go_spares_a_reruns_logins(lab, batch, space
     script = f"""run=$(ls {space} | grep -c ^first); listener {space}/first$run --detach
         ssh -n node2 listener {space}/login$run --detach --save 0
         touch {space}/up$run; {space.pause()}"""
-    patience = f"""sed -i 's/"epilogue": {{}}/"epilogue": {{}}/' {MOM_PRIV}/epilogue"""
+    patience = sed('s/"epilogue": 120/"epilogue": 6/; s/, extend)/, None)/', f"{MOM_PRIV}/epilogue")
+    restore = sed('s/"epilogue": 6/"epilogue": 120/; s/, None)/, extend)/', f"{MOM_PRIV}/epilogue")
     with ExitStack() as stack:
-        stack.enter_context(lab.changed("node1", patience.format(120, 6), patience.format(6, 120)))
+        stack.enter_context(lab.changed("node1", patience, restore))
         if cookie == "unknown":
             blind = "_read = job_file; job_file = lambda *a: _read(*a)._replace(cookie='')"
             stack.enter_context(lab.sabotaged("node1", "schedulers/torque/mom.py", blind))

@@ -11,7 +11,7 @@ def why(lab, batch, job):
     return lab.why("node1", job)
 
 
-@pytest.mark.parametrize("status", [0, 137])
+@pytest.mark.parametrize("status", [0, 3])
 def test_a_normal_exit_with_something_left_in_its_session(lab, batch, space, status):
     answer = why(lab, batch, batch.submit(space, f"sleep 99 & exit {status}"))
     assert (answer["cause"], answer["exit_status"]) == ("exit", status)
@@ -24,6 +24,22 @@ def test_qdel(lab, batch, space, nodes):
     batch.delete(job)
     assert why(lab, batch, job)["cause"] == "deleted"
     assert lab.json("login", f"jobreaper why {job} -w node1,node2")["cause"] == "deleted"
+
+
+def test_a_status_that_a_restarted_mom_has_lost_is_not_given_as_0(lab, batch, space):
+    job = batch.submit(space, f"{space.pause()}; exit 5")
+    space.reach("go")
+    until(lambda: batch.status(job)["job_state"] == "R")
+    batch.restart_mom("node1")
+    until(lambda: job in lab.call("node1", "momctl -d 1").stdout)
+    space.proceed()
+    assert batch.finish(job) == 0
+    answer = why(lab, batch, job)
+    assert (answer["cause"], answer["exit_status"], "restarted" in answer["sentence"]) == (
+        "unknown",
+        None,
+        True,
+    )
 
 
 def test_walltime(lab, batch, space):

@@ -181,10 +181,14 @@ def test_a_job_that_started_before_the_install(lab, batch, space):
     """Case 18: an epilogue alone."""
     job = batch.submit(space, f"listener {space}/daemon --detach --save 0; {space.pause()}")
     space.reach("go")
+    daemon = space.listener("daemon")
+    until(lambda: int(lab.run("node1", f"ps -o etimes= -p {daemon.pid}")) > 4)
     install(lab)
     space.proceed()
     assert batch.finish(job) == 0
-    assert lab.closed_record("node1", job)["fates"]["ended"] == 1
+    assert (lab.closed_record("node1", job)["fates"]["observed"], daemon.heard) == (1, [])
+    lab.run("node1", f"jobreaper reap {job}")
+    assert daemon.heard == ["TERM", "saved"]
 
 
 @pytest.mark.parametrize("is_wired", [False, True], ids=["stock", "wired"])

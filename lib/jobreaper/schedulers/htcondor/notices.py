@@ -1,6 +1,9 @@
 """What the wrapper leaves for `sweep` about each job that it tags.
 
 A notice is its user's word. At worst it gives her own tagged processes to a job of her naming.
+
+Format 1 is the one line of `_CONTENT`, with no version. Anything else is no notice, and is removed
+without a message, as any user can leave such files.
 """
 
 from __future__ import annotations
@@ -13,10 +16,10 @@ from contextlib import suppress
 from jobreaper import files
 from jobreaper.kernel import proc, tag
 from jobreaper.light_typing import NamedTuple
-from jobreaper.schedulers import hook_files
 from jobreaper.schedulers.htcondor import NAME, ad
+from jobreaper.state import FOLDER as STATE_FOLDER
 
-FOLDER = f"{hook_files.STATE_FOLDER}/htcondor-notices"
+FOLDER = f"{STATE_FOLDER}/htcondor-notices"
 
 _MOST_OF_A_USER = 1000  # at a time; the next sweep takes the rest
 _MAX_BYTES = 1024
@@ -43,11 +46,11 @@ def name_for(token: int) -> str:
 
 def leave(notice: Notice) -> None:
     """As the job's owner. The first stands: `condor_ssh_to_job` runs the wrapper too."""
-    from jobreaper import dropbox
+    from jobreaper.state import user_folders
 
     with suppress(FileExistsError):
         os.mkdir(f"{FOLDER}/{notice.uid}", 0o700)
-    with dropbox.folder_of(FOLDER, notice.uid) as folder:
+    with user_folders.folder_of(FOLDER, notice.uid) as folder:
         if not os.access(notice.name, os.F_OK, dir_fd=folder):
             content = " ".join(map(str, (notice.starter, notice.ticks, *notice.names)))
             files.replace(f"{FOLDER}/{notice.uid}/{notice.name}", f"{content}\n".encode(), 0o600)
@@ -61,9 +64,9 @@ def read_all() -> Iterator[Notice]:
 
 
 def remove(notice: Notice) -> None:
-    from jobreaper import dropbox
+    from jobreaper.state import user_folders
 
-    with suppress(OSError), dropbox.folder_of(FOLDER, notice.uid) as folder:
+    with suppress(OSError), user_folders.folder_of(FOLDER, notice.uid) as folder:
         os.unlink(notice.name, dir_fd=folder)
 
 
@@ -78,17 +81,19 @@ def prune() -> None:
 
 def reclaim_folders() -> None:
     """As root. While another user holds the name of her folder, her jobs run untagged."""
-    from jobreaper import dropbox
+    from jobreaper.state import install_notes, user_folders
 
-    dropbox.reclaim(FOLDER)
+    if install_notes.has(NAME):
+        user_folders.restore(FOLDER)
+    user_folders.reclaim(FOLDER)
 
 
 def _entries() -> Iterator[tuple[int, int, str]]:
-    from jobreaper import dropbox
+    from jobreaper.state import user_folders
 
-    for uid in dropbox.users(FOLDER):
-        with suppress(OSError), dropbox.folder_of(FOLDER, uid) as folder:
-            for name in dropbox.names_in(folder, _MOST_OF_A_USER):
+    for uid in user_folders.users(FOLDER):
+        with suppress(OSError), user_folders.folder_of(FOLDER, uid) as folder:
+            for name in user_folders.names_in(folder, _MOST_OF_A_USER):
                 yield uid, folder, name
 
 

@@ -6,7 +6,7 @@ import os
 
 from jobreaper.kernel import proc, tag
 from jobreaper.model import digest
-from jobreaper.schedulers.htcondor import ad, notices, site
+from jobreaper.schedulers.htcondor import ad, adapter, notices
 
 
 def prepare(top: int, starter: int) -> None:
@@ -17,7 +17,7 @@ def prepare(top: int, starter: int) -> None:
         for name, value in os.environ.items()
         if name.startswith("_CONDOR_ANCESTOR_") and value.startswith(f"{starter}:")
     )
-    if not births or not site.read():  # in a pid namespace of its own, or no longer wired
+    if not births or not adapter.read_notes():  # in a pid namespace of its own, or no longer wired
         return
     notice = notices.Notice(
         os.getuid(),

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 from jobreaper import files, units
 from jobreaper.kernel import proc
-from jobreaper.model import Job, Process, mark
-from jobreaper.schedulers.sge import NAME, marks
+from jobreaper.model import Job, Tracking, mark
+from jobreaper.schedulers.sge import NAME, adapter
 
 _ATTEMPT_LINK = "jobreaper-attempt"
 _MAX_FILE_BYTES = 8 << 20
@@ -45,15 +45,17 @@ class JobFolder:
             owner=owner,
             name=self.config.get("job_name", ""),
             queue=self.config.get("queue", ""),
+            account=self.config.get("account", ""),
             node=proc.node_name(),
             nodes=self._nodes(),
             first_node=not self.part,
-            cgroup=self._scope(),
-            group=int(self.config.get("add_grp_id") or 0),
-            # They name the whole job, which outlasts a task.
-            marks=() if self.part else marks.of({"SGE_JOB_SPOOL_DIR": self.path}),
-            hints=() if self.part else (mark("JOB_ID", self.id),),
-            shared_with_site_hooks=self._shared_with_site_hooks(),
+            tracking=Tracking(
+                cgroup=self._scope(),
+                group=int(self.config.get("add_grp_id") or 0),
+                marks=() if self.part else (self.mark,),
+                hints=() if self.part else (mark("JOB_ID", self.id),),
+                shared_with_site_hooks=self._shared_with_site_hooks(),
+            ),
         )
 
     def setting(self, key: str) -> str:
@@ -62,12 +64,18 @@ class JobFolder:
         return "" if value.lower() == "none" else value
 
     @property
+    def mark(self) -> str:
+        """That of the whole job, also in a task's folder."""
+        return adapter.job_mark(self.id, self._task)
+
+    @property
     def is_qrsh(self) -> bool:
         return "qrsh_pid_file" in self.config
 
-    def is_starter(self, process: Process) -> bool:
-        """It reports the command's exit status; without it the execd calls the job failed."""
-        return self.is_qrsh and process.name == "qrsh_starter"
+    @property
+    def starters(self) -> tuple[str, ...]:
+        """The program that reports a `qrsh`'s exit status. Without it the job counts as failed."""
+        return ("qrsh_starter",) if self.is_qrsh else ()
 
     def number_in(self, name: str) -> int:
         """The number in `pid`, `job_pid` or `signal`; 0 while there is none."""
@@ -88,8 +96,16 @@ class JobFolder:
         is_signal = number.isdecimal() and len(number) <= 3 and int(number)
         return units.describe_signal(int(number)) if is_signal else ""
 
+    def cpu_seconds(self) -> float:
+        """Of the job's top process, and the children that it waited for."""
+        usage = self._settings("usage")
+        return sum(float(usage.get(key, 0)) for key in ("ru_utime", "ru_stime"))
+
     def shared_attempt(self, proposal: str) -> str:
-        """One name for all parts of this run of the job on this node; the first one's stands."""
+        """One name for all parts of this run of the job on this node; the first one's stands.
+
+        The link has no room for a version. In format 1 its target is that name.
+        """
         link = f"{self.whole_job}/{_ATTEMPT_LINK}"
         if not self.setting("pe"):
             return proposal
@@ -107,6 +123,12 @@ class JobFolder:
         edited = (f"{k}={changes[k]}" if k in changes else line for k, line in zip(keys, lines))
         with self._as_admin():
             files.replace(f"{self.path}/config", os.fsencode("\n".join(edited)))
+
+    def variable(self, name: str) -> str:
+        """As the job's owner has set it. Empty if she has not, or if it cannot be read."""
+        with suppress(OSError):
+            return f"\n{self._text('environment')}".partition(f"\n{name}=")[2].partition("\n")[0]
+        return ""
 
     def add_variable(self, name: str, value: str) -> None:
         """Last, so that it wins over one that `qsub -V` has brought along."""

@@ -30,6 +30,8 @@ def mapped(folder: JobFolder, number: int) -> str:
 
 
 class Mirror:
+    """Follows the shepherd's notices and delays, to send what its group kill would have."""
+
     def __init__(self, folder: JobFolder) -> None:
         self.stop_due: float | None = None  # when a notified suspension takes effect
         self._folder = folder

@@ -1,6 +1,6 @@
 """The socket over which `terminate_method`, as the owner, hands her job to the wrapper.
 
-Jobs outlast upgrades, so the path and the answers must stay as they are.
+Jobs outlast upgrades, so the path and the answers must stay as they are. They are format 1.
 """
 
 from __future__ import annotations

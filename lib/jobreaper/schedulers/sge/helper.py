@@ -13,69 +13,94 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jobreaper import config, lifecycle, units
-from jobreaper.causes.facts import guarded
-from jobreaper.kernel import proc
-from jobreaper.model import ProcessId
-from jobreaper.policy import Policy
-from jobreaper.schedulers.sge import site, stock
+from jobreaper import config, units
+from jobreaper.config.policy import Policy
+from jobreaper.kernel import children, folders, proc
+from jobreaper.lifecycle import job_end, job_start
+from jobreaper.model import Process, ProcessId, TrackedJob
+from jobreaper.reaping.decision import Callers
+from jobreaper.schedulers import base
+from jobreaper.schedulers.sge import adapter, stock
 from jobreaper.schedulers.sge.folder import JobFolder
-from jobreaper.spool import live
-from jobreaper.spool.live import Watch
+from jobreaper.spool.entries import guarded
+from jobreaper.state import job_files
 
 _METHOD_PATIENCE = 2.0
 _CLAIM_PATIENCE = 2.0
 _SHORT_LIFETIME = 30
+_REAP_PATIENCE = 5  # for the helper that started us to let go of its claim
+_FRESH_HELPER = f"import os; from {__name__} import main; os._exit(main())"
 
 
 def main() -> int:
     verb, key, *arguments = sys.argv[1:]
     os.chdir("/")
+    if verb == "parts":
+        _reap(key)
+        return 0
     if verb == "snapshot":
         signal.alarm(_SHORT_LIFETIME)  # nobody waits for this one
     policy, fault = config.load_for_hook()
-    watch = live.load(key)
+    tracked = None
     try:
-        if watch is None:
-            raise LookupError(f"{live.FOLDER} has lost the job {key}")
+        if (tracked := job_files.load(key)) is None:
+            raise LookupError(f"{job_files.FOLDER} has lost the job {key}")
         if verb in ("terminate", "end"):
-            lifecycle.note_newly_broken_policy([watch], policy, fault)
+            job_end.note_newly_broken_policy([tracked], policy, fault)
         # The claim keeps `sweep` off a job that is being ended, and off its held shepherd.
-        with live.claim([key] if verb in ("terminate", "end") else [], _CLAIM_PATIENCE):
-            return _VERBS[verb](site.as_now(watch), policy, *arguments) or 0
+        with job_files.claim([key] if verb in ("terminate", "end") else [], _CLAIM_PATIENCE):
+            return _VERBS[verb](tracked, policy, *arguments) or 0
     except Exception as error:
-        lifecycle.note_fault(watch, policy, "hook_failed", f"{verb}: {error!r}")
+        job_start.note_fault(tracked, policy, "hook_failed", f"{verb}: {error!r}")
         return 1
 
 
-def _snapshot(watch: Watch, policy: Policy) -> None:
-    lifecycle.snapshot(watch)
+def _snapshot(tracked: TrackedJob, policy: Policy) -> None:
+    job_end.snapshot(tracked, policy)
 
 
-def _relay(watch: Watch, policy: Policy, name: str) -> None:
-    folder = JobFolder(watch.notes["folder"])
-    pids = stock.signal_detached(watch.job, folder, units.signal_number(name))
-    lifecycle.note_signal(watch, name, pids)
+def _relay(tracked: TrackedJob, policy: Policy, name: str) -> None:
+    folder = JobFolder(adapter.details_of(tracked).folder)
+    pids = stock.signal_detached(tracked.job, folder, units.signal_number(name))
+    job_end.note_signal(tracked, name, pids)
 
 
-def _observe(watch: Watch, policy: Policy) -> None:
-    if watch.state == live.RUNNING:
-        _run_stages(watch, policy, JobFolder(watch.notes["folder"]), "the scheduler")
+def _observe(tracked: TrackedJob, policy: Policy) -> None:
+    if tracked.state == job_files.RUNNING:
+        _run_stages(tracked, policy, JobFolder(adapter.details_of(tracked).folder), "the scheduler")
 
 
-def _terminate(watch: Watch, policy: Policy) -> int:
+def _group(tracked: TrackedJob, policy: Policy, group: str) -> None:
+    """The script has ended, and the wrapper holds the shepherd just before it KILLs this group."""
+    from jobreaper.lifecycle import before_kill
+    from jobreaper.schedulers.sge import time_limit
+    from jobreaper.schedulers.sge.script_end import command_group, kills_whole_job, script_session
+
+    folder = JobFolder(adapter.details_of(tracked).folder)
+    session, doomed_group = script_session(folder), int(group) or command_group(folder)
+
+    def is_doomed(process: Process) -> bool:
+        is_in_group = 0 < doomed_group == process.pgid or 0 < session == process.sid
+        return is_in_group or kills_whole_job(folder)
+
+    if tracked.state == job_files.RUNNING:
+        time_left = partial(time_limit.time_left, tracked.job, folder)
+        before_kill.warn(tracked, policy, is_doomed, by="shepherd_cmd", time_left=time_left)
+
+
+def _terminate(tracked: TrackedJob, policy: Policy) -> int:
     import socket
 
-    from jobreaper.kernel import control
+    from jobreaper.kernel import libc
     from jobreaper.schedulers.sge import handover
 
-    folder = JobFolder(watch.notes["folder"])
-    shepherd = _shepherd(watch, folder)
+    folder = JobFolder(adapter.details_of(tracked).folder)
+    shepherd = _shepherd(tracked, folder)
     with socket.socket(fileno=os.dup(0)) as connection:
         method = [p.id for p in proc.lineage(handover.caller(connection), 2) if p.id != shepherd]
-        if lifecycle.observes(watch, policy):
-            if watch.state == live.RUNNING:
-                _run_stages(watch, policy, folder, "terminate_method", method)
+        if job_end.observes(tracked, policy):
+            if tracked.state == job_files.RUNNING:
+                _run_stages(tracked, policy, folder, "terminate_method", method)
             connection.send(handover.OBSERVING)
             return handover.DECLINED
         connection.send(handover.TAKEN)
@@ -84,64 +109,115 @@ def _terminate(watch: Watch, policy: Policy) -> int:
     while any(proc.basics(each.pid) for each in method) and time.monotonic() < deadline:
         time.sleep(0.002)
     # It kills the job's process group as soon as the script dies, so it must not see that yet.
-    with control.held(shepherd):
-        _run_stages(watch, policy, folder, "terminate_method")
-    return 0
+    with libc.supervisor_held(shepherd):
+        tracked = _run_stages(tracked, policy, folder, "terminate_method")
+    # The stages spare even the job's top process if it is a daemon. The `|| kill` must then end it.
+    top = None if folder.is_qrsh else proc.basics(folder.number_in("job_pid"))
+    return int(top is not None and top.alive and top.id not in tracked.stuck)
 
 
 def _run_stages(
-    watch: Watch, policy: Policy, folder: JobFolder, by: str, method: Sequence[ProcessId] = ()
-) -> None:
+    tracked: TrackedJob,
+    policy: Policy,
+    folder: JobFolder,
+    by: str,
+    method: Sequence[ProcessId] = (),
+) -> TrackedJob:
     # A site's wrapper may stand between ours and the shepherd.
-    supervisors = tuple(dict.fromkeys((*watch.job.supervisors, _shepherd(watch, folder))))
-    lifecycle.terminate(
-        watch._replace(job=watch.job._replace(supervisors=supervisors)),
+    supervisors = tuple(
+        dict.fromkeys((*tracked.job.tracking.supervisors, _shepherd(tracked, folder)))
+    )
+    return job_end.terminate(
+        tracked._replace(job=tracked.job.tracked_by(supervisors=supervisors)),
         policy,
         by=by,
         main=folder.number_in("job_pid"),
-        skip=lambda process: folder.is_starter(process) or process.id in method,
+        callers=Callers({os.getpid(), *(each.pid for each in method)}, names=folder.starters),
     )
 
 
-def _shepherd(watch: Watch, folder: JobFolder) -> ProcessId:
+def _shepherd(tracked: TrackedJob, folder: JobFolder) -> ProcessId:
     """The wrapper's child, unless that is a site's wrapper which has started it in turn."""
-    child = watch.job.supervisors[1]
+    child = tracked.job.tracking.supervisors[1]
     line = [process.id for process in proc.lineage(folder.number_in("pid"), 8)]
     return line[-1] if child in line else child
 
 
-def _end(watch: Watch, policy: Policy, wait_status: str, signals_seen: str = "0") -> None:
-    folder = JobFolder(watch.notes["folder"])
-    ending = lifecycle.Ending(
+def _end(tracked: TrackedJob, policy: Policy, wait_status: str, signals_seen: str = "0") -> None:
+    folder = JobFolder(adapter.details_of(tracked).folder)
+    ending = base.Ending(
         exit_status=folder.exit_status(),
         signal=folder.fatal_signal(),
         top_pid=folder.number_in("job_pid"),
     )
     if os.WIFSIGNALED(status := int(wait_status)):
         death = units.describe_signal(os.WTERMSIG(status))
-        ending = ending._replace(how=lifecycle.SUPERVISOR_LOST, supervisor_signal=death)
+        ending = ending._replace(how=base.SUPERVISOR_LOST, supervisor_signal=death)
     is_warned = folder.config.get("notify", "0") != "0"  # it may exit 0 on a TSTP that we never saw
-    if ending.exit_status != 0 or int(signals_seen) or is_warned or watch.state != live.RUNNING:
-        from jobreaper.schedulers.sge import coroner
+    was_signalled = bool(int(signals_seen)) or tracked.state != job_files.RUNNING
+    if ending.exit_status != 0 or status or was_signalled or is_warned:
+        from jobreaper.schedulers.sge import logs
 
         examine = partial(
-            coroner.examine, folder, watch.notes.get("messages_from", 0), ending.signal
+            logs.examine,
+            folder,
+            adapter.details_of(tracked).messages_from,
+            ending.signal,
+            shepherd_status=os.WEXITSTATUS(status),
+            was_signalled=was_signalled,
         )
         ending = ending._replace(facts=guarded(examine))
-    if lifecycle.observes(watch, policy) and watch.notes["took_group_kill"]:
-        _relay(watch, policy, "KILL")
-    if not watch.job.part:
-        lifecycle.end([watch], policy, ending)
-    elif lifecycle.end_part(watch, policy, ending):
-        from jobreaper.schedulers.sge import tasks
+    if job_end.observes(tracked, policy) and adapter.details_of(tracked).took_group_kill:
+        _relay(tracked, policy, "KILL")
+    if not tracked.job.part:
+        job_end.end([tracked], policy, ending)
+    elif job_end.end_part(tracked, policy, ending):
+        _reap_when_job_ends(tracked, folder)
 
-        tasks.reap_when_job_ends(watch, folder)
+
+def _reap_when_job_ends(tracked: TrackedJob, folder: JobFolder) -> None:
+    """Returns at once. One process waits for all of a job's tasks on this node."""
+    key = _key_of_whole(tracked)
+    # Opened now: a rescheduled job may soon have a new folder under the same name.
+    try:
+        handle = os.open(folder.whole_job, os.O_PATH)
+    except FileNotFoundError:
+        lifetime = int(job_start.deadline(tracked)) + _REAP_PATIENCE
+        children.detach(lambda: _reap(key), lifetime=lifetime)
+        return
+    children.detach(lambda: _await_end(key, folder.whole_job, handle), lifetime=0, keep=[handle])
+
+
+def _key_of_whole(part: TrackedJob) -> str:
+    return part.job._replace(part="").key
+
+
+def _await_end(key: str, path: str, handle: int) -> None:
+    with job_files.claim([f"end of {key}"]) as claimed:
+        if not claimed:
+            return
+        folders.await_removal(path, handle)
+    # The library may have been upgraded meanwhile.
+    os.execve(sys.executable, [sys.executable, "-I", "-c", _FRESH_HELPER, "parts", key], {})
+
+
+def _reap(key: str) -> None:
+    def waiting() -> list[TrackedJob]:
+        parts = (each for each in job_files.load_all(key) if _key_of_whole(each) == key)
+        return [part for part in parts if part.state == job_files.WAITING]
+
+    policy, fault = config.load_for_hook()
+    with job_files.claim((part.job.key for part in waiting()), _REAP_PATIENCE) as claimed:
+        if parts := [part for part in waiting() if part.job.key in claimed]:
+            job_start.note_broken_policy(parts[0], policy, fault)
+            job_end.end(parts, policy)
 
 
 _VERBS: dict[str, Callable[..., int | None]] = {
     "snapshot": _snapshot,
     "relay": _relay,
     "observe": _observe,
+    "group": _group,
     "terminate": _terminate,
     "end": _end,
 }

@@ -19,6 +19,6 @@ def main(arguments: list[str]) -> int:
     answer = handover.ask(path)
     if answer in (handover.TAKEN, handover.DONE):
         return 0 if answer == handover.TAKEN else 1
-    from jobreaper.schedulers.sge import alone  # the whole library, under the job's limits
+    from jobreaper.schedulers.sge import method_alone  # the whole library, under the job's limits
 
-    return alone.terminate(path, int(arguments[0]), recorded=answer == handover.OBSERVING)
+    return method_alone.terminate(path, int(arguments[0]), recorded=answer == handover.OBSERVING)

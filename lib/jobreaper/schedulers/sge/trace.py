@@ -1,4 +1,4 @@
-"""Explain a shepherd's trace, with no record at hand.
+"""Explains a shepherd's trace, with no record at hand.
 
 It goes by known phrases, not by lines, so that a trace may be flowed, quoted in a mail, or mixed
 with lines of a patched shepherd or of anything else.
@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import re
 
-from jobreaper import causes, units
-from jobreaper.causes.diagnosis import Diagnosis
+from jobreaper import units
 from jobreaper.errors import Failure
 from jobreaper.light_typing import NamedTuple
+from jobreaper.spool import causes
+from jobreaper.spool.diagnosis import Diagnosis
 
 MAX_BYTES = 8 << 20
 
@@ -27,6 +28,7 @@ _PHRASES = {
     "signalled": rf"\b{_CHILD} signaled: (\d{{1,2}})\b",
     # Not "exited with exit status", which says 0 for a child that was killed too.
     "exited": rf"\b{_CHILD} exited with status (\d{{1,3}})\b",
+    "migrated": r"checkpoint initiation -> killing job",
     "euid": r"Cannot reset euid",
     "clock": r"\b(\d\d:\d\d:\d\d)(?:\.\d{1,6})? \[\d+:\d+\]:",
 }
@@ -34,6 +36,7 @@ _ANY_PHRASE = re.compile(
     "|".join(f"(?P<{kind}>{phrase})" for kind, phrase in _PHRASES.items()), re.IGNORECASE | re.ASCII
 )
 _NAME_A_SIGNAL = ("mapped", "notified", "sent")
+_WARNINGS = {"USR1": "its s_rt limit, or a suspension", "XCPU": "its s_cpu or s_vmem limit"}
 _CANNOT_TELL = (
     "TSTP is how the execd asks for a kill, be it for qdel or for a hard limit; a stray TSTP from"
     " another root process looks just the same, and a trace does not name the sender."
@@ -81,8 +84,8 @@ def _steps(text: str) -> list[_Step]:
 def _diagnose(steps: list[_Step]) -> Diagnosis:
     ends = [n for n, step in enumerate(steps) if step.kind in ("signalled", "exited")]
     end = next((n for n in ends if steps[n].words[0] == "job"), None)
-    if end is None:
-        end = next((n for n in ends if steps[n].words[1] != "0"), None)
+    if end is None or steps[end].words[1] == "0":  # a hook may have failed, before or after it
+        end = next((n for n in ends if steps[n].words[1] != "0"), end)
     before = steps if end is None else steps[:end]
     outcome = _tell(steps[end]) if end is not None else "the trace stops before the job's end"
     if any(step.kind == "mapped" and step.words == ("TSTP", "KILL") for step in before):
@@ -98,6 +101,9 @@ def _diagnose(steps: list[_Step]) -> Diagnosis:
                 " it was a stray.",
             ),
         )
+    if any(step.kind == "migrated" for step in before):
+        sentence = f"The shepherd ended it to have it run again, as -ckpt asks; {outcome}."
+        return Diagnosis(causes.PREEMPTED, sentence)
     if end is None:
         return Diagnosis(
             causes.UNKNOWN,
@@ -120,10 +126,12 @@ def _diagnose_end(end: _Step, before: list[_Step]) -> Diagnosis:
             " the trace begins too late to say why.",
             next_steps=(f'Give the trace from its line `forked "{child}"` on.',),
         )
-    no_order = ("deleted, and the execd's limits: the shepherd got no TSTP before that",)
+    no_order = ("deleted, and the execd's hard limits: the shepherd got no TSTP before that",)
     never_ran = "; the job never ran" if child in ("prolog", "pe_start") else ""
     if end.kind == "exited":
-        cause = causes.EXIT if child == "job" else causes.UNKNOWN
+        cause = causes.EXIT if child == "job" else causes.HOOK_FAILED
+        if child == "job" and number == 99:
+            cause = causes.UNKNOWN  # that asks for another run, unless the site forbids it
         sentence = f"The {child} exited by itself, with status {number}{never_ran}."
         return Diagnosis(cause, sentence, ruled_out=no_order)
     name = units.describe_signal(number)
@@ -136,6 +144,9 @@ def _diagnose_end(end: _Step, before: list[_Step]) -> Diagnosis:
             ruled_out=no_order,
             next_steps=("Look in the kernel's log at that time, and in the job's error output.",),
         )
+    if child == "job" and name in _WARNINGS:
+        sentence = f"The job died of {name}, by which Grid Engine warns of {_WARNINGS[name]}."
+        return Diagnosis(causes.UNKNOWN, sentence, next_steps=("Read the execd's messages.",))
     pty_bug = (
         "It could not reset its euid first: a known fault in jobs with a terminal, where there is a"
         " prolog or epilog and the admin user is not root. `qrsh -pty n` is free of it."
@@ -159,6 +170,7 @@ def _tell(step: _Step) -> str:
         "notified": "the shepherd notifies the job with {0}",
         "sent": "the shepherd sends {0} to {1}",
         "exited": "the {0} exited with status {1}",
+        "migrated": "the shepherd ends the job, to have it run again",
         "euid": "the shepherd cannot reset its euid",
     }
     return forms.get(step.kind, "").format(*words)

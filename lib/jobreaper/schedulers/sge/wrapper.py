@@ -33,17 +33,18 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
     shepherd = children.fork(await_release)
     os.close(gate)
     try:
-        starting = children.Errand(lambda: [_start(folder, shepherd)], _START_DEADLINE)
+        starting = children.Background(lambda: [_start(folder, shepherd)], _START_DEADLINE)
         try:
-            from jobreaper.schedulers.sge.escort import Escort  # while that child is at work
+            # Here, so that it loads while that child is at work.
+            from jobreaper.schedulers.sge.while_running import RunningWrapper
         finally:
             (terms,) = starting.results(_START_DEADLINE)
         if terms:
-            escort = Escort(folder, shepherd, terms)
+            wrapper = RunningWrapper(folder, shepherd, terms)
             os.write(release, b"\n")
-            escort.run()
+            wrapper.run()
     except Exception:
-        # The start may have got as far as to turn it off, and no wrapper will stand in for it.
+        # The start may have got as far as to turn the group kill off, and nothing replaces it.
         if folder.config.get("enable_addgrp_kill") == "1":
             folder.change_config({"enable_addgrp_kill": "1"})
         raise

@@ -1,4 +1,4 @@
-"""slurm.conf and the files that it includes, read as slurmd reads them."""
+"""Slurm's syntax, read as slurmd reads it: slurm.conf with its includes, and lists of nodes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,14 @@ from jobreaper import files
 from jobreaper.light_typing import NamedTuple
 
 USUAL_PATHS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf")
+# Where a slurmd that gets its config from the controller links its copy.
+CACHE = "/run/slurm/conf/slurm.conf"
+MOST_NODES = 1 << 17
+
 _MAX_BYTES = 16 << 20
 _DEEPEST_INCLUDE = 8
 _NO_TIMEOUT = 65534
+_SKIPPED = "\ud800"  # no file's text holds this character
 
 
 class Setting(NamedTuple):
@@ -36,6 +41,11 @@ class Conf:
             self._texts[path] = os.fsdecode(content)
         return self._texts[path]
 
+    def files(self) -> list[str]:
+        """slurm.conf, and all that it includes."""
+        self.settings("ClusterName")
+        return list(self._texts)
+
     def setting(self, key: str) -> Setting | None:
         """The last one, which is the one that counts."""
         return next(reversed(self.settings(key)), None)
@@ -59,14 +69,14 @@ class Conf:
 
     def _find(self, key: str, path: str, depth: int) -> Iterator[Setting]:
         offset = 0
-        for line in self.text(path).split("\n"):
+        for line in _join_continued_lines(self.text(path)).split("\n"):
             lowered = line.lower()
             if lowered.startswith(("include ", "include\t")) and depth < _DEEPEST_INCLUDE:
                 for name in line.partition("#")[0].split()[1:2]:
                     yield from self._find(key, self._included(name), depth + 1)
             elif key in lowered and lowered.partition("=")[0].strip() == key:
                 start, end = _place_of_value(line)
-                value = line[start:end].strip('"').replace("\\#", "#")
+                value = line[start:end].replace(_SKIPPED, "").strip('"').replace("\\#", "#")
                 yield Setting(value, path, offset + start, offset + end)
             offset += len(line) + 1
 
@@ -77,9 +87,50 @@ class Conf:
         return os.path.join(os.path.dirname(self.path), name)
 
 
+def _join_continued_lines(text: str) -> str:
+    """A backslash at a line's end joins it to the next. Every character keeps its offset."""
+    if "\\" not in text:
+        return text
+    joined = []
+    for line in text.split("\n"):
+        code = line.replace("\\\\", "__").replace("\\#", "__").partition("#")[0].rstrip()
+        is_continued = code.endswith("\\")
+        joined.append(
+            line[: len(code) - 1].ljust(len(line) + 1, _SKIPPED) if is_continued else f"{line}\n"
+        )
+    return "".join(joined)[:-1]
+
+
 def _place_of_value(line: str) -> tuple[int, int]:
     """Blanks may surround the sign, and a quoted value may hold some."""
     line = line.replace("\\#", "__").partition("#")[0].replace("\t", " ").replace("\r", " ")
-    start = len(line) - len(line.partition("=")[2].lstrip())
+    start = len(line) - len(line.partition("=")[2].lstrip(f" {_SKIPPED}"))
     quoted = line.find('"', start + 1) + 1 if line[start : start + 1] == '"' else 0
     return start, quoted or f"{line} ".find(" ", start)
+
+
+def expand_hostlist(hostlist: str) -> list[str]:
+    """Such as `gpu[08-10],a1`. The order counts, which a NodeSet loses. Raises ValueError."""
+    names: list[str] = []
+    partial, rest = [""], f"{hostlist},"
+    while rest:
+        plain = rest[: rest.index(",")].partition("[")[0]
+        mark, rest = rest[len(plain)], rest[len(plain) + 1 :]
+        if mark == "[":
+            ranges, _, rest = rest.partition("]")
+            numbers = _numbers(ranges, room=(MOST_NODES - len(names)) // len(partial))
+            partial = [f"{head}{plain}{n}" for head in partial for n in numbers]
+        else:
+            names += (head + plain for head in partial)
+            partial = [""]
+    return [name for name in names if name]
+
+
+def _numbers(ranges: str, room: int) -> list[str]:
+    numbers: list[str] = []
+    for low, _, high in (each.partition("-") for each in ranges.split(",")):
+        first, last = int(low), int(high or low)
+        if not 0 <= last - first < room - len(numbers):
+            raise ValueError(f"[{ranges}] runs backwards, or past the limit of {MOST_NODES} nodes")
+        numbers += (str(number).zfill(len(low)) for number in range(first, last + 1))
+    return numbers

@@ -1,29 +1,36 @@
-"""The Prolog and the Epilog. Slurm runs both on each of a job's nodes, so no ssh is needed."""
+"""The hooks' entry, the Prolog and the Epilog.
+
+Slurm runs both on each of a job's nodes, so no ssh is needed.
+"""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
-from jobreaper import beginning, config
-from jobreaper.causes.facts import guarded
-from jobreaper.kernel import children, proc
-from jobreaper.light_typing import TYPE_CHECKING, Any
-from jobreaper.model import Job, Process, mark
-from jobreaper.policy import ENFORCE, OBSERVE, Policy
-from jobreaper.schedulers import queue_modes
-from jobreaper.schedulers.slurm import NAME, hostlist, marks, node, task_notes
-from jobreaper.schedulers.slurm.conf import Conf
-from jobreaper.spool import live
-from jobreaper.spool.live import Watch
-
-if TYPE_CHECKING:
-    from jobreaper.lifecycle import Ending
+from jobreaper import config
+from jobreaper.config.policy import OBSERVE, Policy
+from jobreaper.errors import Failure
+from jobreaper.kernel import children, proc, tag
+from jobreaper.lifecycle import job_start
+from jobreaper.light_typing import Any
+from jobreaper.model import UNKNOWN_ACCOUNT, Job, TrackedJob, Tracking
+from jobreaper.reaping import mode
+from jobreaper.schedulers import base
+from jobreaper.schedulers.slurm import NAME, SLURMD, adapter, node, step_notes, task_notes
+from jobreaper.schedulers.slurm.adapter import SLURM
+from jobreaper.schedulers.slurm.conf import Conf, expand_hostlist
+from jobreaper.state import job_files
+from jobreaper.wiring import hook_files
 
 PATIENCE = {"prolog": 4.0, "epilog": 120.0}
 _LIFETIME = 30
 _TWICE_WITHIN = 60  # seconds in which a second Epilog is taken for the same
+_CLAIM_PATIENCE = 20.0
+_CAN_HOLD = "JOBREAPER_CAN_HOLD"  # a variable that the Epilog script of an earlier release lacks
+_LATE_PROLOG = "the Prolog passed its deadline, so the job began before it was tracked"
 
 
 def patience(kind: str, conf: Conf) -> float:
@@ -32,7 +39,12 @@ def patience(kind: str, conf: Conf) -> float:
 
 
 def main(kind: str) -> None:
-    """Work that takes longer goes on by itself."""
+    """Returns within `patience`. The child that does the work may go on after that."""
+    if kind == "task_epilog":
+        from jobreaper.schedulers.slurm import task_epilog
+
+        task_epilog.main()
+        return
     called, conf = proc.uptime(), Conf(os.environ["SLURM_CONF"])
     released_at = called + patience(kind, conf)
     done, working = os.pipe()
@@ -44,15 +56,42 @@ def main(kind: str) -> None:
         policy, fault = config.load_for_hook()
         try:
             hook = _Hook(os.environ, conf, policy, fault, called)
-            hook.start(caller) if kind == "prolog" else hook.end(released_at)
+            if kind == "prolog":
+                hook.start(caller, released_at)
+            else:
+                hook.end(released_at)
         except Exception as error:
             subject = f"{kind} of job {os.environ.get('SLURM_JOB_ID')}"
-            beginning.note_fault(None, policy, "hook_failed", f"{subject}: {error!r}")
+            job_start.note_fault(None, policy, "hook_failed", f"{subject}: {error!r}")
 
     caller = os.getpid()
     children.fork(work)
     os.close(working)
-    children.has_input(done, released_at - proc.uptime())
+    if not children.has_input(done, released_at - proc.uptime()):
+        from jobreaper.schedulers.slurm import long_grace
+
+        job_id = str(int(os.environ["SLURM_JOB_ID"]))
+        more = long_grace.seconds_held(job_id) if kind == "epilog" else 0.0
+
+        def note_if_late() -> None:
+            if not (more and long_grace.ends_within(job_id, more)):
+                _note_late(kind, released_at - called + more)
+
+        children.detach(note_if_late, _LIFETIME + int(more))
+
+
+def _note_late(kind: str, waited: float) -> None:
+    job_id, (policy, _) = str(int(os.environ["SLURM_JOB_ID"])), config.load_for_hook()
+    if kind == "prolog":  # there may be no record yet, so the Epilog adds this to it
+        task_notes.mark_late(job_id)
+        job_start.note_fault(None, policy, "prolog_late", f"job {job_id}: {_LATE_PROLOG}")
+        return
+    fault = (
+        f"the Epilog may hold the node for only {waited:g} s, so another job may have started"
+        " while this one's processes had their grace"
+    )
+    ending = [t for t in job_files.of_job(NAME, job_id, "") if t.state == job_files.ENDING]
+    job_start.note_fault(ending[-1] if ending else None, policy, "node_released_early", fault)
 
 
 class _Hook:
@@ -66,93 +105,192 @@ class _Hook:
         self._called = int(called * proc.TICKS_PER_SECOND)
         self._id = str(int(given["SLURM_JOB_ID"]))
         self._restarts = int(given.get("SLURM_JOB_RESTART_COUNT") or 0)
-        self._modes = queue_modes.read(NAME)
-        self._watches = [w for w in live.of_job(NAME, self._id, "") if w.state == live.RUNNING]
+        self._installed = SLURM.wiring()
 
-    def start(self, caller: int) -> None:
+    def _open_attempts(self) -> list[TrackedJob]:
+        return [t for t in job_files.of_job(NAME, self._id, "") if t.state == job_files.RUNNING]
+
+    def start(self, caller: int, released_at: float) -> None:
         restarts = self._given.get("SLURM_JOB_RESTART_COUNT")
-        if restarts and any(watch.notes["restarts"] == restarts for watch in self._watches):
+        if restarts and any(
+            adapter.details_of(tracked).restarts == restarts for tracked in self._open_attempts()
+        ):
             return  # called twice
         task_notes.remove(self._id)
-        if not (watch := self._new_watch(self._called)):
+        if not (tracked := self._new_tracked_job(self._called)):
             return
-        watch = watch._replace(job=beginning.tagged_later(watch.job))
-        tree = [each for each in proc.lineage(caller, 4) if each.name == "slurmd"]
-        watch = beginning.start(watch, self._policy, _forwarding(watch.mode == OBSERVE), tree)
-        task_notes.write(self._id, watch.job.tag, watch.notes.get("scratch", ""))
-        if self._fault:
-            beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
+        tracked = tracked._replace(job=job_start.tagged_later(tracked.job))
+        tree = [each for each in proc.lineage(caller, 4) if each.name in SLURMD]
+        tracked = job_start.start(
+            tracked, self._policy, _signal_routes(tracked.mode == OBSERVE), tree
+        )
+        tmpdir = ["TMPDIR"] if tracked.scratch_is_tmpdir else []
+        task_notes.write(self._id, tracked.job.tracking.tag, tracked.scratch, *tmpdir)
+        if hook_files.is_our_command(self._conf.value("TaskEpilog")):
+            step_notes.begin(self._id, tracked.job.uid, self._terms(tracked))
+            if not adapter.details_of(tracked).log:
+                step_notes.mark_unlogged(self._id)
+        if self._tags_every_task() and proc.uptime() < released_at:
+            job_start.note_tasks_tagged(tracked)
+        job_start.note_broken_policy(tracked, self._policy, self._fault)
+
+    def _proctrack(self) -> str:
+        return self._conf.value("ProctrackType", step_notes.CGROUP).lower().rpartition("/")[2]
+
+    def _terms(self, tracked: TrackedJob) -> step_notes.Terms:
+        def seconds(key: str, default: int) -> int:
+            value = self._conf.value(key)
+            return int(value) if value.isdecimal() else default
+
+        return step_notes.Terms(
+            self._proctrack(),
+            int(job_start.deadline(tracked) + 2 * tracked.max_grace),
+            adapter.details_of(tracked).spool,
+            seconds("KillWait", 30),
+            seconds("UnkillableStepTimeout", 60),
+        )
+
+    def _tags_every_task(self) -> bool:
+        """Tasks inherit the limit that holds the tag from slurmd, as we do."""
+        waits_for_prolog = "nohold" not in self._conf.value("PrologFlags").lower()
+        has_hook = hook_files.is_our_command(self._conf.value("TaskProlog"))
+        return waits_for_prolog and has_hook and tag.is_free(0)
 
     def end(self, released_at: float) -> None:
-        from jobreaper import lifecycle  # a start needs only half of the library
+        from jobreaper.lifecycle import job_end  # a start needs only half of the library
+        from jobreaper.schedulers.slurm import steps_in_record
 
+        # `sweep` or `reap` may have freed the job's last step just now, and still be recording.
+        with job_files.claim((each.job.key for each in self._open_attempts()), _CLAIM_PATIENCE):
+            reports = steps_in_record.take_reports(self._id)
+        was_late = task_notes.take_late_mark(self._id)
+        failed_prolog = task_notes.take_failed_prolog(self._id)
         spare = task_notes.spare_of(self._id)
         task_notes.remove(self._id)
-        due = list(map(self._ending, self._watches or self._watch_after_the_fact(spare)))
+        begun = self._open_attempts() or self._track_after_the_fact(spare)
+        begun[-1:] = [job_start.note_grace(t, _last_word(reports, "grace")) for t in begun[-1:]]
+        more = self._longer_hold(begun) if _CAN_HOLD in self._given else 0.0
+        due = [self._ending(tracked, released_at + more) for tracked in begun]
         if due and self._restarts > _restarts_of(due[-1], spare):
             with suppress(OSError):
                 task_notes.leave_spare(self._id, due[-1].job.attempt, self._restarts)
-        with lifecycle.claimed_for_end(due) as ending:
+        with job_end.claimed_for_end(due) as ending:
             if not ending:
                 return
-            lifecycle.note_newly_broken_policy(ending, self._policy, self._fault)
-            # Once Slurm has been let go, the job may start again, in a cgroup of the same name.
-            late = int(released_at * proc.TICKS_PER_SECOND)
-            tags = {watch.job.tag for watch in ending} - {0}
+            job_end.note_newly_broken_policy(ending, self._policy, self._fault)
+            if was_late:
+                job_start.note_fault(ending[-1], self._policy, "prolog_late", _LATE_PROLOG)
+                ending[-1] = ending[-1]._replace(oom_kills=None)
+            how = self._how_it_ended(ending[-1], failed_prolog, reports, was_late=was_late)
+            gap = self._gap(how, has_task_epilog=reports is not None)
+            ending[-1] = steps_in_record.add(ending[-1], self._policy, reports, gap)
+            with _node_held(self._id, more):
+                job_end.end(ending, self._policy, how)
+            if gap == steps_in_record.MAY_HAVE_KILLED and self._proctrack() == step_notes.CGROUP:
+                from jobreaper.schedulers.slurm import lost_servers
 
-            def is_not_the_jobs(process: Process) -> bool:
-                is_stepd = process.uid == 0 and process.name == "slurmstepd"
-                is_in_step = bool(node.cgroup_above((process.cgroup, process.freezer)))
-                return is_stepd or (process.start > late and is_in_step and process.tag not in tags)
-
-            lifecycle.end(ending, self._policy, self._how_it_ended(ending[-1]), is_not_the_jobs)
+                lost_servers.tell_of_unseen(ending[-1], self._terms(ending[-1]).kill_wait)
         if self._restarts:
             task_notes.remove_unused_spares()
 
-    def _how_it_ended(self, watch: Watch) -> Ending:
-        from jobreaper import lifecycle
-        from jobreaper.schedulers.slurm import coroner
+    def _longer_hold(self, tracked_jobs: list[TrackedJob]) -> float:
+        """The seconds beyond `patience` that their stages may need, and that Slurm allows."""
+        needed = max(map(job_start.deadline, tracked_jobs), default=0.0)
+        allowed = min(needed, self._conf.hook_timeout("epilog") / 2)
+        return max(0.0, allowed - patience("epilog", self._conf))
 
-        if not watch.job.first_node:
-            return lifecycle.Ending()
-        status = self._given.get("SLURM_JOB_EXIT_CODE", "")
-        return coroner.ending(
-            int(status) if status.isdigit() else None,
-            guarded(lambda: coroner.examine(watch)),
+    def _gap(self, how: base.Ending, *, has_task_epilog: bool) -> str:
+        """Why the record cannot say that the job left nothing, if there is a reason."""
+        from jobreaper.schedulers.slurm import steps_in_record
+
+        if self._proctrack() == step_notes.LINUXPROC:  # it loses what a task leaves
+            return ""
+        if not has_task_epilog:
+            return steps_in_record.NOT_WIRED
+        if steps_in_record.adopts_logins():
+            return steps_in_record.ADOPTED
+        # KillWait's KILL takes a step's tasks and their leftovers at one stroke.
+        has_exited = how.how == base.EXITED and how.exit_status is not None and not how.signal
+        # Slurm 22.05 logs no `scancel -s KILL` of a step. This is the highest of the steps' codes.
+        has_failed_step = self._given.get("SLURM_JOB_DERIVED_EC", "0") != "0"
+        has_lost_step = has_failed_step or any(fact.get("may_have_killed") for fact in how.facts)
+        return "" if has_exited and not has_lost_step else steps_in_record.MAY_HAVE_KILLED
+
+    def _how_it_ended(
+        self,
+        tracked: TrackedJob,
+        failed_prolog: int,
+        reports: bytes | None,
+        *,
+        was_late: bool = False,
+    ) -> base.Ending:
+        from jobreaper.schedulers.slurm import logs
+
+        if not tracked.job.first_node:
+            return base.Ending()
+        # Under RunInJob, Slurm tells every Epilog 0.
+        is_told = "runinjob" not in self._conf.value("PrologFlags").lower()
+        status = self._given.get("SLURM_JOB_EXIT_CODE", "") if is_told else ""
+        restarts_at_start = adapter.details_of(tracked).restarts
+        # A late Prolog may not have asked TaskProlog in time to note the site's failure.
+        is_unseen = (
+            was_late and not adapter.details_of(tracked).log and self._has_site_task_prolog()
         )
+        told = logs.Told(
+            code=int(status) if status.isdigit() else None,
+            was_requeued=restarts_at_start is not None and self._restarts > int(restarts_at_start),
+            failed_prolog=failed_prolog,
+            kill_wait=self._terms(tracked).kill_wait,
+            task_prolog=_last_word(reports, "site-prolog") or ("unseen" if is_unseen else ""),
+        )
+        return logs.ending(tracked, told)
 
-    def _ending(self, watch: Watch) -> Watch:
-        job = watch.job
-        own = node.cgroup_of(job.id, job.uid, watch.notes["opaque_id"])
-        # An `install` or `uninstall` since the job started holds for it too.
-        mode = watch.mode if queue_modes.mode_of(self._modes, job.queue) == ENFORCE else OBSERVE
+    def _has_site_task_prolog(self) -> bool:
+        from jobreaper.schedulers.slurm import settings
+
+        named = self._conf.value("TaskProlog")
+        with suppress(Failure, OSError):
+            if hook_files.is_our_command(named):
+                named = settings.replaced_hook(self._conf, os.path.dirname(named), "TaskProlog")
+        return bool(named)
+
+    def _ending(self, tracked: TrackedJob, released_at: float) -> TrackedJob:
+        job = tracked.job
+        own = node.cgroup_of(job.id, job.uid, adapter.details_of(tracked).opaque_id)
         # A Prolog that a step set off was told only of that step's nodes.
         nodes = tuple(dict.fromkeys((*self._nodes(), *job.nodes)))
-        job = job._replace(cgroup=own, until=self._called, nodes=nodes)
-        return watch._replace(job=job, mode=mode, state=live.ENDING)
+        # Once Slurm has been let go, the job may start again, in a cgroup of the same name.
+        released = int(released_at * proc.TICKS_PER_SECOND)
+        job = job._replace(nodes=nodes).tracked_by(
+            cgroup=own, cgroup_until=released, until=self._called
+        )
+        return tracked._replace(job=job, state=job_files.ENDING)
 
-    def _watch_after_the_fact(self, spare: task_notes.Spare | None) -> list[Watch]:
+    def _track_after_the_fact(self, spare: task_notes.Spare | None) -> list[TrackedJob]:
         """A node on which the job ran no step has had no Prolog, but may have had its logins."""
-        from jobreaper.spool import find
+        from jobreaper.spool import reading
 
         started = self._given.get("SLURM_JOB_START_TIME", "")  # since Slurm 23.02
-        watch = self._new_watch(proc.ticks_at(int(started) - 1) if started.isdigit() else 0)
+        tracked = self._new_tracked_job(proc.ticks_at(int(started) - 1) if started.isdigit() else 0)
         lately = proc.moment_of(self._called)["time"] - _TWICE_WITHIN
-        if not watch or (not self._restarts and find.attempt_since(watch.spool, watch.job, lately)):
+        if not tracked or (
+            not self._restarts and reading.attempt_since(tracked.spool, tracked.job, lately)
+        ):
             return []
         if spare:
-            watch = watch._replace(job=watch.job._replace(tag=spare.tag))
-        watch = beginning.start(watch, self._policy._replace(scratch=""), [])
-        if self._fault:
-            beginning.note_fault(watch, self._policy, "policy_broken", self._fault)
-        return [watch]
+            tracked = tracked._replace(job=tracked.job.tracked_by(tag=spare.tag))
+        tracked = job_start.start(tracked, self._policy._replace(scratch=""), [])
+        job_start.note_broken_policy(tracked, self._policy, self._fault)
+        return [tracked._replace(oom_kills=None)]  # a count taken only now rules out no kill
 
-    def _new_watch(self, start: int) -> Watch | None:
+    def _new_tracked_job(self, start: int) -> TrackedJob | None:
         given, here = self._given, self._given["SLURMD_NODENAME"]
         partition = given.get("SLURM_JOB_PARTITION", "")
-        if (mode := queue_modes.mode_of(self._modes, partition)) is None:
+        # Hooks that were wired by hand need no notes. Ours may be on a /usr that nodes share.
+        needs_notes = self._installed or hook_files.is_installed(sys.argv[0])
+        if needs_notes and not mode.is_wired(partition or None, self._installed):
             return None
-        nodes = self._nodes()
+        nodes, is_start = self._nodes(), start == self._called
         me = proc.read(os.getpid())
         job = Job(
             NAME,
@@ -160,46 +298,66 @@ class _Hook:
             int(given["SLURM_JOB_UID"]),
             proc.boot_id(),
             start,
-            attempt=beginning.new_attempt(),
+            attempt=job_start.new_attempt(),
             label=self._id,
             owner=given.get("SLURM_JOB_USER", given["SLURM_JOB_UID"]),
             queue=partition,
+            # Only a Prolog is told, and only of a job that has one.
+            account=given.get("SLURM_JOB_ACCOUNT", "" if is_start else UNKNOWN_ACCOUNT),
             node=proc.node_name(),
             nodes=nodes,
             first_node=nodes[0] == proc.node_name(),
-            outer_tag=me.tag if me else 0,
-            marks=(marks.of_job(self._id),),
-            hints=(mark("SLURM_JOB_ID", self._id),),
-            trust_marks=True,  # a task that started before we were done has no tag
+            tracking=Tracking(
+                outer_tag=me.tag if me else 0,
+                trust_marks=True,  # until the Prolog knows that every task will be tagged
+            ),
         )
-        watch = beginning.watch_for(job, self._policy, **self._notes(here, start == self._called))
-        return watch._replace(mode=OBSERVE if mode == OBSERVE else watch.mode, ssh_timeout=0.0)
+        tracked = job_start.tracked_job_for(
+            SLURM.with_marks(job),
+            self._policy,
+            self._details(here, is_start),
+            was_installed=bool(self._installed),
+        )
+        return tracked._replace(ssh_timeout=0.0)
 
     def _nodes(self) -> tuple[str, ...]:
         here = self._given["SLURMD_NODENAME"]
-        names = hostlist.expand(self._given.get("SLURM_NODELIST", here))
+        names = expand_hostlist(self._given.get("SLURM_NODELIST", here))
         return tuple(proc.node_name() if name == here else name for name in names)
 
-    def _notes(self, here: str, is_start: bool) -> dict[str, Any]:
+    def _details(self, here: str, is_start: bool) -> adapter.Details:
         log, log_from = self._conf.file_of_node("SlurmdLogFile", here), 0
         with suppress(OSError):  # what is older may be of an earlier attempt
             log_from = os.path.getsize(log) if is_start else 0
-        return {
-            "spool": self._conf.file_of_node("SlurmdSpoolDir", here, node.USUAL_SPOOL),
-            "log": log,
-            "log_from": log_from,
+        return adapter.Details(
+            spool=self._conf.file_of_node("SlurmdSpoolDir", here, node.USUAL_SPOOL),
+            log=log,
+            log_from=log_from,
             # At a requeue, the Epilog is given the next attempt's count.
-            "restarts": self._given.get("SLURM_JOB_RESTART_COUNT") if is_start else None,
-            "installed": self._modes is not None,
-            "opaque_id": self._given.get("SLURM_JOB_SLUID", ""),
-        }
+            restarts=self._given.get("SLURM_JOB_RESTART_COUNT") if is_start else None,
+            opaque_id=self._given.get("SLURM_JOB_SLUID", ""),
+        )
 
 
-def _restarts_of(watch: Watch, spare: task_notes.Spare | None) -> int:
-    return int(watch.notes["restarts"] or (spare.restarts if spare else 0))
+def _last_word(reports: bytes | None, verb: str) -> str:
+    """TaskProlog adds it to the owner's file of `step_notes`. The last step's word counts."""
+    _, is_there, rest = (b"\n" + (reports or b"")).rpartition(f"\n{verb} ".encode())
+    return os.fsdecode(rest.partition(b"\n")[0]) if is_there else ""
 
 
-def _forwarding(observe: bool) -> list[dict[str, Any]]:
+def _node_held(job_id: str, seconds: float) -> AbstractContextManager[None]:
+    if not seconds:
+        return nullcontext()
+    from jobreaper.schedulers.slurm import long_grace  # the default stages have no use for it
+
+    return long_grace.node_held(job_id, seconds)
+
+
+def _restarts_of(tracked: TrackedJob, spare: task_notes.Spare | None) -> int:
+    return int(adapter.details_of(tracked).restarts or (spare.restarts if spare else 0))
+
+
+def _signal_routes(observe: bool) -> list[dict[str, Any]]:
     path = ["slurmd", "slurmstepd", "what its proctrack follows"]
     stages = [] if observe else ["Epilog", "the stages"]
     kill = "KILL after KillWait"

@@ -1,0 +1,52 @@
+"""What another node runs here over ssh, with the caller's rights: one request, one reply."""
+
+from __future__ import annotations
+
+import json
+import signal
+import sys
+from functools import partial
+
+from jobreaper.cluster import REPLY_PREFIX, Answerer, Message, records, reply_to
+from jobreaper.errors import Failure
+from jobreaper.lifecycle import on_request, unseen_end
+
+_LIFETIME = 12 * 3600  # above any policy's stages; the caller gives up long before
+
+
+def main() -> int:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # stages that have begun are run to their end
+    signal.alarm(_LIFETIME)
+    print(REPLY_PREFIX + json.dumps(reply_to(json.load(sys.stdin), _answer)))
+    return 0
+
+
+def _answer(request: Message) -> Message:
+    verb = request["verb"]
+    # An end hook on the job's first node waits for `end`, so that loads none of the commands.
+    answer = on_request.answer if verb == "end" else _verbs_of_commands().get(verb)
+    if not answer:
+        raise Failure(f"this node's jobreaper is too old for {verb!r}")
+    return answer(request)
+
+
+def _verbs_of_commands() -> dict[str, Answerer]:
+    from jobreaper.doctor import node as doctor
+    from jobreaper.install import rollout as install
+    from jobreaper.ps import listing as ps
+    from jobreaper.reap import on_node as reap
+    from jobreaper.reboots import on_node as reboot
+    from jobreaper.why import on_node as why
+
+    return {
+        "records": partial(records.answer, complete=unseen_end.added_to_each),
+        "processes": ps.answer,
+        "reap": reap.answer,
+        "why": why.answer,
+        "doctor": doctor.examine,
+        "survey": install.survey,
+        "wire": install.wire_node,
+        "vitals": reboot.vitals,
+        "command": reboot.run_command,
+        "reboot": reboot.reboot,
+    }

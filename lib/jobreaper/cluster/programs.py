@@ -1,0 +1,43 @@
+"""Whether nodes have some programs. It is asked over ssh, and needs no jobreaper there."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from ClusterShell.Task import task_self
+
+from jobreaper.cluster import calls
+from jobreaper.kernel import network, proc
+
+_WAIT = 5  # seconds for them to appear, as the same `install -w` may be writing them
+
+
+def nodes_without(paths: Sequence[str], nodes: Sequence[str], connect: float) -> dict[str, str]:
+    """Each with the reason. A node that does not answer is among them."""
+    remote = [
+        node for node in calls.expand(nodes) if not network.is_among(proc.node_name(), [node])
+    ]
+    if not remote:
+        return {}
+    test = " && ".join(f"test -x {shlex.quote(path)}" for path in paths)
+    script = (
+        f"for _ in $(seq {_WAIT}); do {test} && exit; sleep 1; done; echo not installed; exit 1"
+    )
+    task = task_self()
+    task.set_info("connect_timeout", max(1, round(connect)))
+    worker = task.shell(
+        shlex.join(["sh", "-c", script]),
+        nodes=",".join(remote),
+        timeout=connect + calls.WORK,
+        stdin=False,
+        tree=False,
+    )
+    task.resume()
+    sound = {node for status, some in worker.iter_retcodes() if status == 0 for node in some}
+    return {
+        node: os.fsdecode(worker.node_buffer(node) or b"no reply").strip().rpartition("\n")[2]
+        for node in remote
+        if node not in sound
+    }

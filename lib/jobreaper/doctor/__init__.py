@@ -1,0 +1,1 @@
+"""`doctor`: whether a node's wiring works, and how to mend it."""

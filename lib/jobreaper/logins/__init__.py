@@ -1,1 +1,0 @@
-"""ssh logins, and the jobs that they were made for."""

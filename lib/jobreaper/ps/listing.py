@@ -1,0 +1,190 @@
+"""The rows of `ps` for this node, filtered, in a form that can be sent to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from jobreaper import config
+from jobreaper.config.policy import Policy
+from jobreaper.kernel import accounts, memory, proc, resources
+from jobreaper.light_typing import TYPE_CHECKING, Any
+from jobreaper.model import Exemption, Process, ProcessId
+from jobreaper.ps.table import (
+    LIVE,
+    ROGUE,
+    SPARED,
+    SYSTEM,
+    UNKNOWN,
+    UNTIED,
+    VERDICTS,
+    Entry,
+    ProcessTable,
+)
+from jobreaper.reaping import rules
+from jobreaper.spool import reading
+
+if TYPE_CHECKING:
+    from jobreaper.globus.survey import Survey
+
+FILTERS = ("users", "jobs", "verdicts", "tracked", "managers")
+_QUEUE_PATIENCE = 3.0
+_RANKS = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
+
+Row = dict[str, Any]
+Commands = dict[ProcessId, str]
+
+
+def answer(request: Mapping[str, Any]) -> dict[str, Any]:
+    reply = run(request, config.load())
+    if not request.get("knows_spared"):  # an earlier release fails on a verdict that is new to it
+        for row in (each for each in reply["processes"] if each["verdict"] == SPARED):
+            row["verdict"] = UNTIED
+    return reply
+
+
+def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
+    commands = memory.CommandsAhead()
+    table = ProcessTable(policy, brief=bool(request.get("brief")))
+    survey = _survey(table, request.get("verdicts") or ())
+    rows = rows_of(table, policy, survey, commands.of)
+    is_filtered = any(map(request.get, FILTERS))
+    return {
+        "processes": [e for e in rows if _passes(e, request)] if is_filtered else rows,
+        "unknown": [each["verdict"] for each in rows].count(UNKNOWN),
+        "spared": [each["verdict"] for each in rows].count(SPARED),
+        "doubts": table.doubts + (survey.doubts if survey else []),
+    }
+
+
+def _survey(table: ProcessTable, verdicts: Collection[str]) -> Survey | None:
+    """Only if a job manager may be listed: a health check's `--rogue` asks no queue for them."""
+    if not table.possible_managers(verdicts or VERDICTS):
+        return None
+    from jobreaper.globus.survey import Survey
+
+    return Survey(table.possible_managers(), _QUEUE_PATIENCE)
+
+
+def _passes(row: Row, request: Mapping[str, Any]) -> bool:
+    users, jobs, verdicts = (request.get(key) or () for key in ("users", "jobs", "verdicts"))
+    return (
+        (not users or row["user"] in users or str(row["uid"]) in users)
+        and (not verdicts or row["verdict"] in verdicts)
+        and (row["tracked"] or not request.get("tracked"))
+        and (row["manager"] is not None or not request.get("managers"))
+        and (
+            not jobs
+            or any(_is_job(row["job"], wanted) for wanted in jobs)
+            or (bool(request.get("managers")) and _serves(row["manager"], jobs))
+        )
+    )
+
+
+def _serves(manager: Mapping[str, Any], jobs: Collection[str]) -> bool:
+    numbers = {reading.split_label(wanted)[0] for wanted in jobs}
+    return any(job["id"] in numbers for job in manager["jobs"])
+
+
+def _is_job(label: str | None, wanted: str) -> bool:
+    if label is None:
+        return False
+    (job_id, task), (wanted_id, wanted_task) = (
+        reading.split_label(label),
+        reading.split_label(wanted),
+    )
+    return job_id == wanted_id and wanted_task in (None, task or "1")
+
+
+def rows_of(
+    table: ProcessTable,
+    policy: Policy,
+    survey: Survey | None = None,
+    read_commands: Callable[[list[Process]], Commands] | None = None,
+) -> list[Row]:
+    """The fields of `ps --json`; stuck processes first, then by verdict, then eldest first."""
+    processes = [entry.process for entry in table.entries]
+    known_stuck = {each for tracked in table.tracked_jobs for each in tracked.stuck}
+    stuck = resources.stuck(processes) | known_stuck
+    # A kernel thread is of interest only when it hangs.
+    entries = [e for e in table.entries if not e.process.of_kernel or e.process.id in stuck]
+    read_commands = read_commands or memory.commands
+    commands = read_commands([e.process for e in entries if not e.process.of_kernel])
+    names = accounts.names_of({entry.process.uid for entry in entries})
+    devices = resources.devices([e.process for e in entries if e.verdict != SYSTEM], policy.devices)
+    ports = resources.listening_ports() if any(e.verdict == ROGUE for e in entries) else {}
+    managers, finished = (survey.managers, survey.finished) if survey else ({}, set())
+    subjects = table.rule_subjects() if policy.rules else []
+    broken = {
+        subject.process.id: rule.name
+        for rule in policy.rules
+        for breach in rules.breaches(rule, subjects, commands, finished)
+        for subject in breach.subjects
+    }
+    known = {tracked.job.key for tracked in table.tracked_jobs}
+    now, node = proc.now_ticks(), proc.node_name()
+
+    def row(entry: Entry) -> Row:
+        process, verdict, job, evidence, remark, exemption = entry
+        identity = process.id
+        is_stuck, command = identity in stuck, commands.get(identity)
+        manager = managers.get(identity)
+        is_read = command is not None and identity not in table.unread
+        return {
+            "pid": process.pid,
+            "ppid": process.ppid,
+            "start": process.start,
+            "user": names[process.uid],
+            "uid": process.uid,
+            "job": job.label if job else None,
+            "scheduler": job.scheduler if job else None,
+            "tracked": job is not None and job.key in known,
+            "verdict": verdict,
+            "evidence": evidence,
+            "remark": remark,
+            "rule": broken.get(identity),
+            "spare": (exemption.entry or None) if exemption else None,
+            "spared_for": _seconds_left(exemption, now) if exemption else None,
+            "state": process.state,
+            "stuck": is_stuck,
+            "waits_on": proc.waits_on(process.pid) if is_stuck else "",
+            "age": (now - process.start) / proc.TICKS_PER_SECOND,
+            "cpu_seconds": process.cpu_seconds,
+            "rss_bytes": process.rss_bytes,
+            "devices": devices.get(process.pid, ()),
+            "ports": ports.get(process.pid, ()) if verdict == ROGUE else (),
+            "name": process.name,
+            "command": command or "",
+            "unread": () if is_read else _unread(process, command, table.unread),
+            "node": node,
+            "manager": manager.to_json(stuck=is_stuck) if manager else None,
+        }
+
+    return in_order([row(entry) for entry in entries])
+
+
+def _seconds_left(exemption: Exemption, now: int) -> float | None:
+    return max(0, exemption.until - now) / proc.TICKS_PER_SECOND if exemption.until else None
+
+
+def in_order(rows: Sequence[Row]) -> list[Row]:
+    def rank(each: Row) -> tuple[Any, ...]:
+        verdict, manager = each["verdict"], each.get("manager")  # an older release sends none
+        return (
+            not each["stuck"],
+            not (manager and manager.get("hung")),
+            _RANKS[verdict],
+            each["node"],
+            each["job"] if verdict in (ROGUE, SPARED, LIVE) else "",
+            each["start"],
+            each["pid"],
+        )
+
+    return sorted(rows, key=rank)
+
+
+def _unread(
+    process: Process, command: str | None, environments: Collection[ProcessId]
+) -> list[str]:
+    missed = ["cmdline"] * (command is None and not process.of_kernel)
+    missed += ["environ"] * (process.id in environments)
+    return missed if missed and proc.current(process.id) else []

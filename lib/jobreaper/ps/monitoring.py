@@ -1,0 +1,109 @@
+"""The rows of `ps` for monitors: one line for NHC or Nagios, a textfile for Prometheus."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from jobreaper import files
+from jobreaper.ps.listing import Row
+from jobreaper.ps.table import ROGUE, VERDICTS
+from jobreaper.report import text
+
+_MAX_SERIES = 100
+_NAMED_IN_LINE = 5
+
+
+def check_line(
+    found: Sequence[Row],
+    noun: str,
+    unknown: int,
+    unreached: Sequence[str],
+    *,
+    with_nodes: bool,
+    spared: int = 0,
+) -> str:
+    """`unknown` counts the processes of which nobody could say whether their job runs."""
+    doubt = f"; {unknown} unknown, as the scheduler could not say" if unknown else ""
+    doubt += f"; {spared} spared" if spared else ""
+    count = text.counted(len(found), f"{noun}process", f"{noun}processes")
+    if not found and not unreached:
+        return f"OK: {count}{doubt} | processes=0"
+    details = [
+        ("on", [each["node"] for each in found if with_nodes]),
+        ("job", [f"{each['job']} ({each['user']})" for each in found if each["job"]]),
+        ("holding", [device for each in found for device in each["devices"]]),
+        ("stuck", [str(each["pid"]) for each in found if each["stuck"]]),
+        ("not reached:", list(unreached)),
+    ]
+    told = "".join(f"; {word} {_some(names)}" for word, names in details if names)
+    return f"WARNING: {count}{text.escaped(told).replace('|', '?')}{doubt} | processes={len(found)}"
+
+
+def write(path: str, rows: Sequence[Row], doubts: Sequence[str]) -> None:
+    rogues = [each for each in rows if each["verdict"] == ROGUE]
+    verdicts = Counter(each["verdict"] for each in rows)
+    kinds = Counter((each["job"], each["user"], each["name"]) for each in rogues)
+    entries = Counter(each["spare"] for each in rows if each["spare"])
+    devices = Counter(device for each in rogues for device in each["devices"])
+    lines = [
+        *_gauge(
+            "processes", "Processes by verdict.", [({"verdict": v}, verdicts[v]) for v in VERDICTS]
+        ),
+        *_gauge(
+            "rogue_processes",
+            f"Processes of finished jobs; the {_MAX_SERIES} most common kinds.",
+            [
+                (dict(zip(("job_id", "user", "name"), kind)), n)
+                for kind, n in kinds.most_common(_MAX_SERIES)
+            ],
+        ),
+        *_gauge(
+            "rogue_device_holders",
+            "Rogues that hold a device open.",
+            [({"device": device}, n) for device, n in devices.most_common(_MAX_SERIES)],
+        ),
+        *_gauge(
+            "rogue_memory_bytes",
+            "Resident memory of rogues.",
+            [({}, sum(r["rss_bytes"] for r in rogues))],
+        ),
+        *_gauge(
+            "spared_processes",
+            "Processes of finished jobs that an entry of the policy spares.",
+            [({"entry": name}, n) for name, n in entries.most_common(_MAX_SERIES)],
+        ),
+        *_gauge(
+            "stuck_processes",
+            "Processes in a wait that does not end.",
+            [({}, sum(p["stuck"] for p in rows))],
+        ),
+        *_gauge(
+            "scheduler_unknown", "1 if the scheduler could not be asked.", [({}, int(bool(doubts)))]
+        ),
+        *_gauge("last_sweep_timestamp_seconds", "When this was written.", [({}, int(time.time()))]),
+    ]
+    files.replace(path, "".join(f"{line}\n" for line in lines).encode())
+
+
+def _gauge(
+    name: str, meaning: str, series: Sequence[tuple[Mapping[str, str], int]]
+) -> Iterator[str]:
+    yield f"# HELP jobreaper_{name} {meaning}"
+    yield f"# TYPE jobreaper_{name} gauge"
+    # Two names can look alike once escaped, and a repeated series spoils the whole file.
+    totals: Counter[str] = Counter()
+    for labels, value in series:
+        totals[",".join(f'{key}="{_quoted(word)}"' for key, word in labels.items())] += value
+    for pairs, value in totals.items():
+        yield f"jobreaper_{name}{{{pairs}}} {value}" if pairs else f"jobreaper_{name} {value}"
+
+
+def _quoted(word: str) -> str:
+    return text.escaped(word).replace("\\", "\\\\").replace('"', '\\"')
+
+
+def _some(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:_NAMED_IN_LINE]) + " ..." * (len(distinct) > _NAMED_IN_LINE)

@@ -1,0 +1,256 @@
+"""Every process of this node with its job and a verdict, from one pass over /proc."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from jobreaper import model
+from jobreaper.config.policy import Policy
+from jobreaper.kernel import proc, scan, sessions
+from jobreaper.light_typing import NamedTuple
+from jobreaper.model import Exemption, Job, Process, Spared, TrackedJob, Verdict
+from jobreaper.ps.known_jobs import KnownJobs
+from jobreaper.reaping import decision, logins, rules, search, vetoes
+from jobreaper.reaping.login_search import LoginSearch
+from jobreaper.reaping.node import Node
+from jobreaper.schedulers import base
+from jobreaper.schedulers.base import OVER
+from jobreaper.state import job_files
+
+ROGUE = "rogue"
+UNKNOWN = "unknown"
+SPARED = "spared"
+UNTIED = "untied"
+LIVE = "live"
+LOGIN = "login"
+SYSTEM = "system"
+VERDICTS = (ROGUE, UNKNOWN, SPARED, UNTIED, LIVE, LOGIN, SYSTEM)  # most telling first
+
+_BY_JOB_STATE = {base.LIVE: LIVE, OVER: ROGUE, base.UNKNOWN: UNKNOWN}
+_MANAGER = "globus-job-manager"[: model.NAME_LENGTH]
+
+
+class Entry(NamedTuple):
+    process: Process
+    verdict: str
+    job: Job | None = None
+    evidence: tuple[str, ...] = ()
+    remark: str = ""
+    exemption: Exemption | None = None
+
+
+class ProcessTable:
+    def __init__(self, policy: Policy, *, brief: bool = False) -> None:
+        """With `brief`, no further evidence is read of a process that its cgroup ties to a job."""
+        self.taken = proc.uptime()
+        self._policy = policy
+
+        # Processes come first, so that the job of each one seen has its file by the next line.
+        self._processes = scan.afresh(model.is_jobs_cgroup) if brief else scan.afresh()
+        self._files = job_files.find()
+        self.tracked_jobs = self._files.tracked_jobs
+        self.doubts = list(map(str, self._files.unreadable))
+        self._accounts = search.accounts_for([tracked.job for tracked in self.tracked_jobs])
+        self._accounts = search.with_scheduler_accounts(self._accounts, self._processes)
+        if brief:
+            self._read_where_cgroup_is_not_enough()
+
+        self.known = KnownJobs(self.tracked_jobs, self.doubts)
+        uids = {process.uid for process in self._processes}
+        self._logins_met = LoginSearch(uids | {tracked.job.uid for tracked in self.tracked_jobs})
+        self.known.add_untracked(self._processes, self._logins_met)
+        self._attribute()
+
+        # Environments and logins are slow to read, so we read only those of processes with no job.
+        self._logins_met.learn(
+            each
+            for each in self._processes
+            if each.pid not in self._verdicts
+            and not each.of_kernel
+            and not sessions.is_transport(each)
+        )
+        self._processes = self._logins_met.annotated(self._processes)
+        self.known.add_named(self._processes, self._logins_met, policy.spool)
+        self.known.settle_unknown()
+        self.known.find_held_up(self._processes)
+        self.known.doubt_unreadable(self._files)
+        if self._logins_met.has_evidence():
+            self._attribute()
+
+        self._exempt_leftovers()
+        self._exempt_servers()
+        self._seen = self._make_entries()
+        self.entries = [e for e in self._seen if e.verdict != ROGUE or not _ended_with_job(e)]
+        self.unread = self._logins_met.unread
+
+    def in_state(self, wanted: str) -> list[TrackedJob]:
+        return [
+            tracked for tracked in self.tracked_jobs if self.known.states[tracked.job.key] == wanted
+        ]
+
+    def logins_of_untracked(self) -> list[Job]:
+        """The jobs, known only by their logins' claims, that their scheduler no longer lists."""
+        tracked_keys = {tracked.job.key for tracked in self.tracked_jobs}
+        jobs = {
+            entry.job.key: entry.job
+            for entry in self._seen  # one that has left since may have a successor
+            if entry.job and entry.job.key not in tracked_keys and model.LOGIN in entry.evidence
+        }
+        return [job for key, job in jobs.items() if self.known.states[key] == OVER]
+
+    def rule_subjects(self) -> list[rules.Subject]:
+        """The processes to which rules apply: never this one, nor the shell that has called it."""
+        callers = search.own_callers()
+        found = []
+        for process in (entry.process for entry in self.entries):
+            verdict = self._verdicts.get(process.pid)
+            if verdict and verdict.exemption:
+                continue
+            runs = verdict is not None and self.known.may_run(verdict.job)
+            is_unread = process.id in self.unread
+            subject = rules.subject(
+                process, verdict, self._node, job_runs=runs, is_unread=is_unread
+            )
+            is_in_doubt = verdict is not None and self._files.is_in_doubt(verdict.job.key)
+            if subject and not is_in_doubt and not callers.include(process):
+                found.append(subject)
+        spared = self._by_spare_entries([(each.process, each.job) for each in found])
+        return [each for each in found if each.process.pid not in spared]
+
+    def possible_managers(self, verdicts: Collection[str] = VERDICTS) -> list[Process]:
+        """Globus job managers, by name alone, so that a node with none loads nothing for them."""
+        return [
+            e.process for e in self.entries if e.process.name == _MANAGER and e.verdict in verdicts
+        ]
+
+    def logins_of(self, uid: int) -> set[str]:
+        """The user's logins that still have a process, if only the sshd that may start another."""
+        owned = (process for process in self._processes if process.uid == uid)
+        return {process.login or sessions.login_of(process) for process in owned}
+
+    def _read_where_cgroup_is_not_enough(self) -> None:
+        jobs = [tracked.job for tracked in self.tracked_jobs]
+        node = Node(self._processes, jobs, self._accounts)
+        owners = {
+            job.tracking.cgroup: job.uid for job in jobs if decision.cgroup_decides(job, node)
+        }
+        whole = (
+            proc.with_evidence(each)
+            if each.is_brief and owners.get(each.cgroup) != each.uid
+            else each
+            for each in self._processes
+        )
+        self._processes = list(filter(None, whole))
+
+    def _attribute(self) -> None:
+        """Decides as an end hook would. It gives no job's mode, and so gets no permit."""
+        jobs = [
+            job.tracked_by(supervisors_unknown=True) if self._may_run_unseen(job) else job
+            for job in map(search.without_dead_anchor, self.known.jobs)
+        ]
+        self._node = Node(self._processes, jobs, self._accounts, self._logins_met.ties(jobs))
+        self._verdicts = decision.judge(self._processes, self._node, decision.Orders(self._policy))
+
+    def _exempt_leftovers(self) -> None:
+        """While its job runs, a process is simply that job's."""
+        if not self._policy.spare:
+            return
+        leftovers = [
+            (verdict.process, verdict.job)
+            for verdict in filter(decision.may_be_exempted, self._verdicts.values())
+            if not self.known.may_run(verdict.job) or verdict.job.key in self.known.held_up
+        ]
+        self._verdicts = decision.exempt(self._verdicts, self._by_spare_entries(leftovers))
+
+    def _exempt_servers(self) -> None:
+        """Those that her other jobs use, and then those of an exempt process's mounts."""
+        over = {job.key: job for job in self.known.jobs if not self.known.may_run(job)}
+        left = [
+            verdict
+            for verdict in (self._verdicts.values() if over or self.known.held_up else ())
+            if verdict.job.key in over or verdict.job.key in self.known.held_up
+        ]
+        if not (candidates := list(filter(decision.may_be_exempted, left))):
+            return
+        from jobreaper.reaping import mount_servers, server_search  # most nodes have no leftover
+
+        def is_doomed(process: Process) -> bool:
+            is_held_up = self._verdicts[process.pid].job.key not in over
+            return is_held_up and server_search.holds_output(process)
+
+        handed = server_search.ServerSearch(over.values(), is_doomed).exemptions(candidates)
+        self._verdicts = decision.exempt(self._verdicts, handed)
+        left = [self._verdicts[each.process.pid] for each in left]
+        kept = mount_servers.MountServers(left, is_doomed).exemptions(left)
+        self._verdicts = decision.exempt(self._verdicts, kept)
+
+    def _by_spare_entries(
+        self, processes: Sequence[tuple[Process, Job | None]]
+    ) -> dict[int, Exemption]:
+        if not (self._policy.spare and processes):
+            return {}
+        from jobreaper.reaping.spare_search import SpareSearch  # most policies have no use for it
+
+        now = proc.now_ticks()
+        earlier = {job.key: Spared(now) for job in self.known.jobs if self.known.may_run(job)}
+        earlier.update({t.job.key: job_files.spared_of(t, now) for t in self.tracked_jobs})
+        return SpareSearch(self._policy.spare, earlier).exemptions(processes)
+
+    def _may_run_unseen(self, job: Job) -> bool:
+        """Only root can tell which job a supervisor runs."""
+        return not job.tracking.supervisors and self.known.states[job.key] != OVER
+
+    def _make_entries(self) -> list[Entry]:
+        supervised = {each: job for job in self.known.jobs for each in job.tracking.supervisors}
+        in_login: set[int] = set()
+        entries = []
+        for process in sorted(self._processes, key=model.eldest_first):
+            verdict = self._verdicts.get(process.pid)
+            if process.ppid in in_login or (not process.is_brief and _is_login(process)):
+                in_login.add(process.pid)
+            if verdict and self._is_the_jobs(verdict):
+                entries.append(self._of_job(verdict))
+                continue
+            is_users = self._accounts.is_persons(process.uid)
+            kind = LOGIN if process.pid in in_login else UNTIED if is_users else SYSTEM
+            if job := supervised.get(process.id):
+                entries.append(Entry(process, SYSTEM, job, remark="supervises the job"))
+            elif verdict:
+                entries.append(_spared(verdict, kind))
+            else:
+                entries.append(Entry(process, kind))
+        return entries
+
+    def _is_the_jobs(self, verdict: Verdict) -> bool:
+        """Some reasons to spare a process leave it the job's for as long as that runs."""
+        if verdict.objection == vetoes.SYSTEM_JOB:
+            return self.known.states[verdict.job.key] == base.LIVE
+        return verdict.is_the_jobs or verdict.objection == logins.SHARED
+
+    def _of_job(self, verdict: Verdict) -> Entry:
+        process, job, evidence, objection, *_ = verdict
+        key = job.key
+        if verdict.exemption:
+            return Entry(process, SPARED, job, evidence, objection, verdict.exemption)
+        if objection == logins.SHARED or key in self.known.being_reaped:
+            return Entry(process, LIVE, job, evidence, objection or "its job is ending")
+        if key in self.known.held_up:
+            return Entry(process, ROGUE, job, evidence, "its job's end is held up")
+        return Entry(process, _BY_JOB_STATE[self.known.states[key]], job, evidence)
+
+
+def _spared(verdict: Verdict, kind: str) -> Entry:
+    process, job, evidence, objection, *_ = verdict
+    if objection == vetoes.SYSTEM_JOB:
+        return Entry(process, kind, job, evidence, objection)
+    return Entry(process, kind, None, evidence, f"not job {job.label}'s: {objection}")
+
+
+def _ended_with_job(entry: Entry) -> bool:
+    """The job and its process both ended between our pass and the scheduler's answer."""
+    by_mark = {model.MARK, model.LOGIN, model.ANCESTRY}.issuperset(entry.evidence[:1])
+    return by_mark and not proc.current(entry.process.id)
+
+
+def _is_login(process: Process) -> bool:
+    return bool(process.login) or (process.uid != 0 and sessions.is_transport(process))

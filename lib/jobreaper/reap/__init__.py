@@ -1,0 +1,1 @@
+"""`jobreaper reap`: clean up after a job, when a person asks."""

@@ -1,0 +1,119 @@
+"""`reap` on one node. A person has asked for it, so it holds in observe mode too."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from jobreaper import config
+from jobreaper.cluster import Message
+from jobreaper.config.policy import ENFORCE, Policy
+from jobreaper.errors import Failure
+from jobreaper.kernel import memory, proc
+from jobreaper.lifecycle import job_start, on_request
+from jobreaper.lifecycle.cleanup import Cleanup, count
+from jobreaper.lifecycle.on_request import tracked_here
+from jobreaper.model import OBSERVED, SPARED, Fate, Job, Process, ProcessId, TrackedJob, Verdict
+from jobreaper.reaping.search import own_callers
+from jobreaper.schedulers import base
+from jobreaper.spool import entries, reading
+from jobreaper.state import job_files
+
+
+def answer(request: Message) -> Message:
+    return run(request, config.load(request.get("policy")))
+
+
+def run(request: Message, policy: Policy) -> Message:
+    age = max(0.0, time.time() - request["started"])
+    began = proc.ticks_at(request["started"] - 1)
+    requested = _checked_job(request, policy, age)
+    job = requested.job
+    scheduler = base.find(job.scheduler)
+    revise = scheduler.reviser(job, request["facts"]) if scheduler else None
+    job = job.tracked_by(trust_marks=not reading.was_tracked(policy.spool, job, request["started"]))
+    requested = requested._replace(job=job)
+    keys = [job.key, *(tracked.job.key for tracked in tracked_here(job))]
+    with job_files.claim(keys, job_start.deadline(requested)) as claimed:
+        known = [_copy(each, requested) for each in tracked_here(job) if each.job.key in claimed]
+        callers = own_callers(with_group=True)
+        look = partial(Cleanup, policy=policy, callers=callers, revise=revise, by_person=True)
+        if request["pids"]:
+            listed = look([requested, *known], dry_run=True)
+            named = _named(request["pids"], listed.verdicts, listed.search.untied(began))
+            requested = requested._replace(job=job.tracked_by(named=named))
+        cleanup = look([requested, *known], dry_run=request["dry_run"])
+        if request["dry_run"]:
+            verdicts = reversed(cleanup.verdicts)
+            fates = [Fate(each, SPARED if each.objection else OBSERVED) for each in verdicts]
+        else:
+            without_report = policy._replace(owner_report=False, queues=())
+            on_request.finish(cleanup, without_report, age, log_finds=True)
+            fates = [fate for each in cleanup.fates.values() for fate in each]
+    return _reply(cleanup, fates, began)
+
+
+def check_caller(job: Job) -> None:
+    if os.geteuid() not in (0, job.uid):
+        raise Failure(f"job {job.label} is {job.owner}'s: only she and root may reap it")
+
+
+def _checked_job(request: Message, policy: Policy, age: float) -> TrackedJob:
+    """Raises Failure if the caller may not reap the job, or if it still runs here."""
+    requested = on_request.requested_job(request, policy, "reap", age)
+    job = requested.job
+    check_caller(job)
+    if not request["force"] and any(map(_runs, tracked_here(job))):
+        raise Failure(f"job {job.label} still runs here; --force reaps it all the same")
+    if request["ended"]:  # the scheduler could not be asked, so the id may be running again
+        job = job.tracked_by(until=proc.ticks_at(request["ended"] + 1))
+    job = job.tracked_by(supervisors_unknown=request["force"])
+    return requested._replace(
+        job=job,
+        mode=ENFORCE,
+        stages=policy.stages,
+        program_stages=policy.program_stages,
+        launchers=policy.launchers,
+    )
+
+
+def _runs(tracked: TrackedJob) -> bool:
+    supervisor = tracked.job.tracking.supervisors[:1]
+    return tracked.state == job_files.RUNNING and any(map(proc.current, supervisor))
+
+
+def _copy(tracked: TrackedJob, requested: TrackedJob) -> TrackedJob:
+    """A hook may yet come for a job that is not closed, so `reap` uses a copy under another key."""
+    job = tracked.job.tracked_by(until=tracked.job.tracking.until or requested.job.tracking.until)
+    if tracked.state in (job_files.RUNNING, job_files.TERMINATED):
+        tracked = tracked._replace(state=job_files.ENDED, scratch="", held_ipc=(), older_ipc=None)
+        job = job._replace(part=f"reap of {job.part or 'the job'}")
+    return tracked._replace(job=job, mode=ENFORCE, spool=requested.spool, stuck=())
+
+
+def _named(
+    pids: Sequence[int], verdicts: list[Verdict], untied: list[Process]
+) -> tuple[ProcessId, ...]:
+    owned = [each.process for each in verdicts if each.process.uid == each.job.uid]
+    listed = {process.pid: process.id for process in (*owned, *untied)}
+    if unlisted := [pid for pid in pids if pid not in listed]:
+        raise Failure(f"pid {unlisted[0]} is not one that --dry-run lists here; nothing was done")
+    return tuple(listed[pid] for pid in pids)
+
+
+def _reply(cleanup: Cleanup, fates: list[Fate], began: int) -> Message:
+    untied = cleanup.search.untied(began)[: entries.MAX_LEFTOVERS]
+    commands = memory.commands(untied)
+    return {
+        "fates": count(fates),
+        "leftovers": [
+            entries.leftover(fate, cleanup.commands, detached=True)
+            for fate in fates[: entries.MAX_LEFTOVERS]
+        ],
+        "untied": [
+            {**entries.process(each, commands), "age": proc.age(each), **entries.use(each)}
+            for each in untied
+        ],
+    }

@@ -1,0 +1,332 @@
+"""Look for the processes of some jobs, again and again while they are being ended.
+
+This only gathers from the kernel what `decision` needs.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Sequence
+
+from jobreaper import model
+from jobreaper.kernel import accounts, clock, memory, proc, scan, sessions
+from jobreaper.light_typing import TYPE_CHECKING
+from jobreaper.model import Accounts, Exemption, Job, Process, ProcessId, Verdict
+from jobreaper.reaping import decision
+from jobreaper.reaping.attribution import Logins
+from jobreaper.reaping.decision import Callers, Orders
+from jobreaper.reaping.login_search import LoginSearch
+from jobreaper.reaping.node import DAEMONS, SCHEDULER_DAEMONS, Node
+from jobreaper.schedulers import base, marks
+from jobreaper.schedulers.base import Revise
+
+if TYPE_CHECKING:
+    from jobreaper.reaping.mount_servers import MountServers
+    from jobreaper.reaping.spare_search import SpareSearch
+
+_MOMENT = 0.05
+_STARTERS = 8  # at most, between the top of a job and its command
+# Nothing that the rest of a look learns can outweigh these.
+_CONCLUSIVE = (model.CGROUP, model.GROUP, model.TAG, model.LOGIN)
+
+
+class Search:
+    """`revise` may change the jobs' evidence, by the processes that each look meets.
+
+    `hand_over` gives, by pid, the exemptions of servers that the owner's other jobs use.
+    With `is_doomed`, which tells what the scheduler kills, an exempt process keeps its mounts.
+    """
+
+    def __init__(
+        self,
+        jobs: Sequence[Job],
+        orders: Orders,
+        revise: Revise | None = None,
+        hand_over: Callable[[list[Verdict]], dict[int, Exemption]] | None = None,
+        is_doomed: Callable[[Process], bool] | None = None,
+    ) -> None:
+        boot_id = proc.boot_id()
+        # After a reboot every pid, tick and group id in a job's record means something else.
+        self.jobs = [job for job in jobs if job.boot_id == boot_id]
+        self.found: dict[ProcessId, Verdict] = {}  # all that was ever seen, as first seen
+        self.logins_met = LoginSearch({job.uid for job in self.jobs})
+        self._orders = orders
+        self._revise = revise
+        self._hand_over = hand_over
+        self._is_doomed = is_doomed
+        self._mount_servers: MountServers | None = None
+        self._spare_search: SpareSearch | None = None
+        self._accounts = accounts_for(self.jobs)
+        self._own_cgroups = proc.cgroups_of(os.getpid())
+        self._last: tuple[float, list[Verdict]] | None = None
+        self.looked = 0  # when the last look began, in ticks
+        self._untied: list[Process] = []
+        self._daemons: list[Process] = []  # those that the last look met
+        self._has_sought_daemons = False
+        self._has_exempted = False
+        self._logins: Logins = {}
+        self._closed_logins: Logins = {}  # with no sshd left, through which a session could join
+        self._untagged = {0, *(job.tracking.outer_tag for job in self.jobs)}
+        self._has_marks = any(job.tracking.marks for job in self.jobs)
+        self._has_named = any(job.tracking.named for job in self.jobs)
+        # What their cgroups' paths hold, of whatever attempt and part.
+        self._own = {
+            f"{model.CGROUP_PREFIX}{job.scheduler}_{model.file_name(job.id)}_" for job in self.jobs
+        }
+        self._own.update(job.tracking.cgroup for job in self.jobs if job.tracking.cgroup)
+
+    def look(self, on_new: Callable[[Verdict], object] | None = None) -> list[Verdict]:
+        """What lives now, youngest first: a chain of short processes is caught at its tip.
+
+        `on_new` is told at once of each new process that is beyond doubt the jobs'.
+        """
+        if not self.jobs:
+            return []
+        since = min(map(self.logins_met.since, self.jobs))
+        processes = self._scan(since, on_new)
+        verdicts = self._judge(processes)
+        self._untied = self._without_verdict(processes, verdicts)
+        if self._has_marks and self.logins_met.learn(self._untied):
+            verdicts = self._judge(processes)
+        if self._seek_daemons(verdicts.values()):
+            verdicts = self._judge(processes)
+        verdicts = self._with_spare_entries(verdicts)
+        verdicts = self._with_shared_servers(verdicts)
+        verdicts = self._with_mount_servers(verdicts)
+        self._untied = [process for process in self._untied if process.pid not in verdicts]
+        for verdict in verdicts.values():
+            former = self.found.get(verdict.process.id)
+            if not former or former.objection or verdict.objection:
+                self.found[verdict.process.id] = verdict
+            self._has_exempted |= verdict.exemption is not None
+        # With `since`, an sshd may be too old to have been seen.
+        self._closed_logins = self._logins_without_sshd(processes) if not since else {}
+        self._last = (clock.now(), list(reversed(verdicts.values())))
+        return self._last[1]
+
+    def recent(self) -> list[Verdict]:
+        """As `look`, which is spared if the last was only a moment ago."""
+        is_recent = self._last and clock.now() - self._last[0] <= _MOMENT
+        return self._last[1] if self._last and is_recent else self.look()
+
+    def withdraw(self, identities: Collection[ProcessId]) -> None:
+        """These processes are no longer named."""
+        self.jobs = [
+            job.tracked_by(
+                named=tuple(each for each in job.tracking.named if each not in identities)
+            )
+            for job in self.jobs
+        ]
+        self.found = {key: each for key, each in self.found.items() if key not in identities}
+        self._last = None
+
+    def untied(self, start: int) -> list[Process]:
+        """The owners' processes since `start` that the last look could give to no job at all."""
+        return [
+            process
+            for process in self.logins_met.annotated(self._untied)
+            if process.start >= start
+            and not marks.strong(process.marks)
+            and not any(
+                claim.marks for claim in self.logins_met.claims_on(process.uid, process.login)
+            )
+        ]
+
+    def _scan(self, since: int, on_new: Callable[[Verdict], object] | None) -> list[Process]:
+        new_from, self.looked = self.looked, proc.now_ticks()
+
+        def on_found(process: Process) -> None:
+            if self._has_marks and process.tag in self._untagged:
+                self.logins_met.login_of(process)  # while it still lives
+            if on_new and process.start >= new_from and (verdict := self._beyond_doubt(process)):
+                self.found[process.id] = verdict
+                on_new(verdict)
+
+        is_first = not self._last and not on_new
+        seen = scan.processes(
+            uids={job.uid for job in self.jobs},
+            since=since,
+            cgroups=[job.tracking.cgroup for job in self.jobs if job.tracking.cgroup],
+            on_found=on_found,
+            more_uids=[each for ranges in self._accounts.subordinate.values() for each in ranges],
+            earliest=self._earliest_date(since),
+            known={key: each.process for key, each in self.found.items() if not each.objection},
+            crowded={job.tracking.cgroup for job in self.jobs if job.has_our_cgroup and is_first},
+            is_anothers=self._is_anothers,
+        )
+        return seen + [each for job in self.jobs for each in _hidden_children(job)]
+
+    def _earliest_date(self, since: int) -> float:
+        first = min(self.jobs, key=lambda job: job.start)  # the clock is vouched for since then
+        return scan.earliest_date(first.tracking.boot_time, since) if since >= first.start else 0
+
+    def _judge(self, processes: list[Process]) -> dict[int, Verdict]:
+        if not processes:
+            return {}
+        annotated = self.logins_met.annotated(processes)
+        jobs = [without_dead_anchor(job) for job in self.jobs]
+        if self._revise:
+            jobs = self._revise(jobs, annotated)
+        self._logins = self.logins_met.ties(jobs)
+        around = [*self._daemons, *self._ancestors(annotated, jobs), *annotated]
+        self._daemons = list({each.id: each for each in around if each.name in DAEMONS}.values())
+        self._accounts = with_scheduler_accounts(self._accounts, self._daemons)
+        node = Node(around, jobs, self._accounts, self._logins, self._own_cgroups)
+        return decision.judge(annotated, node, self._orders, self.found)
+
+    def _with_spare_entries(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
+        orders = self._orders
+        candidates = list(filter(decision.may_be_exempted, verdicts.values()))
+        if not (orders.policy.spare and candidates):
+            return verdicts
+        from jobreaper.reaping.spare_search import SpareSearch  # a clean job has no use for it
+
+        self._spare_search = self._spare_search or SpareSearch(orders.policy.spare, orders.spared)
+        earlier = (self.found.get(each.process.id) for each in candidates)
+        # What an earlier look did not spare may have had a signal.
+        ending = {each.process.pid for each in earlier if each and not each.objection}
+        ending.update(_topmost_below(orders.main, [each.process for each in candidates]))
+        processes = [(each.process, each.job) for each in candidates]
+        return decision.exempt(verdicts, self._spare_search.exemptions(processes, ending))
+
+    def _with_shared_servers(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
+        candidates = [
+            each
+            for each in filter(decision.may_be_exempted, verdicts.values())
+            # What an earlier look did not spare may have had a signal.
+            if each.process.id not in self.found or self.found[each.process.id].objection
+        ]
+        if not (self._hand_over and candidates):
+            return verdicts
+        return decision.exempt(verdicts, self._hand_over(candidates))
+
+    def _with_mount_servers(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
+        """Only the first look chooses them: by a later one they may have had a signal."""
+        if self._is_doomed and not self.found and any(v.exemption for v in verdicts.values()):
+            from jobreaper.reaping.mount_servers import MountServers  # most jobs have no use for it
+
+            self._mount_servers = MountServers(verdicts.values(), self._is_doomed)
+        if not self._mount_servers:
+            return verdicts
+        return decision.exempt(verdicts, self._mount_servers.exemptions(verdicts.values()))
+
+    def _ancestors(self, processes: list[Process], jobs: list[Job]) -> list[Process]:
+        """With their variables, if those of one of the processes may be all its evidence."""
+        ancestors = scan.ancestors(processes)
+        trusted = {mark for job in jobs if job.tracking.trust_marks for mark in job.tracking.marks}
+        if not any(trusted.intersection(process.marks) for process in processes if trusted):
+            return ancestors
+        owners = {job.uid for job in jobs}
+        read = memory.environments([p for p in ancestors if p.uid in owners], marks.VARIABLES)
+        return [each._replace(marks=marks.of(read.get(each.id, {}))) for each in ancestors]
+
+    def _seek_daemons(self, verdicts: Collection[Verdict]) -> bool:
+        """With no cgroup to list it, a daemon that the job started takes a pass of its own."""
+        outside = (each for each in verdicts if model.CGROUP not in each.evidence)
+        if self._has_sought_daemons or all(each.objection for each in outside):
+            return False
+        self._has_sought_daemons = True
+        since = min(map(self.logins_met.since, self.jobs))  # a shared login may be older
+        owners = {job.uid for job in self.jobs}  # whose processes every look reads
+        found = scan.named(DAEMONS, since, self._earliest_date(since), not_of=owners)
+        self._daemons += [*found, *scan.ancestors(found)]
+        return bool(found)
+
+    def _without_verdict(
+        self, processes: list[Process], verdicts: dict[int, Verdict]
+    ) -> list[Process]:
+        owners = {job.uid for job in self.jobs}
+        return [
+            process
+            for process in processes
+            if process.pid not in verdicts
+            and process.uid in owners
+            and process.tag in self._untagged
+            and not self._orders.callers.include(process)
+            and not sessions.is_transport(process)
+        ]
+
+    def _logins_without_sshd(self, processes: list[Process]) -> Logins:
+        """Of those in which a process has been found to be the job's."""
+        if not self._logins:
+            return {}
+        ours = {each.process.login for each in self.found.values() if not each.objection}
+        ours -= {
+            self.logins_met.login_of(each) for each in processes if each.name.startswith("sshd")
+        }
+        return {login: tie for login, tie in self._logins.items() if login in ours}
+
+    def _is_anothers(self, path: str) -> bool:
+        """A cgroup that we made for another job. A veto would spare all in it, so none is read."""
+        return (
+            model.is_jobs_cgroup(path)
+            and not self._has_named
+            and not any(map(path.__contains__, self._own))
+            and path not in self._own_cgroups
+        )
+
+    def _beyond_doubt(self, process: Process) -> Verdict | None:
+        if self._revise or self._has_exempted:  # a spared process may have started it
+            return None
+        if self._closed_logins and process.tag in self._untagged:
+            process = process._replace(login=self.logins_met.login_of(process))
+        jobs = [job.tracked_by(anchor=None) for job in self.jobs]
+        around = [*self._daemons, *scan.ancestors([process]), process]
+        node = Node(around, jobs, self._accounts, self._closed_logins, self._own_cgroups)
+        verdict = decision.judge([process], node, self._orders).get(process.pid)
+        return (
+            verdict if verdict and verdict.permit and verdict.evidence[0] in _CONCLUSIVE else None
+        )
+
+
+def own_callers(*, with_group: bool = False) -> Callers:
+    """`with_group` is for a command of the owner's own, whose shell and helpers are hers too."""
+    return Callers(proc.own_ancestors(), os.getpgrp() if with_group else 0)
+
+
+def without_dead_anchor(job: Job) -> Job:
+    """Its pid may be another's by now."""
+    return (
+        job.tracked_by(anchor=None)
+        if job.tracking.anchor and not proc.current(job.tracking.anchor)
+        else job
+    )
+
+
+def accounts_for(jobs: Sequence[Job]) -> Accounts:
+    return accounts.read(
+        {job.uid: job.owner for job in jobs}, base.gathered(lambda each: each.accounts)
+    )
+
+
+def with_scheduler_accounts(known: Accounts, processes: Sequence[Process]) -> Accounts:
+    """A scheduler's account may be in the directory, which we ask only about a daemon's uid."""
+    uids = {each.uid for each in processes if each.name in SCHEDULER_DAEMONS}
+    if not (doubtful := {uid for uid in uids - known.looked_up if not known.is_system(uid)}):
+        return known
+    return known._replace(
+        of_schedulers=known.of_schedulers | accounts.among(doubtful, _scheduler_accounts),
+        looked_up=known.looked_up | doubtful,
+    )
+
+
+def _scheduler_accounts() -> tuple[str, ...]:
+    return base.gathered(lambda each: (*each.accounts, *each.site_accounts()))
+
+
+def _topmost_below(main: int, processes: Sequence[Process]) -> list[int]:
+    """What the scheduler waits for: `main`, or the first of these below a starter or an sshd."""
+    pids = {each.pid for each in processes}
+    tops = (each.pid for each in processes if main and each.ppid not in pids)
+    below = [pid for pid in tops if any(each.pid == main for each in proc.lineage(pid, _STARTERS))]
+    return [main, *below] if main else []
+
+
+def _hidden_children(job: Job) -> list[Process]:
+    """`hidepid` keeps even her own key agent from a user, but the anchor that adopted it tells."""
+    if not job.tracking.anchor or os.geteuid() == 0:
+        return []
+    return [
+        Process(pid, job.start, job.tracking.anchor.pid, state=model.HIDDEN, uid=job.uid)
+        for pid in scan.hidden_children(job.tracking.anchor)
+    ]

@@ -1,0 +1,1 @@
+"""`jobreaper run` and `demo`: any command as a job, with no scheduler."""

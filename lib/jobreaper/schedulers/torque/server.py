@@ -1,0 +1,173 @@
+"""What the server and its accounting know of jobs and nodes, and how a node is drained."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+
+from jobreaper.errors import Failure, UsageError
+from jobreaper.kernel import accounts
+from jobreaper.schedulers import commands
+from jobreaper.schedulers.base import DRAIN_NOTE, WHOLE_NODE, NodeState, PastJob, Queue
+from jobreaper.schedulers.torque import mom
+from jobreaper.schedulers.torque.adapter import TORQUE
+
+NOTE = DRAIN_NOTE
+
+_ACCOUNTING_DAYS = 90
+
+
+def look_up(label: str, job_id: str, task: str) -> PastJob | None:
+    if label.partition(".")[0].endswith("[]"):
+        raise UsageError(f"job {label} is an array: name one task")
+    if not job_id[0].isdigit():
+        return None
+    name = f"{job_id}[{task}]" if task else job_id
+    qstat = commands.beside("pbsnodes", "qstat")
+    text = commands.run(qstat, "-f", "-x", name, empty_if=".*Unknown Job Id.*")
+    fields = _from_status(text) if text else _from_accounting(name)
+    if not fields or not fields["exec_host"]:
+        return None
+    nodes = mom.hosts(fields["exec_host"])
+    job = TORQUE.past_job(
+        job_id,
+        task,
+        fields["Job_Id"],
+        uid=accounts.uid_of(fields["euser"]),
+        owner=fields["euser"],
+        nodes=nodes,
+        name=fields["Job_Name"],
+        queue=fields["queue"],
+    )
+    started = float(fields["start_time"]) if fields["start_time"].isdecimal() else 0.0
+    running = fields["job_state"] not in ("C", "Q", "H", "W")
+    return PastJob(TORQUE.with_marks(job), started, nodes, running)
+
+
+def _from_status(text: str) -> dict[str, str]:
+    # Not by an XML parser: an account or a job's variable may hold a control character.
+    names = "Job_Id Job_Name Job_Owner euser queue exec_host start_time job_state"
+    found = {name: re.search(f"<{name}>([^<]*)<", text) for name in names.split()}
+    fields = {name: match[1] if match else "" for name, match in found.items()}
+    if not fields["job_state"]:
+        raise Failure("qstat's answer holds no job")
+    return {**fields, "euser": fields["euser"] or fields["Job_Owner"].partition("@")[0]}
+
+
+def _from_accounting(name: str) -> dict[str, str] | None:
+    """Only on the server's host, and as a rule only for root."""
+    end_of_job = re.compile(rf"[^;]*;E;({re.escape(name)}\.[^;]*);(.*)")
+    for home in mom.homes():
+        folder = f"{home}/server_priv/accounting"
+        with suppress(OSError):
+            days = sorted(filter(str.isdigit, os.listdir(folder)), reverse=True)
+            for day in days[:_ACCOUNTING_DAYS]:
+                with open(f"{folder}/{day}", encoding="utf-8", errors="surrogateescape") as file:
+                    ends = list(filter(None, map(end_of_job.match, file)))
+                if ends:
+                    pairs = dict(reversed(re.findall(r"(\S+?)=(\S*)", ends[-1][2])))
+                    return {
+                        "Job_Id": ends[-1][1],
+                        "Job_Name": pairs.get("jobname", ""),
+                        "euser": pairs.get("user", ""),
+                        "queue": pairs.get("queue", ""),
+                        "exec_host": pairs.get("exec_host", ""),
+                        "start_time": pairs.get("start", ""),
+                        "job_state": "C",
+                    }
+    return None
+
+
+def queued_jobs(patience: float) -> Queue:
+    """Less the completed ones that the server keeps. Raises Failure on any doubt."""
+    if "PBS_QSTAT_EXECONLY" in commands.environment():
+        raise Failure("PBS_QSTAT_EXECONLY hides jobs from qstat; unset it")
+    qstat = commands.beside("pbsnodes", "qstat")
+    text = commands.run(qstat, "-t", "-x", patience=patience).strip()
+    # Not by an XML parser, which one job's odd variable would stop.
+    entries = text.split("<Job>")[1:]
+    if entries and not text.endswith("</Data>"):
+        raise Failure("qstat's answer is cut short")
+    ids = [_field(entry, "Job_Id", "[0-9][^<]*") for entry in entries]
+    servers = {each.split(".")[1] for each in ids if "." in each}
+    if {_field(entry, "Job_Owner", "[^@<]+") for entry in entries} <= {_own_name()}:
+        servers.add(_server_that_hides_nothing(qstat, len(entries), patience))
+    numbers = {
+        re.split("[^0-9]", each)[0]
+        for each, entry in zip(ids, entries)
+        if _field(entry, "job_state", "[A-Z]") != "C"
+    }
+    return Queue(numbers, frozenset(servers))
+
+
+def _field(entry: str, name: str, form: str) -> str:
+    if not (match := re.search(f"<{name}>({form})", entry)):
+        raise Failure(f"qstat gave a job with no {name}")
+    return match[1]
+
+
+def _own_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        raise Failure("this account has no name") from None
+
+
+def _server_that_hides_nothing(qstat: str, shown: int, patience: float) -> str:
+    """Without `query_other_jobs`, even root on a submit host is silently shown only its own."""
+    text = commands.run(qstat, "-B", "-f", patience=patience)
+    name = re.search(r"(?m)^Server: ([^.\s]+)", text)
+    total = re.search(r"(?m)^\s*total_jobs = ([0-9]+)$", text)
+    if not (name and total):
+        raise Failure("qstat -B gave no count of jobs")
+    if int(total[1]) > shown:
+        raise Failure(
+            f"qstat shows {shown} of {total[1]} jobs; set the server's query_other_jobs, or make "
+            "this account one of its operators"
+        )
+    return name[1]
+
+
+def node_states() -> dict[str, NodeState]:
+    root = commands.xml(_pbsnodes(), "-x", root="Data")
+    suspended = _suspended()
+    by_node = {}
+    for node in root.iter("Node"):
+        name = node.findtext("name", "")
+        jobs = set(re.findall(r"/([^,\s]+)", node.findtext("jobs", "")))
+        closed = WHOLE_NODE if "offline" in node.findtext("state", "").split(",") else frozenset()
+        by_node[name] = NodeState(
+            WHOLE_NODE, closed, len(jobs) + suspended[name], node.findtext("note", "")
+        )
+    if not by_node:
+        raise Failure("pbsnodes lists no node")
+    return by_node
+
+
+def drain(node: str, parts: Collection[str], node_state: NodeState) -> None:
+    """An admin's note stays, and then only our own state marks the drain as ours."""
+    commands.run(_pbsnodes(), "-o", *(() if node_state.note else ("-N", NOTE)), node)
+
+
+def resume(node: str, parts: Collection[str], node_state: NodeState) -> None:
+    commands.run(_pbsnodes(), "-c", *(("-N", "") if node_state.note == NOTE else ()), node)
+
+
+def set_note(node: str, note: str) -> None:
+    commands.run(_pbsnodes(), "-N", note, node)
+
+
+def _pbsnodes() -> str:
+    return commands.beside("pbsnodes", "pbsnodes")
+
+
+def _suspended() -> Counter[str]:
+    """A suspended job has given up its slots, but its processes are still there."""
+    text = commands.run(commands.beside("pbsnodes", "qstat"), "-t", "-x")
+    jobs = (job for job in text.split("<Job>") if "<job_state>S<" in job)
+    places = (re.search("<exec_host>([^<]*)<", job) for job in jobs)
+    return Counter(host for place in filter(None, places) for host in mom.hosts(place[1]))

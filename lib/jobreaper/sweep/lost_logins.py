@@ -1,0 +1,60 @@
+"""End a finished job's ssh logins on a node that its first node never called."""
+
+from __future__ import annotations
+
+from jobreaper.cluster import other_nodes
+from jobreaper.config.policy import ENFORCE
+from jobreaper.errors import Failure
+from jobreaper.kernel import proc
+from jobreaper.lifecycle import on_request
+from jobreaper.model import ENDED, STUCK, UNKNOWN_ACCOUNT, Job
+from jobreaper.reaping import current_mode, mode
+from jobreaper.report import job_report
+from jobreaper.schedulers import base
+from jobreaper.sweep import Sweep
+
+_MOST_LOOK_UPS = 5  # each may read all of the accounting
+_ASK_AGAIN_AFTER = 900.0
+
+
+def finish(sweep: Sweep) -> None:
+    now = proc.uptime()
+    asked = {key: at for key, at in sweep.last.asked.items() if now - at < _ASK_AGAIN_AFTER}
+    sweep.last.asked = asked
+    due = [
+        job
+        for job in (*sweep.with_unknown_nodes, *sweep.table.logins_of_untracked())
+        if job.key not in asked
+        and mode.enforces_any_queue(sweep.policy, current_mode.of_scheduler(job.scheduler))
+    ]
+    for job in due[:_MOST_LOOK_UPS]:
+        try:
+            _finish_one(sweep, job)
+        except (Failure, OSError) as error:
+            sweep.tell(job, f"its logins are left: {error}", undone=True)
+        asked[job.key] = now
+
+
+def _finish_one(sweep: Sweep, named: Job) -> None:
+    history = base.REGISTERED[named.scheduler].history()
+    past = history.look_up(named.label, named.id, named.task) if history else None
+    if not past or past.running is not False or past.job.uid != named.uid:
+        raise Failure("the scheduler does not confirm that it was hers, and is over")
+    job = past.job._replace(start=proc.ticks_at(past.started))
+    if current_mode.mode_of_untracked(job, sweep.policy) != ENFORCE:
+        return  # `ps` shows the logins, and `reap` ends them
+    if sweep.dry_run:
+        sweep.tell(past.job, "would reap its ssh logins", undone=True)
+        return
+    request = {
+        "job": other_nodes.portable(past.job._replace(account=UNKNOWN_ACCOUNT)),
+        "age": proc.uptime() - proc.ticks_at(past.started) / proc.TICKS_PER_SECOND,
+        # The job may have been started again since the look. That attempt's logins are younger.
+        "ended_ago": proc.uptime() - sweep.table.taken,
+        "stages": sweep.policy.for_queue(past.job.queue).stages,
+        "observe": False,
+        "only_if_tied": True,
+    }
+    fates = on_request.end(request, sweep.policy, log_finds=True)["fates"]
+    if fates[ENDED] or fates[STUCK]:
+        sweep.tell(past.job, f"ssh logins: {job_report.outcome(fates)}", undone=bool(fates[STUCK]))

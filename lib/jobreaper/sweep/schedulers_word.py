@@ -1,0 +1,28 @@
+"""Keep what the scheduler says of jobs that have just ended, before it forgets them."""
+
+from __future__ import annotations
+
+import time
+from itertools import islice
+
+from jobreaper import files
+from jobreaper.spool import answers, reading
+from jobreaper.spool.record import ENDED
+from jobreaper.sweep import Sweep
+
+_LATELY = 1800.0  # seconds for which an end is asked about
+_BATCH = 200
+
+
+def keep(sweep: Sweep) -> None:
+    spool = sweep.policy.spool
+    if sweep.dry_run:
+        return
+    recent = reading.newest([spool], lambda complaint: None, since=time.time() - _LATELY)
+    ended = (record for record in recent if record.state() == ENDED)
+    questioner = answers.Questioner()
+    while (batch := list(islice(ended, _BATCH))) and not files.writable_by_others(spool):
+        told = questioner.answers(batch)
+        for record in batch:
+            if record.path in told and told[record.path] not in record.of_kind("answer"):
+                answers.keep(record.path, told[record.path])

@@ -1,1 +1,0 @@
-"""A node between hooks: whose each process is, and what `sweep` does about it."""

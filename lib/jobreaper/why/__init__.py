@@ -1,0 +1,1 @@
+"""`jobreaper why`: say what ended a job."""

@@ -1,0 +1,50 @@
+"""A scheduler that hangs costs a listing one wait, and one that forgets takes nothing back."""
+
+import os
+import time
+
+import pytest
+
+from jobreaper.schedulers import base
+from jobreaper.spool import answers, diagnosis, reading
+from tests.spool import sample
+
+
+def unexplained(spool, job_id="1", *told):
+    writer, path = sample.write(spool, job_id, closed=False)
+    writer.add("end", how="terminated", exit_status=None)
+    for cause in told:
+        writer.add("answer", **base.Answer(cause, "So it says.")._asdict())
+    writer.flush()
+    return reading.read(str(path))
+
+
+def blocks_on_a_file(ends, patience, folder):
+    os.mkfifo(folder / "log")
+    (folder / "log").read_text()
+
+
+def gives_up_on_a_command(ends, patience, folder):
+    time.sleep(patience)
+    return {ends[0]: base.Answer("deleted", "It had told this by then.")}
+
+
+@pytest.mark.parametrize(
+    ("hang", "wind_up", "first"),
+    [(blocks_on_a_file, 1, "unknown"), (gives_up_on_a_command, 60, "deleted")],
+)
+def test_a_scheduler_that_hangs_is_asked_once(mocker, tmp_path, hang, wind_up, first):
+    def ask_causes(ends, patience):
+        (tmp_path / f"asked-{ends[0].id}").touch()
+        return hang(ends, patience, tmp_path)
+
+    mocker.patch.object(base.REGISTERED["sge"], "ask_causes", ask_causes)
+    mocker.patch.multiple(answers, _PATIENCE=0.1, _WIND_UP=wind_up)
+    questioner = answers.Questioner()
+    batches = [questioner.with_answers([unexplained(tmp_path / "spool", id)]) for id in "12"]
+    assert [diagnosis.diagnose(record).cause for (record,) in batches] == [first, "unknown"]
+    assert not (tmp_path / "asked-2").exists()
+
+
+def test_a_later_unknown_does_not_undo_an_answer(tmp_path):
+    assert diagnosis.diagnose(unexplained(tmp_path, "1", "deleted", "unknown")).cause == "deleted"
