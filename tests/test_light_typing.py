@@ -6,6 +6,8 @@ import pkgutil
 import typing
 from pathlib import Path
 
+import pytest
+
 import jobreaper
 from jobreaper import light_typing
 from jobreaper.model import Stage
@@ -36,6 +38,35 @@ def test_its_named_tuple_is_as_the_standard_one():
     assert traits_of_a_tuple_on(light_typing.NamedTuple) == traits_of_a_tuple_on(typing.NamedTuple)
     stage = Stage("TERM", "all", 1)
     assert pickle.loads(pickle.dumps(stage)) == stage
+
+
+@pytest.mark.parametrize("base", [light_typing.NamedTuple, typing.NamedTuple])
+def test_it_refuses_what_the_standard_one_does(base):
+    class Span(base):
+        start: int
+        end: int = 5
+
+    class Point(base):
+        at: int
+
+    assert (Span._make([1, 2]), Span(end=2, start=1), Span(1), Point(3)) == (
+        (1, 2),
+        (1, 2),
+        (1, 5),
+        (3,),
+    )
+    for wrong in (
+        Span,
+        lambda: Span(1, 2, 3),
+        lambda: Span(1, start=1),
+        lambda: Span(1, middle=2),
+        lambda: Span._make([1]),
+        lambda: Span(1)._replace(middle=2),
+    ):
+        with pytest.raises((TypeError, ValueError)):
+            wrong()
+    with pytest.raises(AttributeError):
+        Span(1).end = 2
 
 
 def test_every_module_loads_with_these_names():
