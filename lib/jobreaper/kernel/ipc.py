@@ -161,7 +161,7 @@ def _sysv(uid: int) -> Iterator[Shared | None]:
 
 
 def _table(kind: str, uid: int) -> Iterator[dict[str, int] | None]:
-    with suppress(FileNotFoundError), open(f"/proc/sysvipc/{kind}", encoding="ascii") as table:
+    with suppress(FileNotFoundError), open(f"/proc/sysvipc/{kind}", encoding="utf-8") as table:
         columns = table.readline().split()
         for _, line in zip(range(MOST_EXAMINED), table):
             if (row := dict(zip(columns, map(int, line.split()))))["cuid"] == uid:

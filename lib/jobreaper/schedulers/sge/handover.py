@@ -5,9 +5,10 @@ Jobs outlast upgrades, so the path and the answers must stay as they are. They a
 
 from __future__ import annotations
 
+import _socket  # `socket` is slow to load, and the wrapper of every job would keep it
 import os
-import socket
 import struct
+from contextlib import closing
 
 from jobreaper import files
 
@@ -27,10 +28,10 @@ def path(job_folder: str) -> str:
     return f"{_FOLDER}/{status.st_dev}-{status.st_ino}"
 
 
-def listen(address: str, uid: int) -> socket.socket:
+def listen(address: str, uid: int) -> _socket.socket:
     files.make_folders(_FOLDER)
     files.remove(address)
-    listener = socket.socket(socket.AF_UNIX)
+    listener = _socket.socket(_socket.AF_UNIX)
     listener.bind(address)
     os.chmod(address, 0o600)
     os.chown(address, uid, -1)
@@ -39,15 +40,24 @@ def listen(address: str, uid: int) -> socket.socket:
     return listener
 
 
-def caller(connection: socket.socket) -> int:
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+def accept(listener: _socket.socket) -> _socket.socket | None:
+    """None if nobody is calling."""
+    try:
+        descriptor, _ = listener._accept()  # type: ignore[attr-defined]
+    except BlockingIOError:
+        return None
+    return _socket.socket(fileno=descriptor)
+
+
+def caller(connection: _socket.socket) -> int:
+    credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
     return int(struct.unpack("3i", credentials)[0])
 
 
 def ask(job_folder: str) -> bytes:
     """The wrapper's answer; empty if there is no wrapper, or it gives none."""
     try:
-        with socket.socket(socket.AF_UNIX) as connection:
+        with closing(_socket.socket(_socket.AF_UNIX)) as connection:
             connection.settimeout(_PATIENCE)
             connection.connect(path(job_folder))
             return connection.recv(1)

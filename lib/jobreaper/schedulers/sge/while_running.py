@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import _socket
 import gc
 import os
 import signal
-import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from jobreaper import files, units
 from jobreaper.kernel import children, memory, proc, signals, tracing
@@ -46,7 +46,7 @@ class RunningWrapper:
         self._signals_seen = 0
         self._terminated = False
         self._address = ""
-        self._listener: socket.socket | None = None
+        self._listener: _socket.socket | None = None
         kills_all = kills_whole_job(folder) and not terms["mirror"]  # `config` is from before that
         self._script_end = ScriptEnd(folder, shepherd, self._warn_group, kills_all=kills_all)
         if not terms["observe"]:
@@ -142,13 +142,10 @@ class RunningWrapper:
                 self._helpers.spawn("snapshot")
 
     def _serve_handover(self) -> bool:
-        try:
-            connection = self._listener.accept()[0] if self._listener else None
-        except BlockingIOError:
-            return False
+        connection = handover.accept(self._listener) if self._listener else None
         if connection is None:
             return False
-        with connection:
+        with closing(connection):
             if self._terminated:
                 connection.send(handover.DONE)
                 return True

@@ -7,7 +7,6 @@ cancels, preempts or times out, the script still runs then, and the code is 0.
 from __future__ import annotations
 
 import re
-from datetime import datetime
 
 from jobreaper import units
 from jobreaper.light_typing import NamedTuple
@@ -288,6 +287,8 @@ class _End:
         """To the end of the script's step; 0 if the log's times do not tell."""
         if not self._order or not (done := self._find(logs.DONE, BATCH)):
             return 0.0
+        from datetime import datetime  # a clean job's end comes here too, where slurmd has no log
+
         try:
             first, last = (
                 datetime.fromisoformat(each.text[1:].partition("]")[0])
