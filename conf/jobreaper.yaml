@@ -59,7 +59,7 @@ ssh_timeout: 5s
 # That is removed, with all in it, when the job ends.
 scratch:
 
-# Also set the job's TMPDIR to that folder.
+# Also set the job's TMPDIR to that folder. For its ssh logins, run `install ssh` again.
 scratch_tmpdir: false
 
 # Remove the SysV segments, semaphores and queues, and what lies in /dev/shm, that are tied to a

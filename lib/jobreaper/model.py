@@ -24,6 +24,7 @@ FREEZER = "freezer:"
 HIDDEN = "?"  # the state of a process that `hidepid` keeps from us
 UNKNOWN_ACCOUNT = "?"  # of a job that no hook saw start
 SCRATCH_VARIABLE = "JOB_SCRATCH"
+TMPDIR_VARIABLE = "JOBREAPER_TMPDIR"  # ssh forwards it in place of TMPDIR
 GRACE_VARIABLE = "JOBREAPER_GRACE"
 # How two kinds of entry begin in `TrackedJob.held_ipc`.
 MOUNT_NOTE = "mount "
@@ -348,7 +349,7 @@ def is_jobs_cgroup(path: str) -> bool:
 
 
 def scratch_variables(folder: str, *, is_tmpdir: bool) -> dict[str, str]:
-    names = (SCRATCH_VARIABLE, "TMPDIR") if is_tmpdir else (SCRATCH_VARIABLE,)
+    names = (SCRATCH_VARIABLE, TMPDIR_VARIABLE, "TMPDIR") if is_tmpdir else (SCRATCH_VARIABLE,)
     return dict.fromkeys(names, folder) if folder else {}
 
 

@@ -95,14 +95,20 @@ def test_after_a_late_prolog_the_sites_task_prolog_is_unseen(
 @pytest.mark.parametrize(
     ("body", "status", "noted"),
     [
-        ("exit 0", 0, ""),
-        ("exit 7", 7, "site-prolog 7\n"),
-        ('[ $PPID = "$TASK" ] && exit 7', 7, "site-prolog unseen\n"),
+        ("#!/bin/sh\nexit 0", 0, ""),
+        ("#!/usr/bin/env bash\n# It fails. Always.\nexit 7", 7, "site-prolog 7\n"),
+        ('#!/bin/sh\n[ $PPID = "$TASK" ] && exit 7', 7, "site-prolog unseen\n"),
+        ('#!/bin/sh\nfor f in "$0".part; do . "$f"; done', 7, "site-prolog unseen\n"),
+        ('#!/bin/bash\nsource "$0.part"', 7, "site-prolog unseen\n"),
+        ('#!/bin/sh\nexec sh "$0.part"', 7, "site-prolog unseen\n"),
+        ('#!/bin/sh\ngrep -q " $TASK " /proc/$$/stat && exit 7', 7, "site-prolog unseen\n"),
+        ("#!/usr/bin/awk BEGIN { exit 7 }", 7, "site-prolog unseen\n"),
     ],
 )
 def test_task_prolog_notes_the_sites_failure_and_keeps_its_parent(tmp_path, body, status, noted):
     site, ours = tmp_path / "site", tmp_path / "ours"
-    site.write_text(f"#!/bin/sh\n{body}\n")
+    site.write_text(f"{body}\n")
+    site.with_suffix(".part").write_text('[ $PPID = "$TASK" ] && exit 7\n')
     site.chmod(0o755)
     script = TASK_PROLOG.read_text().replace("/run/jobreaper/slurm", str(tmp_path))
     ours.write_text(script.replace('SITE_HOOK=""', f"SITE_HOOK={site}"))

@@ -7,13 +7,14 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from jobreaper.kernel import proc
-from jobreaper.model import SCRATCH_VARIABLE
+from jobreaper.model import SCRATCH_VARIABLE, TMPDIR_VARIABLE
 from jobreaper.schedulers import base, commands, marks
 from jobreaper.schedulers.base import Finding
 from jobreaper.ssh import config_files
 from jobreaper.ssh.config_files import Setting
 from jobreaper.state import install_notes
 
+SENT = (*marks.FORWARDED, SCRATCH_VARIABLE, TMPDIR_VARIABLE)
 # sshd refuses to judge a `Match` on anything that this leaves out. No connection is made.
 _ANY_LOGIN = "user=nobody,host=node,addr=10.0.0.1,laddr=10.0.0.2,lport=22"
 _BY_AUDIT_SESSION = "our PAM hook is not run, and logins are told apart by their audit session"
@@ -34,7 +35,7 @@ def of_server(path: str, found: list[Setting], reinstall: str) -> Iterator[Findi
         mend = f"{reinstall}  # if that file is generated, add the mark to its template too"
         yield Finding("ssh-mark", problem, mend)
     for line in config_files.lists_of_blocks(found):
-        if tuple(line.values) in (marks.FORWARDED, (*marks.FORWARDED, SCRATCH_VARIABLE)):
+        if tuple(line.values) in (marks.FORWARDED, SENT):
             problem = (
                 f"{line.block} has no AcceptEnv but ours, so its logins lose all other variables"
             )

@@ -12,14 +12,14 @@ import shutil
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from jobreaper import config
 from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import proc, sessions, signals
 from jobreaper.light_typing import Any
-from jobreaper.model import SCRATCH_VARIABLE
-from jobreaper.schedulers import commands, marks
+from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import Change, Finding, InstallRequest, Plan
-from jobreaper.ssh import checks, config_files, pam
+from jobreaper.ssh import checks, config_files, pam, tmpdir
 from jobreaper.state import login_claims, user_folders
 from jobreaper.wiring import findings, hook_files, plans
 
@@ -30,7 +30,6 @@ CLIENT = "/etc/ssh/ssh_config"
 PAM_HOOK = hook_files.path("pam_session")
 SSHRC_HOOK = hook_files.path("sshrc")
 
-_SENT = (*marks.FORWARDED, SCRATCH_VARIABLE)
 _BEGIN, _END = "# begin jobreaper\n", "# end jobreaper\n"
 _OUR_BLOCK = re.compile(  # as an editor may have left it
     r"(?ms)^[ \t]*# begin jobreaper[ \t\r]*\n.*?^[ \t]*# end jobreaper[ \t\r]*(?:\n|\Z)"
@@ -53,7 +52,9 @@ def on_node(wanted: InstallRequest, order: Any) -> Plan:
     if wanted.remove:
         return _uninstall(image=wanted.image)
     warnings, plan = plans.check_interpreter(), _install(PAM_HOOK, SSHRC_HOOK, image=wanted.image)
-    return plan._replace(advice=[*warnings, *plan.advice])
+    policy, fault = config.load_for_hook()
+    shells = [] if fault else _set_tmpdir(tmpdir.files_for(policy))
+    return Plan([*shells, *plan.changes], [*warnings, *plan.advice])
 
 
 def _install(pam_hook: str, sshrc_hook: str, *, image: bool = False) -> Plan:
@@ -76,9 +77,9 @@ def _install(pam_hook: str, sshrc_hook: str, *, image: bool = False) -> Plan:
         "XAUTH", shutil.which("xauth", path="/usr/bin:/usr/X11R6/bin") or "xauth"
     )
     changes += _edit(SSHRC, _NOTE_CLAIM.format(sshrc_hook) + ("" if sites_own else xauth))
-    variables = " ".join(_SENT)
+    variables = " ".join(checks.SENT)
     changes += _edit(_settings_file(CLIENT), f"SendEnv {variables}\n")
-    server = _accept(_SENT, image=image)
+    server = _accept(checks.SENT, image=image)
     return Plan(changes + server.changes, [*advice, *server.advice])
 
 
@@ -86,7 +87,7 @@ def _uninstall(*, image: bool) -> Plan:
     changes = [
         change for path in (PAM, SSHRC, CLIENT, _drop_in(CLIENT)) for change in _edit(path, "")
     ]
-    changes += _accept((), image=image).changes
+    changes += _set_tmpdir(()) + _accept((), image=image).changes
     changes += plans.remove_hook("pam_session") + plans.remove_hook("sshrc")
     changes += plans.stop_making_at_boot(login_claims.FOLDER)
     if os.path.isdir(login_claims.FOLDER):
@@ -94,6 +95,12 @@ def _uninstall(*, image: bool) -> Plan:
         remove = partial(user_folders.remove, login_claims.FOLDER)
         changes.append(Change(f"remove {login_claims.FOLDER}", remove))
     return Plan(changes)
+
+
+def _set_tmpdir(paths: Sequence[str]) -> list[Change]:
+    """Puts our lines in these files of the shells', and takes them out of the others."""
+    edits = (_edit(path, tmpdir.LINES if path in paths else "") for path in tmpdir.FILES)
+    return [change for changes in edits for change in changes]
 
 
 def _drop_in(main: str) -> str:
@@ -193,6 +200,9 @@ def examine(policy: Policy, reinstall: str) -> Iterator[Finding]:
         if change.description.endswith((SSHRC, PAM, login_claims.FOLDER)):
             problem = f"{change.description.split()[-1]} is not as `install` would leave it"
             yield Finding("ssh-mark", problem, reinstall)
+    for path in (each for each in tmpdir.files_for(policy) if tmpdir.LINES not in _text(each)):
+        problem = f"{path} lacks our lines, so a job's ssh logins may get no TMPDIR"
+        yield Finding("ssh-login", problem, reinstall, is_fault=False)
 
 
 def hooks_in_force() -> Iterator[str]:
