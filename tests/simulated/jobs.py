@@ -243,7 +243,7 @@ def torque_job(node, job_id="7", user=ANA, *, nodes=("node1",), hooked=True, has
     return job
 
 
-def htcondor_job(node, label="7.0", user=ANA):
+def htcondor_job(node, label="7.0", user=ANA, *, grace=""):
     """No hook sees it start: the next sweep begins its record."""
     cluster, task = label.split(".")
     arguments = ("-job-cluster", cluster, "-job-proc", task)
@@ -253,7 +253,7 @@ def htcondor_job(node, label="7.0", user=ANA):
     job.describe("htcondor", cluster, label=label)
     job.supervisors = [starter]
     name = notices.name_for(starter.pid)
-    notice = notices.Notice(user.uid, name, starter.pid, node.clock.ticks, ad.Names(label))
+    notice = notices.Notice(user.uid, name, starter.pid, node.clock.ticks, ad.Names(label), grace)
     node.disk.users_folder(notices.FOLDER, user.uid)
     notices.leave(notice)
     return job.start_script(starter, tag=notice.tag)

@@ -7,7 +7,8 @@ from jobreaper.lifecycle import job_start
 from jobreaper.lifecycle.cleanup import Cleanup
 from jobreaper.model import Stage
 from jobreaper.state import job_files
-from tests.simulated.jobs import sge_job, slurm_job
+from tests.simulated import commands
+from tests.simulated.jobs import htcondor_job, sge_job, slurm_job
 from tests.simulated.processes import IGNORES_TERM
 from tests.simulated.test_stages import KILLED, WARNED, about
 
@@ -177,3 +178,24 @@ def test_what_goes_last_has_a_share_of_a_schedulers_limit(node):
     server = job.leave("sshfs", open_files=FUSE, saves_for=IGNORES_TERM)
     Cleanup([job.watch], node.policy).signal(within=4)
     assert grace_of(server) > 0.5 and server.ended_at - stray.first_got["TERM"] <= 4.06
+
+
+@pytest.mark.parametrize("is_seen_running", [False, True])
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [("20s", 20), ("1h", 30), ("20s\n1 2 3.0  \n", 5), ("\udcff" * 2000, 5)],
+    ids=["within the cap", "over it", "lines", "long and no text"],
+)
+def test_an_htcondor_job_can_ask_and_holds_up_no_other(node, is_seen_running, value, seconds):
+    commands.install("htcondor")
+    node.set_policy(max_grace=30.0)
+    jobs = htcondor_job(node, "7.0", grace=value), htcondor_job(node, "8.0")
+    slow, other = (job.leave(saves_for=IGNORES_TERM) for job in jobs)
+    if is_seen_running:
+        commands.sweep(node)
+    for job in jobs:
+        job.vanish()
+    commands.sweep(node)
+    assert (grace_of(slow), grace_of(other)) == (about(seconds), about(5))
+    assert other.first_got["KILL"] - min(slow.first_got["TERM"], other.first_got["TERM"]) < 6
+    assert [[each["seconds"] for each in job.events("grace")] for job in jobs] == [[seconds], []]

@@ -65,15 +65,12 @@ def finish(sweep: Sweep, started: Sequence[TrackedJob]) -> None:
         # A hook may have come for a job since the table was made.
         unchanged = [t for t in over if t.job.key in claimed and job_files.load(t.job.key) == t]
         unsaved = [tracked for tracked in started if sweep.dry_run and tracked.job.tracking.until]
-        by_stages: dict[object, list[TrackedJob]] = defaultdict(list)
-        for tracked in (*unchanged, *unsaved):
-            key = tracked.job.key
-            is_due = _needs_finishing(sweep, tracked, rogues[key], has_spared=key in sparing)
-            if is_due and (left := _in_place_of_end_hook(sweep, job_states.lost(tracked))):
-                by_stages[left.stages, left.program_stages].append(left)
-        # Open jobs go first, as one that is closed may have handed them a server.
-        for tracked_jobs in sorted(by_stages.values(), key=_are_closed):
-            _finish_together(sweep, tracked_jobs)
+        due = [
+            job_states.lost(t)
+            for t in (*unchanged, *unsaved)
+            if _needs_finishing(sweep, t, rogues[t.job.key], has_spared=t.job.key in sparing)
+        ]
+        (_tell_what_would_go if sweep.dry_run else _finish_in_turns)(sweep, due)
         if calls := [each for t in unchanged if (each := _with_nodes_to_call(sweep, t))]:
             _finish_together(sweep, calls)
     for tracked in sweep.table.in_state(base.UNKNOWN):
@@ -81,8 +78,35 @@ def finish(sweep: Sweep, started: Sequence[TrackedJob]) -> None:
         sweep.tell(tracked.job, doubt, undone=True)
 
 
-def _are_closed(tracked_jobs: Sequence[TrackedJob]) -> bool:
-    return any(each.state == job_files.ENDED for each in tracked_jobs)
+def _tell_what_would_go(sweep: Sweep, due: Sequence[TrackedJob]) -> None:
+    """In one look, so that none of these jobs counts as running, and keeps another's server."""
+    if not due:
+        return
+    cleanup = Cleanup(due, sweep.policy, dry_run=True)
+    for tracked in due:
+        job = tracked.job
+        verdicts = [each for each in cleanup.verdicts if each.job.key == job.key]
+        if verdicts or not _awaits_sweep(tracked):
+            count = sum(not each.objection for each in verdicts)
+            processes = text.counted(count, "process", "processes")
+            verb = "observe" if cleanup.observes(job) else "reap"
+            sweep.tell(job, f"would {verb} {processes}", undone=True)
+
+
+def _finish_in_turns(sweep: Sweep, due: Sequence[TrackedJob]) -> None:
+    by_stages: dict[object, list[TrackedJob]] = defaultdict(list)
+    for left in filter(None, (_in_place_of_end_hook(sweep, tracked) for tracked in due)):
+        by_stages[left.stages, left.program_stages].append(left)
+    for tracked_jobs in sorted(by_stages.values(), key=_turn):
+        _finish_together(sweep, tracked_jobs)
+
+
+def _turn(tracked_jobs: Sequence[TrackedJob]) -> tuple[bool, float]:
+    """Open jobs go first, as one that is closed may have handed them a server.
+
+    Among those the shortest stages go first, so that a long grace holds up no job without one.
+    """
+    return any(each.state == job_files.ENDED for each in tracked_jobs), tracked_jobs[0].longest_end
 
 
 def _needs_finishing(
@@ -103,14 +127,16 @@ def _needs_finishing(
     return True
 
 
+def _awaits_sweep(tracked: TrackedJob) -> base.WithoutHooks | None:
+    """Its scheduler's part, if the job is open and that has no end hook."""
+    is_open = tracked.state == job_files.RUNNING and _is_of_this_boot(tracked)
+    return _without_hooks(tracked.job.scheduler) if is_open else None
+
+
 def _in_place_of_end_hook(sweep: Sweep, tracked: TrackedJob) -> TrackedJob | None:
     """Records the end of a job that has no hook for it. None if it left nothing to reap."""
-    is_open = tracked.state == job_files.RUNNING and _is_of_this_boot(tracked)
-    without_hooks = _without_hooks(tracked.job.scheduler)
-    if not (is_open and without_hooks):
+    if not (without_hooks := _awaits_sweep(tracked)):
         return tracked
-    if sweep.dry_run:
-        return tracked if Cleanup([tracked], sweep.policy, dry_run=True).verdicts else None
     ending = without_hooks.ending(tracked)
     writer = RecordWriter(tracked.spool, tracked.job)
     writer.add_stamped(ending.facts)
@@ -138,14 +164,7 @@ def _with_nodes_to_call(sweep: Sweep, lost: TrackedJob) -> TrackedJob | None:
 
 
 def _finish_together(sweep: Sweep, tracked_jobs: Sequence[TrackedJob]) -> None:
-    cleanup = Cleanup(tracked_jobs, sweep.policy, dry_run=sweep.dry_run)
-    if sweep.dry_run:
-        for job in (tracked.job for tracked in tracked_jobs):
-            count = sum(v.job.key == job.key and not v.objection for v in cleanup.verdicts)
-            processes = text.counted(count, "process", "processes")
-            verb = "observe" if cleanup.observes(job) else "reap"
-            sweep.tell(job, f"would {verb} {processes}", undone=True)
-        return
+    cleanup = Cleanup(tracked_jobs, sweep.policy)
     retries = [each for each in tracked_jobs if each.unreached and _is_of_this_boot(each)]
     job_end.finish(cleanup, sweep.policy, base.Ending(base.SUPERVISOR_LOST), call_nodes_of=retries)
     for tracked in tracked_jobs:

@@ -63,11 +63,12 @@ class Pool:
         self.lab.run(job.node, f"kill -KILL {listener.pid}")
         self.wait(job)
 
-    def submit(self, program, universe, node, space, *, schedd="node1"):
+    def submit(self, program, universe, node, space, *, schedd="node1", environment=""):
         """The second job of a cluster, so that a `proc` of 0 is no right answer by chance."""
         description = f"""
             universe = {universe}
             executable = {program}
+            environment = "{environment}"
             transfer_executable = false
             requirements = {"true" if universe == "local" else f'Machine == "{node}"'}
             periodic_remove = NumShadowStarts > 0 && JobStatus == 1
@@ -104,12 +105,11 @@ class ReplayedPool(Pool):
         for host in ("node1", "login"):
             lab.run(host, links)
 
-    def submit(self, program, universe, node, space, *, schedd="node1"):
+    def submit(self, program, universe, node, space, *, schedd="node1", environment=""):
         label = f"{next(self._clusters[schedd])}.1"
         order = shlex.join([universe, label, schedd, program])
-        self.lab.run(
-            node, f"setsid {self._scripts}/stand_in {order} </dev/null >{space}/out 2>&1 &"
-        )
+        start = f"SUBMITTED={environment} setsid {self._scripts}/stand_in {order}"
+        self.lab.run(node, f"{start} </dev/null >{space}/out 2>&1 &")
         return label
 
     def align_schedds(self):

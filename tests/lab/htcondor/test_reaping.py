@@ -75,6 +75,17 @@ def test_an_end_between_two_sweeps_is_no_lost_starter(lab, pool, space):
     sweep(lab)
 
 
+def test_a_job_can_ask_for_a_longer_grace(lab, pool, space):
+    slow = escape(space).replace("--save 0", "--save 2")  # the policy gives one second
+    with lab.policy("node1", "max_grace: 1m"):
+        pool.run(slow, environment="JOBREAPER_GRACE=30s")
+        sweep(lab)
+    assert (space.listener("left").alive, space.listener("left").heard) == (
+        False,
+        ["TERM", "saved"],
+    )
+
+
 def test_a_killed_starter(lab, pool, space):
     job = pool.start(f"{escape(space)}; {space.pause()}")
     space.reach("go")

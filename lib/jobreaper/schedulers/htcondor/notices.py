@@ -2,8 +2,8 @@
 
 A notice is its user's word. At worst it gives her own tagged processes to a job of her naming.
 
-Format 1 is the one line of `_CONTENT`, with no version. Anything else is no notice, and is removed
-without a message, as any user can leave such files.
+Format 1 is `_CONTENT`, with no version: one line, and then the job's JOBREAPER_GRACE if it has one.
+Anything else is no notice, and is removed without a message, as any user can leave such files.
 """
 
 from __future__ import annotations
@@ -23,8 +23,11 @@ FOLDER = f"{STATE_FOLDER}/htcondor-notices"
 
 _MOST_OF_A_USER = 1000  # at a time; the next sweep takes the rest
 _MAX_BYTES = 1024
+_MOST_ASKED = 40  # characters
 _CONTENT = re.compile(
-    rf"([1-9]\d{{0,8}}) (\d{{1,15}}) ({ad.LABEL}) ({ad.GLOBAL_ID}) ({ad.SLOT})\n", re.ASCII
+    rf"([1-9]\d{{0,8}}) (\d{{1,15}}) ({ad.LABEL}) ({ad.GLOBAL_ID}) ({ad.SLOT})\n"
+    rf"(.{{0,{_MOST_ASKED}}})",
+    re.ASCII | re.DOTALL,
 )
 
 
@@ -34,6 +37,7 @@ class Notice(NamedTuple):
     starter: int  # its pid
     ticks: int  # when the job's top process started
     names: ad.Names
+    asked_grace: str = ""
 
     @property
     def tag(self) -> int:
@@ -52,8 +56,9 @@ def leave(notice: Notice) -> None:
         os.mkdir(f"{FOLDER}/{notice.uid}", 0o700)
     with user_folders.folder_of(FOLDER, notice.uid) as folder:
         if not os.access(notice.name, os.F_OK, dir_fd=folder):
-            content = " ".join(map(str, (notice.starter, notice.ticks, *notice.names)))
-            files.replace(f"{FOLDER}/{notice.uid}/{notice.name}", f"{content}\n".encode(), 0o600)
+            line = " ".join(map(str, (notice.starter, notice.ticks, *notice.names)))
+            content = os.fsencode(f"{line}\n{notice.asked_grace[:_MOST_ASKED]}")
+            files.replace(f"{FOLDER}/{notice.uid}/{notice.name}", content, 0o600)
 
 
 def read_all() -> Iterator[Notice]:
@@ -106,4 +111,4 @@ def _read(uid: int, folder: int, name: str) -> Notice | None:
         return None
     if not found or int(found[2]) > proc.now_ticks():
         return None
-    return Notice(uid, name, int(found[1]), int(found[2]), ad.Names(*found.groups()[2:]))
+    return Notice(uid, name, int(found[1]), int(found[2]), ad.Names(*found.groups()[2:5]), found[6])

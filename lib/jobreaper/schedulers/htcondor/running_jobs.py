@@ -38,6 +38,7 @@ class Run(NamedTuple):
     starter: int  # its pid
     slot: str
     is_starting: bool = False  # too soon for a record: its wrapper may yet tag it
+    asked_grace: str = ""  # its owner's word
 
 
 def state_of(tracked: TrackedJob) -> str:
@@ -66,16 +67,16 @@ def listing(patience: float) -> dict[str, Listed]:
 def untracked_runs() -> Iterator[Run]:
     """With their owners' names. Raises OSError, after those that were found, if one blocks."""
 
-    def find() -> Iterator[tuple[dict[str, Any], int, str, bool]]:
+    def find() -> Iterator[tuple[Any, ...]]:
         for run in _find_runs():
-            yield (run.job.to_json(), run.starter, run.slot, run.is_starting)
+            yield (run.job.to_json(), *run[1:])
 
     owners: dict[int, str] = {}
-    for stored, starter, slot, is_starting in children.stream(_PATIENCE, find):
+    for stored, *rest in children.stream(_PATIENCE, find):
         job = Job.from_json(stored)
         if job.uid not in owners:
             owners[job.uid] = accounts.name_of(job.uid)
-        yield Run(job._replace(owner=owners[job.uid]), starter, slot, is_starting)
+        yield Run(job._replace(owner=owners[job.uid]), *rest)
 
 
 def jobs_here() -> list[Job]:
@@ -91,23 +92,23 @@ def start_records(policy: Policy, *, dry_run: bool) -> list[TrackedJob]:
     try:
         for run in untracked_runs():
             if not (run.is_starting or found.is_in_doubt(run.job.key)):
-                begun.append(
-                    job_start.tracked_job_for(
-                        run.job, policy, adapter.Details(run.starter, run.slot)
-                    )
-                )
+                details = adapter.Details(run.starter, run.slot)
+                tracked = job_start.tracked_job_for(run.job, policy, details)
+                begun.append(job_start.with_grace(tracked, run.asked_grace))
     finally:
         if not dry_run:
             _begin(begun, policy)
             _retire_notices()
-    return begun
+    return [tracked for tracked, _ in begun]
 
 
-def _begin(tracked_jobs: list[TrackedJob], policy: Policy) -> None:
-    cleanup = Cleanup(tracked_jobs, policy, dry_run=True)
-    for tracked in tracked_jobs:
+def _begin(begun: list[tuple[TrackedJob, list[Event]]], policy: Policy) -> None:
+    """Each job comes with what its record is to say of the grace that it asks for."""
+    cleanup = Cleanup([tracked for tracked, _ in begun], policy, dry_run=True)
+    for tracked, asking in begun:
         job_files.save(tracked)
         cleanup.add_start(tracked, at=tracked.job.start)
+        cleanup.writers[tracked.job.key].add_stamped(asking)
     cleanup.flush()
 
 
@@ -169,7 +170,7 @@ def _find_runs() -> Iterator[Run]:
         if not _may_run(notice):
             job = _job(notice.names, notice.uid, notice.ticks, notice.starter)
             over = job.tracked_by(tag=notice.tag, until=proc.now_ticks())
-            yield Run(over, notice.starter, notice.names.slot)
+            yield Run(over, notice.starter, notice.names.slot, asked_grace=notice.asked_grace)
     naming = _Naming(starters)
     for starter in starters:
         run = _under(starter, below[starter.pid], claimed[starter.pid], naming)
@@ -210,7 +211,7 @@ def _under(
         trust_marks=not notice,
     )
     is_starting = not notice and children[0].name in (*HTCONDOR.supervisors, adapter.WRAPPER_NAME)
-    return Run(job, starter.pid, names.slot, is_starting)
+    return Run(job, starter.pid, names.slot, is_starting, notice.asked_grace if notice else "")
 
 
 def _job(names: ad.Names, uid: int, start: int, starter: int) -> Job:

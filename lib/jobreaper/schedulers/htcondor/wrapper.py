@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from jobreaper.kernel import proc, tag
-from jobreaper.model import digest
+from jobreaper.model import GRACE_VARIABLE, digest
 from jobreaper.schedulers.htcondor import ad, adapter, notices
 
 
@@ -25,6 +25,7 @@ def prepare(top: int, starter: int) -> None:
         starter,
         proc.identify(top).start,
         ad.read(os.environ["_CONDOR_JOB_AD"]),
+        os.environ.get(GRACE_VARIABLE, ""),
     )
     notices.leave(notice)  # first: a tag that root does not know would pass for another job's
     tag.apply(top, notice.tag)
