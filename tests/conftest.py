@@ -84,7 +84,7 @@ def require(condition, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
-def _can_unshare():
+def can_unshare():
     trial = ["unshare", "--pid", "--fork", "--mount", "--net", "--cgroup", "true"]
     return subprocess.run(trial, capture_output=True).returncode == 0
 
@@ -94,7 +94,7 @@ def running_lab(kind, programs=(), **settings):
     require(os.geteuid() == 0, "the lab needs root")
     for program in (SYSTEM_PYTHON, "unshare", "ip", "ps", "/usr/sbin/sshd", *programs):
         require(shutil.which(program), f"the lab needs {program}; see docs/contributing.md")
-    require(_can_unshare(), "the lab needs namespaces")
+    require(can_unshare(), "the lab needs namespaces")
     require(" cgroup2 " in Path("/proc/mounts").read_text(), "the lab needs a cgroup v2 tree")
     folder = Path(tempfile.mkdtemp(prefix="jobreaper-", dir="/srv"))
     folder.chmod(0o755)

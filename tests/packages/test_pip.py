@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.conftest import can_unshare, require
 from tests.packages.conftest import output
 from tests.support import REPOSITORY
 
@@ -34,8 +35,18 @@ def test_pip_gives_the_whole_library_with_its_hooks_and_the_demo_runs(kind, requ
 
     policy.write_text(f"{{spool: {tmp_path}/spool, log: {tmp_path}/log}}")
     at_home = {"cwd": tmp_path, "env": {"PATH": os.defpath, "HOME": tmp_path}}
-    told = output(venv / "bin/jobreaper", "demo", "--policy", policy, **at_home)
-    assert "was not touched" in told
+    demo = (venv / "bin/jobreaper", "demo", "--policy", policy)
+    assert "was not touched" in output(*_with_own_run(tmp_path / "run"), *demo, **at_home)
+    assert (tmp_path / "run/jobreaper").exists() == (os.geteuid() == 0)
+
+
+def _with_own_run(folder):
+    """Root's demo tracks its job in /run/jobreaper, which must not be this machine's."""
+    if os.geteuid() != 0:
+        return ()
+    require(can_unshare(), "as root, this needs namespaces")
+    folder.mkdir(0o755)
+    return ("unshare", "--mount", "sh", "-c", 'mount --bind "$0" /run && exec "$@"', folder)
 
 
 def _modules(folder):

@@ -25,7 +25,8 @@ def with_users_of_mounts(
 ) -> Callable[[Process], bool]:
     """Adds the job's detached processes, if a FUSE mount of theirs would die with the doomed.
 
-    sshfs leaves its ssh in the script's process group.
+    sshfs leaves its ssh in the script's process group. This takes a look of its own at the whole
+    job, as the look for the stages passes over what is not due.
     """
     verdicts = Search([tracked.job], Orders(policy, callers=own_callers())).look()
     processes = [each.process for each in verdicts if not each.objection]
