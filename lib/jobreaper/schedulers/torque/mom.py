@@ -128,8 +128,8 @@ def homes() -> list[str]:
 
 def setting(config: str, name: str) -> str:
     """The value of a `$name` in the text of the MOM's config; the last one counts."""
-    values = re.findall(rf"(?im)^[ \t]*\${name}[ \t]+([^#\n]*)", config)
-    return values[-1].strip() if values else ""
+    lines = re.findall(r"(?m)^[ \t]*\$(\w+)[ \t]+([^#\n]*)", config)
+    return {key.lower(): value for key, value in lines}.get(name, "").strip()
 
 
 def hook_time(config: str) -> int:
