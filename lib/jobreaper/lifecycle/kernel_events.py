@@ -13,7 +13,7 @@ from jobreaper.kernel import cgroup, children, oom, proc, witness
 from jobreaper.kernel.witness import TracedSignal
 from jobreaper.model import Event, Job, ProcessId, TrackedJob, WitnessPids
 from jobreaper.schedulers import base
-from jobreaper.spool import append, reading
+from jobreaper.spool import append
 from jobreaper.spool.entries import guarded, log_excerpt
 
 _MAX_SIGNALS = 50
@@ -36,6 +36,10 @@ def witness_pids(job: Job, top: ProcessId | None) -> WitnessPids | None:
 
 def gather(tracked: TrackedJob, top_pid: int = 0) -> list[Event]:
     """For a job that did not simply exit 0."""
+    with suppress(OSError):
+        # With no witness and no kill on the node there is no log to read, so nothing can block.
+        if not tracked.witness and oom.count() == tracked.oom_kills:
+            return [_out_of_memory(tracked, set())]
 
     def look() -> list[Event]:
         known = _recorded_processes(tracked)
@@ -64,6 +68,8 @@ def witnessed_since(
 
 
 def _recorded_processes(tracked: TrackedJob) -> dict[int, str]:
+    from jobreaper.spool import reading  # `gather` seldom comes this far
+
     with suppress(OSError, Failure):
         record = reading.read(f"{tracked.spool}/{append.record_name(tracked.job)}")
         trees = (event["tree"] for event in record.of_kind("snapshot", "terminate")[-3:])
