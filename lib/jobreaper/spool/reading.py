@@ -101,14 +101,23 @@ def newest(spools: Iterable[str], complain: Complain, since: float = 0.0) -> Ite
 
     With `since`, those that were last written at or after that time.
     """
+    each = (_read_all(_written_since(_indexed(spool), since), complain) for spool in spools)
+    return heapq.merge(*each, key=_started, reverse=True)
 
+
+def last_begun(spool: str, count: int, since: float) -> Iterator[Record]:
+    """Of so many newest records, those that were last written at or after that time."""
+    paths = _written_since(islice(_indexed(spool), count), since)
+    return _read_all(paths, lambda complaint: None)
+
+
+def _written_since(paths: Iterable[str], since: float) -> Iterator[str]:
     def is_recent(path: str) -> bool:
         with suppress(OSError):
             return not since or os.lstat(path).st_mtime >= since
         return False
 
-    each = (_read_all(filter(is_recent, _indexed(spool)), complain) for spool in spools)
-    return heapq.merge(*each, key=_started, reverse=True)
+    return filter(is_recent, paths)
 
 
 def read(path: str) -> Record:

@@ -45,7 +45,7 @@ def tell_of_unseen(tracked: TrackedJob, kill_wait: float) -> None:
         running = [t.job for t in job_files.load_all(f"{NAME}_") if t.state != job_files.ENDED]
         # One that died with the server may have had its Epilog first.
         since = time.time() - kill_wait
-        newest = islice(reading.newest([tracked.spool], lambda complaint: None), _MOST_JOBS)
+        newest = reading.last_begun(tracked.spool, _MOST_JOBS, since)
         ended = [
             _job_of(each) for each in newest if each.of_kind("end") and _ran_since(each, since)
         ]
@@ -71,4 +71,5 @@ def _add(tracked: TrackedJob, other: Job, events: Sequence[Event]) -> None:
     if (other.uid, other.boot_id) == (job.uid, job.boot_id) and other.id != job.id:
         writer = RecordWriter(tracked.spool, other)
         writer.add_stamped(events)
-        writer.flush()
+        with suppress(OSError):
+            writer.write_now()
