@@ -129,7 +129,8 @@ def homes() -> list[str]:
 def setting(config: str, name: str) -> str:
     """The value of a `$name` in the text of the MOM's config; the last one counts."""
     lines = re.findall(r"(?m)^[ \t]*\$(\w+)[ \t]+([^#\n]*)", config)
-    return {key.lower(): value for key, value in lines}.get(name, "").strip()
+    values: dict[str, str] = {key.lower(): value for key, value in lines}
+    return values.get(name, "").strip()
 
 
 def hook_time(config: str) -> int:
