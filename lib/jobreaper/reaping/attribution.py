@@ -38,12 +38,11 @@ class Index:
     def claims(self, process: Process, elders: Mapping[int, Verdict]) -> list[tuple[Job, str]]:
         """Each job that some evidence points to, with that evidence, strongest first."""
         found = list(self._all_claims(process, elders))
-        sure_of = {job.key for job, evidence in found if _is_sure(process, job, evidence)}
         return [
             (job, evidence)
             for job, evidence in found
             if not _is_too_old(process, job, evidence)
-            and not _has_lapsed(process, job, evidence, is_sure=job.key in sure_of)
+            and not _has_lapsed(process, job, evidence, beside=found)
         ]
 
     def _all_claims(
@@ -93,7 +92,8 @@ def attribute(
     is_reusable = strongest == model.GROUP or (strongest == model.CGROUP and not job.has_our_cgroup)
     if is_reusable and has_other_tag(process, job):
         job = next((claimant for claimant, kind in claims if kind == model.TAG), job)
-    evidence = tuple(dict.fromkeys(kind for claimant, kind in claims if claimant.key == job.key))
+    kinds = [kind for claimant, kind in claims if claimant is job or claimant.key == job.key]
+    evidence = tuple(dict.fromkeys(kinds))
     # Another account's process is worth a line in the record only if it lies inside the job.
     is_inside = model.CGROUP in evidence or model.ANCESTRY in evidence
     if not is_inside and not accounts.belongs_to(process.uid, job.uid):
@@ -112,24 +112,32 @@ def has_other_tag(process: Process, job: Job) -> bool:
     return process.tag not in (0, job.tracking.tag, job.tracking.outer_tag)
 
 
-def _is_sure(process: Process, job: Job, evidence: str) -> bool:
-    return evidence in (model.CGROUP, model.TAG) and not _has_lapsed(process, job, evidence)
+def _is_sure(process: Process, job: Job, claims: Iterable[tuple[Job, str]]) -> bool:
+    kinds = (evidence for claimant, evidence in claims if claimant.key == job.key)
+    return any(k in (model.CGROUP, model.TAG) and not _has_lapsed(process, job, k) for k in kinds)
 
 
 def _is_too_old(process: Process, job: Job, evidence: str) -> bool:
     """A login that several jobs share may be older than the last of them."""
-    may_be_older = evidence in (job.tracking.named_by, model.CGROUP, model.LOGIN)
-    return process.start < job.start and not may_be_older
+    if process.start >= job.start:
+        return False
+    return evidence not in (job.tracking.named_by, model.CGROUP, model.LOGIN)
 
 
-def _has_lapsed(process: Process, job: Job, evidence: str, *, is_sure: bool = False) -> bool:
-    """Whether a later job may have had this evidence by the time that the process started."""
+def _has_lapsed(
+    process: Process, job: Job, evidence: str, *, beside: Iterable[tuple[Job, str]] = ()
+) -> bool:
+    """Whether a later job may have had this evidence by the time that the process started.
+
+    `beside` are all claims on the process. The job's cgroup or tag among them settles the doubt.
+    """
     if evidence == model.TAG:
         return 0 < job.tracking.tag_until < process.start
     if evidence == model.CGROUP:
         return 0 < job.tracking.cgroup_until < process.start and not has_tag(process, job)
+    is_late = 0 < job.tracking.until < process.start
     is_reusable = evidence in (model.GROUP, model.MARK, model.HINT)
-    return is_reusable and 0 < job.tracking.until < process.start and not is_sure
+    return is_late and is_reusable and not _is_sure(process, job, beside)
 
 
 def _passes_on(elder: Verdict, process: Process) -> bool:

@@ -124,7 +124,8 @@ class Node:
 
     def first_daemon_of(self, job: Job) -> int | None:
         """When the job first started a daemon that still lives, in ticks."""
-        return min((each.start for each in self._daemons_of_jobs.get(job.key, ())), default=None)
+        daemons = self._daemons_of_jobs.get(job.key)
+        return min(each.start for each in daemons) if daemons else None
 
     def has_restarted_scheduler(self, job: Job) -> bool:
         daemons = self._daemons_of_jobs.get(job.key, ())
@@ -144,12 +145,12 @@ class Node:
     def is_in_other_jobs_cgroup(self, process: Process, job: Job) -> bool:
         """By the cgroup's name, so that the other job need not be known to us."""
         if innermost := _innermost_job(process):
+            if innermost == job.tracking.cgroup:
+                return False
             is_around_us = any(f"{own}/".startswith(f"{innermost}/") for own in self._own_cgroups)
             is_nested = bool(job.tracking.cgroup) and innermost.startswith(
                 f"{job.tracking.cgroup}/"
             )
-            if innermost == job.tracking.cgroup:
-                return False
             if is_nested or not is_around_us:
                 return True
         paths = [

@@ -99,7 +99,8 @@ class Stages:
             seconds = max(0.0, limit - clock.now())
             self._side_by_side([self._run(each, seconds, False) for each in last])
             self._side_by_side([self._await_the_freed(early)])
-        return [self._fate(verdict) for verdict in self._search.found.values()]
+        now = clock.now()
+        return [self._fate(verdict, now) for verdict in self._search.found.values()]
 
     def _sort(self, verdicts: list[Verdict]) -> None:
         named = [each for each in verdicts if each.process.name in self._launchers]
@@ -282,11 +283,10 @@ class Stages:
             del wait.processes[identity]
         return not wait.processes or now >= wait.deadline
 
-    def _fate(self, verdict: Verdict) -> Fate:
+    def _fate(self, verdict: Verdict, now: float) -> Fate:
         identity = verdict.process.id
         if not verdict.permit:
             return Fate(verdict, SPARED if verdict.objection else OBSERVED)
-        now = clock.now()
         last_signal, sent_at = ("", now)
         if sent := self._sent.get(identity):
             last_signal, sent_at = list(sent.items())[-1]

@@ -27,6 +27,9 @@ RESTARTED_DAEMON = "may be of a daemon that the job started"
 SITE_HOOK = "started by a site's hook"
 SYSTEM_JOB = "left by a system account's job"
 
+_SCHEDULER_ACCOUNTS = base.gathered(lambda each: each.accounts)
+_INHERITED = frozenset((model.CGROUP, model.TAG, model.ANCESTRY))
+
 Veto = Callable[[Tie, Node, Policy], bool]
 
 
@@ -46,8 +49,9 @@ def is_another_accounts(tie: Tie, node: Node, policy: Policy) -> bool:
 
 def has_other_jobs_tag(tie: Tie, node: Node, policy: Policy) -> bool:
     """The name of a cgroup that we made is never used twice; a scheduler's own may be."""
-    is_in_our_cgroup = model.CGROUP in tie.evidence and tie.job.has_our_cgroup
-    return not is_in_our_cgroup and attribution.has_other_tag(tie.process, tie.job)
+    if not attribution.has_other_tag(tie.process, tie.job):
+        return False
+    return not (model.CGROUP in tie.evidence and tie.job.has_our_cgroup)
 
 
 def is_in_other_jobs_cgroup(tie: Tie, node: Node, policy: Policy) -> bool:
@@ -63,8 +67,9 @@ def has_only_variables(tie: Tie, node: Node, policy: Policy) -> bool:
 
 def has_only_group(tie: Tie, node: Node, policy: Policy) -> bool:
     """An earlier job's leftovers may hold the same group id, but not this job's cgroup or tag."""
-    has_better = bool(tie.job.tracking.tag) and tie.job.has_our_cgroup
-    return has_better and tie.evidence[0] == model.GROUP and not _is_inherited(tie)
+    if tie.evidence[0] != model.GROUP or _is_inherited(tie):
+        return False
+    return bool(tie.job.tracking.tag) and tie.job.has_our_cgroup
 
 
 def is_under_other_job(tie: Tie, node: Node, policy: Policy) -> bool:
@@ -127,8 +132,9 @@ def may_be_of_restarted_daemon(tie: Tie, node: Node, policy: Policy) -> bool:
 
 def is_site_hooks(tie: Tie, node: Node, policy: Policy) -> bool:
     """A site's prolog gets the job's cgroup and tag, but not its group id."""
-    is_the_jobs = _is_from_job_itself(tie) or tie.evidence[0] == model.LOGIN
-    return tie.job.tracking.shared_with_site_hooks and not is_the_jobs
+    if not tie.job.tracking.shared_with_site_hooks:
+        return False
+    return not (_is_from_job_itself(tie) or tie.evidence[0] == model.LOGIN)
 
 
 def is_left_by_system_job(tie: Tie, node: Node, policy: Policy) -> bool:
@@ -158,13 +164,13 @@ ALL: tuple[tuple[Veto, str], ...] = (
 
 
 def _is_system_job(job: model.Job, node: Node) -> bool:
-    is_schedulers = job.owner in base.gathered(lambda each: each.accounts)
+    is_schedulers = job.owner in _SCHEDULER_ACCOUNTS
     return job.scheduler in base.REGISTERED and (is_schedulers or node.accounts.is_system(job.uid))
 
 
 def _is_inherited(tie: Tie) -> bool:
     """Whether it has evidence that only descent from the job can give."""
-    return any(kind in tie.evidence for kind in (model.CGROUP, model.TAG, model.ANCESTRY))
+    return not _INHERITED.isdisjoint(tie.evidence)
 
 
 def _has_reusable_evidence(process: model.Process, job: model.Job) -> bool:

@@ -35,7 +35,7 @@ def of_part(event: Event, part: str) -> Event:
 def write_events(descriptor: int, events: list[Event]) -> None:
     import json
 
-    write_lines(descriptor, [json.dumps(event, separators=(",", ":")) for event in events])
+    write_lines(descriptor, list(map(json.JSONEncoder(separators=(",", ":")).encode, events)))
 
 
 def write_lines(descriptor: int, lines: list[str]) -> None:
