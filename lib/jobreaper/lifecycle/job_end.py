@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import signal
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -227,10 +227,15 @@ def _tell_owner(tracked: TrackedJob, policy: Policy, *, wait: bool) -> None:
 
 
 @contextmanager
-def claimed_for_end(tracked_jobs: Sequence[TrackedJob]) -> Iterator[list[TrackedJob]]:
-    """Gives the jobs that nobody else is ending, and sets the calling process's deadline."""
-    with job_files.claim(tracked.job.key for tracked in tracked_jobs) as claimed:
-        ours = [tracked for tracked in tracked_jobs if tracked.job.key in claimed]
+def claimed_for_end(
+    tracked_jobs: Sequence[TrackedJob], held: Collection[str] = ()
+) -> Iterator[list[TrackedJob]]:
+    """Gives the jobs that nobody else is ending, and sets the calling process's deadline.
+
+    `held` are the keys that the caller has claimed already.
+    """
+    with job_files.claim({each.job.key for each in tracked_jobs}.difference(held)) as claimed:
+        ours = [tracked for tracked in tracked_jobs if tracked.job.key in {*held, *claimed}]
         for tracked in ours:
             job_files.save(tracked)
             signal.alarm(int(job_start.deadline(tracked)))

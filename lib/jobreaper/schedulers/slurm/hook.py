@@ -6,6 +6,7 @@ Slurm runs both on each of a job's nodes, so no ssh is needed.
 from __future__ import annotations
 
 import os
+import signal
 import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -157,12 +158,22 @@ class _Hook:
         return waits_for_prolog and has_hook and tag.is_free(0)
 
     def end(self, released_at: float) -> None:
+        """`sweep` or `reap` may be at work on the job, and have freed its last step just now.
+
+        Only the Epilog knows how the job ended, so it waits for as long as it may hold the node.
+        It then keeps its claim, or a `reap` that is waiting too could take the job from it.
+        """
+        waits = max(_CLAIM_PATIENCE, released_at - proc.uptime())
+        signal.alarm(int(waits) + _LIFETIME)
+        with job_files.claim((each.job.key for each in self._open_attempts()), waits) as held:
+            signal.alarm(_LIFETIME)
+            self._end(released_at, held)
+
+    def _end(self, released_at: float, held: set[str]) -> None:
         from jobreaper.lifecycle import job_end  # a start needs only half of the library
         from jobreaper.schedulers.slurm import steps_in_record
 
-        # `sweep` or `reap` may have freed the job's last step just now, and still be recording.
-        with job_files.claim((each.job.key for each in self._open_attempts()), _CLAIM_PATIENCE):
-            reports = steps_in_record.take_reports(self._id)
+        reports = steps_in_record.take_reports(self._id)
         was_late = task_notes.take_late_mark(self._id)
         failed_prolog = task_notes.take_failed_prolog(self._id)
         spare = task_notes.spare_of(self._id)
@@ -174,7 +185,7 @@ class _Hook:
         if due and self._restarts > _restarts_of(due[-1], spare):
             with suppress(OSError):
                 task_notes.leave_spare(self._id, due[-1].job.attempt, self._restarts)
-        with job_end.claimed_for_end(due) as ending:
+        with job_end.claimed_for_end(due, held) as ending:
             if not ending:
                 return
             job_end.note_newly_broken_policy(ending, self._policy, self._fault)
