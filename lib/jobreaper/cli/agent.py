@@ -35,6 +35,7 @@ def _verbs_of_commands() -> dict[str, Answerer]:
     from jobreaper.install import rollout as install
     from jobreaper.ps import listing as ps
     from jobreaper.reap import on_node as reap
+    from jobreaper.reap import rogues
     from jobreaper.reboots import on_node as reboot
     from jobreaper.why import on_node as why
 
@@ -42,6 +43,7 @@ def _verbs_of_commands() -> dict[str, Answerer]:
         "records": partial(records.answer, complete=unseen_end.added_to_each),
         "processes": ps.answer,
         "reap": reap.answer,
+        rogues.VERB: rogues.answer,
         "why": why.answer,
         "doctor": doctor.examine,
         "survey": install.survey,

@@ -26,7 +26,7 @@ COMMANDS = {
     "show": "show a job's tree, signals and leftovers",
     "why": "say what ended a job, and who sent the signal",
     "ps": "list every process with its job and a verdict",
-    "reap": "clean up after a job, on all its nodes",
+    "reap": "clean up after a job on all its nodes, or end the rogues of all jobs",
     "sweep": "finish jobs whose end hook never came, and expire old records",
     "reboot": "reboot nodes a few at a time, each once it is empty",
     "install": "wire a scheduler, or ssh, on this node or many",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from jobreaper.config.policy import ENFORCE, Policy
 from jobreaper.kernel import ipc, memory, proc
@@ -45,7 +45,8 @@ _MOST_TELLING_FIRST = (STUCK, SPARED, OBSERVED, ENDED)
 class Cleanup:
     """Making one looks at the node's processes, and decides which of them may get a signal.
 
-    A `dry_run` allows no signal. What is done `by_person` holds in observe mode too.
+    A `dry_run` allows no signal. What is done `by_person` holds in observe mode too, and takes the
+    policy's stages in place of the first job's. `listed` is as in `Orders`.
     `main` is the top of the tree of a job that is being terminated.
     What `is_doomed` cannot outlive its job, and so is handed to no other job.
     Every dictionary here is by the job's key.
@@ -63,8 +64,10 @@ class Cleanup:
         write_as_it_goes: bool = True,
         main: int = 0,
         is_doomed: Callable[[Process], bool] | None = None,
+        listed: Mapping[ProcessId, bool] | None = None,
     ) -> None:
         self.tracked_jobs = tracked_jobs
+        self._persons_policy = policy if by_person else None
         self.writers = {each.job.key: RecordWriter(each.spool, each.job) for each in tracked_jobs}
         self.fates: dict[str, list[Fate]] = {key: [] for key in self.writers}
         self.waiting_mounts: dict[str, tuple[str, ...]] = {}  # as residue/mounts.py notes them
@@ -80,9 +83,8 @@ class Cleanup:
         # No hook saw the end of what only `reap` names. It is then timed as in `ps`.
         seen = (t for t in tracked_jobs if not by_person or t.state != job_files.RUNNING)
         self._spared = {each.job.key: job_files.spared_of(each, now) for each in seen}
-        orders = Orders(
-            policy, self.modes, dry_run, callers or own_callers(), spared=self._spared, main=main
-        )
+        callers = callers or own_callers()
+        orders = Orders(policy, self.modes, dry_run, callers, self._spared, main, listed or {})
         self.servers: ServerSearch | None = None
         self._is_doomed = is_doomed or (lambda p: main != 0 and main in (p.pid, p.pgid, p.sid))
         jobs = [each.job for each in tracked_jobs]
@@ -189,7 +191,7 @@ class Cleanup:
     ) -> None:
         from jobreaper.reaping.stages import Stages  # a job that ends clean has no use for it
 
-        first = self.tracked_jobs[0]
+        first = self._persons_policy or self.tracked_jobs[0]
         known_stuck = {identity for tracked in self.tracked_jobs for identity in tracked.stuck}
         stages = Stages(
             self.search,

@@ -162,6 +162,7 @@ def _named_job(
         nodes=listed.nodes if listed else (),
         addresses=() if listed else (ANY_ADDRESS,),
         tracking=Tracking(marks=(mark,), trust_marks=True),
+        account=base.REGISTERED[name.scheduler].unseen_account,
     )
 
 

@@ -68,7 +68,7 @@ def _survey(table: ProcessTable, verdicts: Collection[str]) -> Survey | None:
 def _passes(row: Row, request: Mapping[str, Any]) -> bool:
     users, jobs, verdicts = (request.get(key) or () for key in ("users", "jobs", "verdicts"))
     return (
-        (not users or row["user"] in users or str(row["uid"]) in users)
+        is_among(users, row["uid"], row["user"])
         and (not verdicts or row["verdict"] in verdicts)
         and (row["tracked"] or not request.get("tracked"))
         and (row["manager"] is not None or not request.get("managers"))
@@ -78,6 +78,11 @@ def _passes(row: Row, request: Mapping[str, Any]) -> bool:
             or (bool(request.get("managers")) and _serves(row["manager"], jobs))
         )
     )
+
+
+def is_among(users: Collection[str], uid: int, name: str) -> bool:
+    """As `--user` gives them. With none given, everybody is."""
+    return not users or name in users or str(uid) in users
 
 
 def _serves(manager: Mapping[str, Any], jobs: Collection[str]) -> bool:

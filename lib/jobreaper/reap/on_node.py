@@ -37,7 +37,11 @@ def run(request: Message, policy: Policy) -> Message:
     requested = requested._replace(job=job)
     keys = [job.key, *(tracked.job.key for tracked in tracked_here(job))]
     with job_files.claim(keys, job_start.deadline(requested)) as claimed:
-        known = [_copy(each, requested) for each in tracked_here(job) if each.job.key in claimed]
+        here = tracked_here(job)
+        if not request["force"] and any(each.job.key not in claimed for each in here):
+            raise Failure(f"job {job.label} is still being ended here; nothing was done")
+        until = job.tracking.until
+        known = [copy(each, until, requested.spool) for each in here if each.job.key in claimed]
         callers = own_callers(with_group=True)
         look = partial(Cleanup, policy=policy, callers=callers, revise=revise, by_person=True)
         if request["pids"]:
@@ -46,13 +50,20 @@ def run(request: Message, policy: Policy) -> Message:
             requested = requested._replace(job=job.tracked_by(named=named))
         cleanup = look([requested, *known], dry_run=request["dry_run"])
         if request["dry_run"]:
-            verdicts = reversed(cleanup.verdicts)
-            fates = [Fate(each, SPARED if each.objection else OBSERVED) for each in verdicts]
+            fates = foreseen_fates(cleanup)
         else:
-            without_report = policy._replace(owner_report=False, queues=())
-            on_request.finish(cleanup, without_report, age, log_finds=True)
+            on_request.finish(cleanup, without_report(policy), age, log_finds=True)
             fates = [fate for each in cleanup.fates.values() for fate in each]
     return _reply(cleanup, fates, began)
+
+
+def foreseen_fates(cleanup: Cleanup) -> list[Fate]:
+    verdicts = reversed(cleanup.verdicts)
+    return [Fate(each, SPARED if each.objection else OBSERVED) for each in verdicts]
+
+
+def without_report(policy: Policy) -> Policy:
+    return policy._replace(owner_report=False, queues=())
 
 
 def check_caller(job: Job) -> None:
@@ -70,8 +81,12 @@ def _checked_job(request: Message, policy: Policy, age: float) -> TrackedJob:
     if request["ended"]:  # the scheduler could not be asked, so the id may be running again
         job = job.tracked_by(until=proc.ticks_at(request["ended"] + 1))
     job = job.tracked_by(supervisors_unknown=request["force"])
-    return requested._replace(
-        job=job,
+    return enforced(requested._replace(job=job), policy)
+
+
+def enforced(part: TrackedJob, policy: Policy) -> TrackedJob:
+    """With the mode and the stages that `reap` gives it, for its record."""
+    return part._replace(
         mode=ENFORCE,
         stages=policy.stages,
         program_stages=policy.program_stages,
@@ -84,13 +99,13 @@ def _runs(tracked: TrackedJob) -> bool:
     return tracked.state == job_files.RUNNING and any(map(proc.current, supervisor))
 
 
-def _copy(tracked: TrackedJob, requested: TrackedJob) -> TrackedJob:
+def copy(tracked: TrackedJob, until: int, spool: str) -> TrackedJob:
     """A hook may yet come for a job that is not closed, so `reap` uses a copy under another key."""
-    job = tracked.job.tracked_by(until=tracked.job.tracking.until or requested.job.tracking.until)
-    if tracked.state in (job_files.RUNNING, job_files.TERMINATED):
+    job = tracked.job.tracked_by(until=tracked.job.tracking.until or until)
+    if tracked.state in (job_files.RUNNING, job_files.TERMINATED, job_files.ENDING):
         tracked = tracked._replace(state=job_files.ENDED, scratch="", held_ipc=(), older_ipc=None)
         job = job._replace(part=f"reap of {job.part or 'the job'}")
-    return tracked._replace(job=job, mode=ENFORCE, spool=requested.spool, stuck=())
+    return tracked._replace(job=job, mode=ENFORCE, spool=spool, stuck=())
 
 
 def _named(

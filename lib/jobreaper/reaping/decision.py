@@ -13,6 +13,7 @@ from jobreaper.reaping.attribution import Tie, attribute
 from jobreaper.reaping.node import Node
 
 SYSTEM_ACCOUNT = "a system account's"
+NOT_LISTED = "`ps --rogue` did not list it"
 
 
 class Callers(NamedTuple):
@@ -41,6 +42,7 @@ class Orders(NamedTuple):
     callers: Callers = Callers()
     spared: Mapping[str, Spared] = {}  # by the job's key
     main: int = 0  # the top of the tree of a job that is being terminated; no entry spares it
+    listed: Mapping[ProcessId, bool] = {}  # for `reap --rogue`: of all that `ps` saw, the rogues
 
 
 def judge(
@@ -86,6 +88,16 @@ def may_be_exempted(verdict: Verdict) -> bool:
 def exempt(verdicts: dict[int, Verdict], exemptions: Mapping[int, Exemption]) -> dict[int, Verdict]:
     """The step after `judge`: an exemption takes back the permit. Both are by pid."""
     return {**verdicts, **{pid: verdicts[pid].exempted(each) for pid, each in exemptions.items()}}
+
+
+def keep_to_listed(verdicts: dict[int, Verdict], orders: Orders) -> dict[int, Verdict]:
+    """`ps` knew every job on the node, so its word holds. A newer process goes with its parent."""
+    unlisted: set[int] = set()
+    for process in sorted((each.process for each in verdicts.values()), key=model.eldest_first):
+        if not orders.listed.get(process.id, process.ppid not in unlisted):
+            unlisted.add(process.pid)
+    at_risk = [pid for pid in unlisted if not verdicts[pid].objection]
+    return exempt(verdicts, dict.fromkeys(at_risk, Exemption(NOT_LISTED)))
 
 
 def reason_against_rules(process: Process, node: Node) -> str:

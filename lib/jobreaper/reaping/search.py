@@ -92,6 +92,8 @@ class Search:
             verdicts = self._judge(processes)
         verdicts = self._with_spare_entries(verdicts)
         verdicts = self._with_shared_servers(verdicts)
+        if self._orders.listed:
+            verdicts = decision.keep_to_listed(verdicts, self._orders)
         verdicts = self._with_mount_servers(verdicts)
         self._untied = [process for process in self._untied if process.pid not in verdicts]
         for verdict in verdicts.values():

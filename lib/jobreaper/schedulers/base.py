@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from jobreaper.config.policy import POLICY_ALONE, Policy, Wiring
 from jobreaper.light_typing import Any, NamedTuple, Protocol
-from jobreaper.model import Event, Job, Process, TrackedJob, mark
+from jobreaper.model import UNKNOWN_ACCOUNT, Event, Job, Process, TrackedJob, mark
 
 # By name. Python runs the registry, `schedulers/__init__.py`, before anything can import this.
 REGISTERED: dict[str, Scheduler] = {}
@@ -65,6 +65,7 @@ class Scheduler(ABC):
     run_variables: tuple[str, ...] = ()  # those that differ from one run of a job to the next
 
     has_queues = True
+    unseen_account = UNKNOWN_ACCOUNT  # that of a job which no hook saw start
     tells_hooks_names = True  # if not, an `Answer` gives a job's name
     lists_every_job = True  # `RunningJobs.listing` misses no job that is on any node
     needs_root_ssh = False  # a job's first node has to call its others
@@ -197,7 +198,9 @@ class Scheduler(ABC):
     ) -> Job:
         """A job as its server tells of it. Only a node knows its boot and its start there."""
         job = Job(self.name, job_id, uid, boot_id="", start=0, task=task, label=label)
-        return job._replace(owner=owner, name=name, queue=queue, nodes=nodes)
+        return job._replace(
+            owner=owner, name=name, queue=queue, nodes=nodes, account=self.unseen_account
+        )
 
 
 class RunningJobs(Protocol):

@@ -7,7 +7,7 @@ from jobreaper.config.policy import ENFORCE
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
 from jobreaper.lifecycle import on_request
-from jobreaper.model import ENDED, STUCK, UNKNOWN_ACCOUNT, Job
+from jobreaper.model import ENDED, STUCK, Job
 from jobreaper.reaping import current_mode, mode
 from jobreaper.report import job_report
 from jobreaper.schedulers import base
@@ -47,7 +47,7 @@ def _finish_one(sweep: Sweep, named: Job) -> None:
         sweep.tell(past.job, "would reap its ssh logins", undone=True)
         return
     request = {
-        "job": other_nodes.portable(past.job._replace(account=UNKNOWN_ACCOUNT)),
+        "job": other_nodes.portable(past.job),
         "age": proc.uptime() - proc.ticks_at(past.started) / proc.TICKS_PER_SECOND,
         # The job may have been started again since the look. That attempt's logins are younger.
         "ended_ago": proc.uptime() - sweep.table.taken,

@@ -55,6 +55,7 @@ class HTCondor(base.Scheduler):
     accounts = ("condor",)
     service_words = ("condor",)
     has_queues = False
+    unseen_account = ""  # no job has one
     program = "condor_config_val"
     settings = ("CONDOR_CONFIG",)
     variables = (_SCRATCH,)
