@@ -126,11 +126,17 @@ spare:
 #   in_jobs    true to count the processes of running jobs too
 #   jobs_gone  true to match only Globus job managers whose jobs have all left the queue;
 #              with no max_age or max_count, each of them breaks the rule
+#   user_gone  true to match only what a user still runs once she has no job and no login on the
+#              node, be it by cron, `at` or a user unit; it needs no other key. For compute nodes.
 rules:
 #  old-agents:
 #    program: ssh-agent
 #    max_age: 7d
 #    max_count: 3
+#    action: report
+#  gone-users:
+#    user_gone: true
+#    max_age: 10m
 #    action: report
 
 # Rolling reboots, by `jobreaper reboot tick` on one admin host. The three commands are shell

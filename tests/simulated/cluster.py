@@ -15,6 +15,7 @@ class Servers:
 
     def __init__(self):
         self.are_down = False
+        self.nodes = ["node1", "node2", "node3"]  # as Slurm names them
         self.questions = []
         self.meanwhile = lambda: None  # what happens while a question is out
         self.slurm_jobs = {}  # by id: the values for squeue's format
@@ -44,6 +45,9 @@ class Servers:
         wanted = [arguments[-1]] if "-j" in arguments else self.slurm_jobs
         jobs = filter(None, map(self.slurm_jobs.get, wanted))
         return "\n".join(["JOBID", *("|".join(job[each[0]] for each in fields) for job in jobs)])
+
+    def _sinfo(self, arguments):
+        return "".join(f"{name}|idle|none\n" for name in self.nodes)
 
     def _sacct(self, arguments):
         return ""

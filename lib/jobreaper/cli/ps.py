@@ -13,7 +13,7 @@ from jobreaper.errors import Failure
 from jobreaper.light_typing import Any
 from jobreaper.ps import listing
 from jobreaper.ps.listing import Row
-from jobreaper.ps.table import ROGUE, SPARED, VERDICTS
+from jobreaper.ps.table import ROGUE, SERVICE, SPARED, VERDICTS
 from jobreaper.report import text
 from jobreaper.spool import reading
 
@@ -142,6 +142,7 @@ def _table(found: list[Row], options: argparse.Namespace) -> list[str]:
         "HOLDS": list(map(_held, rows)) if is_held else [],
         "SERVES": [each and _served(each) for each in managers],
         "SAFE TO END": [each and _safety(each, options.evidence) for each in managers],
+        "SERVICE": [each.get("service") for each in rows] if SERVICE in field["verdict"] else [],
         "RULE": field["rule"],
         "SPARED BY": list(map(_spared_by, rows)) if SPARED in field["verdict"] else [],
         "EVIDENCE": list(map(_evidence, rows)) if options.evidence else [],

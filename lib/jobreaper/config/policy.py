@@ -31,6 +31,7 @@ class Rule(NamedTuple):
     action: str = REPORT
     in_jobs: bool = False
     jobs_gone: bool = False  # only Globus job managers whose jobs have all left the queue
+    user_gone: bool = False  # only processes of users who have no job and no login on the node
 
 
 class Spare(NamedTuple):

@@ -243,20 +243,30 @@ def _rules(node: yaml.Node) -> dict[str, Rule | None]:
         "action": _one_of(REPORT, REAP),
         "in_jobs": _switch,
         "jobs_gone": _switch,
+        "user_gone": _switch,
     }
     rules: dict[str, Rule | None] = {}
     for name, key, value in _pairs(node, str):
         if not re.fullmatch(r"[\w-]{1,40}", name, re.ASCII):
             raise _Mistake(key, f"{name!r} is not a rule's name: up to 40 letters, digits, - and _")
-        fields = _settings(value, readers)
-        if fields and fields.keys().isdisjoint(("program", "command")):
-            raise _Mistake(key, f"the rule {name!r} needs program or command")
-        has_limit = fields.get("jobs_gone") or fields.keys() & {"max_age", "max_count"}
-        if fields and not has_limit:
-            problem = f"the rule {name!r} needs max_age or max_count, or `jobs_gone: true`"
+        if name.lower() in readers and isinstance(value, yaml.ScalarNode) and not _is_empty(value):
+            problem = f"{name} belongs under a rule's name, as in `my-rule: {{{name}: ...}}`"
             raise _Mistake(key, problem)
-        rules[name] = Rule(name, **fields) if fields else None
+        fields = _settings(value, readers)
+        rules[name] = rule = Rule(name, **fields) if fields else None
+        if rule and (problem := _fault_of(rule)):
+            raise _Mistake(key, f"the rule {name!r} {problem}")
     return rules
+
+
+def _fault_of(rule: Rule) -> str:
+    if rule.user_gone:
+        return "cannot have both user_gone and in_jobs" if rule.in_jobs else ""
+    if not (rule.program or rule.command):
+        return "needs program or command, or `user_gone: true`"
+    if rule.max_age is None and rule.max_count is None and not rule.jobs_gone:
+        return "needs max_age or max_count, or `jobs_gone: true`"
+    return ""
 
 
 def _as_typed(node: yaml.Node) -> str:

@@ -20,10 +20,15 @@ def login_of(process: Process) -> str:
     _, found, rest = process.cgroup.rpartition(f"/{_CGROUP_NAME}")
     if found:
         return _BY_CGROUP + rest.partition("/")[0]
-    if _number(f"/proc/{process.pid}/loginuid") != process.uid:
+    if login_uid(process.pid) != process.uid:
         return ""
     session = _number(f"/proc/{process.pid}/sessionid")
     return "" if session is None else f"{_BY_AUDIT}{session}"
+
+
+def login_uid(pid: int) -> int | None:
+    """Whose audit session the process is in. PAM sets it before it starts anything for her."""
+    return _number(f"/proc/{pid}/loginuid")
 
 
 def by_connection(environment: Mapping[str, str]) -> str:

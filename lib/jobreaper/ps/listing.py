@@ -11,7 +11,9 @@ from jobreaper.light_typing import TYPE_CHECKING, Any
 from jobreaper.model import Exemption, Process, ProcessId
 from jobreaper.ps.table import (
     LIVE,
+    LOGIN,
     ROGUE,
+    SERVICE,
     SPARED,
     SYSTEM,
     UNKNOWN,
@@ -35,10 +37,14 @@ Commands = dict[ProcessId, str]
 
 
 def answer(request: Mapping[str, Any]) -> dict[str, Any]:
+    if request.get("knows_spared"):
+        return run(request, config.load())
+    # An earlier release fails on a verdict that is new to it.
+    if LOGIN in (request.get("verdicts") or ()):
+        request = {**request, "verdicts": [*request["verdicts"], SERVICE]}
     reply = run(request, config.load())
-    if not request.get("knows_spared"):  # an earlier release fails on a verdict that is new to it
-        for row in (each for each in reply["processes"] if each["verdict"] == SPARED):
-            row["verdict"] = UNTIED
+    for row in reply["processes"]:
+        row["verdict"] = {SPARED: UNTIED, SERVICE: LOGIN}.get(row["verdict"], row["verdict"])
     return reply
 
 
@@ -46,7 +52,8 @@ def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
     commands = memory.CommandsAhead()
     table = ProcessTable(policy, brief=bool(request.get("brief")))
     survey = _survey(table, request.get("verdicts") or ())
-    rows = rows_of(table, policy, survey, commands.of)
+    gone = _of_gone_users(table, policy, request.get("verdicts") or VERDICTS)
+    rows = rows_of(table, policy, survey, commands.of, gone)
     is_filtered = any(map(request.get, FILTERS))
     return {
         "processes": [e for e in rows if _passes(e, request)] if is_filtered else rows,
@@ -63,6 +70,21 @@ def _survey(table: ProcessTable, verdicts: Collection[str]) -> Survey | None:
     from jobreaper.globus.survey import Survey
 
     return Survey(table.possible_managers(), _QUEUE_PATIENCE)
+
+
+def _of_gone_users(
+    table: ProcessTable, policy: Policy, verdicts: Collection[str]
+) -> Collection[ProcessId]:
+    """Only if a process is to be listed: a health check of a clean node asks no scheduler."""
+    has_rule = any(rule.user_gone for rule in policy.rules)
+    if not has_rule or not any(entry.verdict in verdicts for entry in table.entries):
+        return ()
+    from jobreaper.ps import gone_users
+
+    doubts: list[str] = []
+    found = gone_users.processes(table, policy, doubts)
+    table.doubts += doubts
+    return found
 
 
 def _passes(row: Row, request: Mapping[str, Any]) -> bool:
@@ -105,6 +127,7 @@ def rows_of(
     policy: Policy,
     survey: Survey | None = None,
     read_commands: Callable[[list[Process]], Commands] | None = None,
+    of_gone_users: Collection[ProcessId] = (),
 ) -> list[Row]:
     """The fields of `ps --json`; stuck processes first, then by verdict, then eldest first."""
     processes = [entry.process for entry in table.entries]
@@ -122,7 +145,7 @@ def rows_of(
     broken = {
         subject.process.id: rule.name
         for rule in policy.rules
-        for breach in rules.breaches(rule, subjects, commands, finished)
+        for breach in rules.breaches(rule, subjects, commands, finished, of_gone_users)
         for subject in breach.subjects
     }
     known = {tracked.job.key for tracked in table.tracked_jobs}
@@ -146,6 +169,7 @@ def rows_of(
             "verdict": verdict,
             "evidence": evidence,
             "remark": remark,
+            "service": table.services[process.pid].name if verdict == SERVICE else None,
             "rule": broken.get(identity),
             "spare": (exemption.entry or None) if exemption else None,
             "spared_for": _seconds_left(exemption, now) if exemption else None,

@@ -10,7 +10,7 @@ from jobreaper.kernel import proc, scan, sessions
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Exemption, Job, Process, Spared, TrackedJob, Verdict
 from jobreaper.ps.known_jobs import KnownJobs
-from jobreaper.reaping import decision, logins, rules, search, vetoes
+from jobreaper.reaping import decision, logins, rules, search, services, vetoes
 from jobreaper.reaping.login_search import LoginSearch
 from jobreaper.reaping.node import Node
 from jobreaper.schedulers import base
@@ -22,9 +22,10 @@ UNKNOWN = "unknown"
 SPARED = "spared"
 UNTIED = "untied"
 LIVE = "live"
+SERVICE = "service"
 LOGIN = "login"
 SYSTEM = "system"
-VERDICTS = (ROGUE, UNKNOWN, SPARED, UNTIED, LIVE, LOGIN, SYSTEM)  # most telling first
+VERDICTS = (ROGUE, UNKNOWN, SPARED, UNTIED, LIVE, SERVICE, LOGIN, SYSTEM)  # most telling first
 
 _BY_JOB_STATE = {base.LIVE: LIVE, OVER: ROGUE, base.UNKNOWN: UNKNOWN}
 _MANAGER = "globus-job-manager"[: model.NAME_LENGTH]
@@ -79,6 +80,8 @@ class ProcessTable:
 
         self._exempt_leftovers()
         self._exempt_servers()
+        self._processes = sorted(self._processes, key=model.eldest_first)
+        self.services = services.by_pid([p for p in self._processes if not p.is_brief], self.node)
         self._seen = self._make_entries()
         self.entries = [e for e in self._seen if e.verdict != ROGUE or not _ended_with_job(e)]
         self.unread = self._logins_met.unread
@@ -108,9 +111,7 @@ class ProcessTable:
                 continue
             runs = verdict is not None and self.known.may_run(verdict.job)
             is_unread = process.id in self.unread
-            subject = rules.subject(
-                process, verdict, self._node, job_runs=runs, is_unread=is_unread
-            )
+            subject = rules.subject(process, verdict, self.node, job_runs=runs, is_unread=is_unread)
             is_in_doubt = verdict is not None and self._files.is_in_doubt(verdict.job.key)
             if subject and not is_in_doubt and not callers.include(process):
                 found.append(subject)
@@ -148,8 +149,8 @@ class ProcessTable:
             job.tracked_by(supervisors_unknown=True) if self._may_run_unseen(job) else job
             for job in map(search.without_dead_anchor, self.known.jobs)
         ]
-        self._node = Node(self._processes, jobs, self._accounts, self._logins_met.ties(jobs))
-        self._verdicts = decision.judge(self._processes, self._node, decision.Orders(self._policy))
+        self.node = Node(self._processes, jobs, self._accounts, self._logins_met.ties(jobs))
+        self._verdicts = decision.judge(self._processes, self.node, decision.Orders(self._policy))
 
     def _exempt_leftovers(self) -> None:
         """While its job runs, a process is simply that job's."""
@@ -204,7 +205,7 @@ class ProcessTable:
         supervised = {each: job for job in self.known.jobs for each in job.tracking.supervisors}
         in_login: set[int] = set()
         entries = []
-        for process in sorted(self._processes, key=model.eldest_first):
+        for process in self._processes:
             verdict = self._verdicts.get(process.pid)
             if process.ppid in in_login or (not process.is_brief and _is_login(process)):
                 in_login.add(process.pid)
@@ -212,7 +213,10 @@ class ProcessTable:
                 entries.append(self._of_job(verdict))
                 continue
             is_users = self._accounts.is_persons(process.uid)
-            kind = LOGIN if process.pid in in_login else UNTIED if is_users else SYSTEM
+            if process.pid in self.services:
+                kind = SERVICE if is_users else SYSTEM
+            else:
+                kind = LOGIN if process.pid in in_login else UNTIED if is_users else SYSTEM
             if job := supervised.get(process.id):
                 entries.append(Entry(process, SYSTEM, job, remark="supervises the job"))
             elif verdict:

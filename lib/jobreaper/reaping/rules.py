@@ -53,12 +53,15 @@ def breaches(
     subjects: Sequence[Subject],
     commands: Mapping[ProcessId, str],
     finished: Collection[ProcessId] = (),
+    of_gone_users: Collection[ProcessId] = (),
 ) -> Iterator[Breach]:
     """`finished` are the job managers whose jobs have all left the queue."""
     by_user = defaultdict(list)
     for each in subjects:
-        if (each.in_job and not rule.in_jobs) or (
-            rule.jobs_gone and each.process.id not in finished
+        if (
+            (each.in_job and not rule.in_jobs)
+            or (rule.jobs_gone and each.process.id not in finished)
+            or (rule.user_gone and each.process.id not in of_gone_users)
         ):
             continue
         if matches(rule, each.process, commands):
@@ -71,7 +74,7 @@ def breaches(
             each
             for position, each in enumerate(hers)
             if position < surplus
-            or (rule.jobs_gone and not has_limit)
+            or ((rule.jobs_gone or rule.user_gone) and not has_limit)
             or (rule.max_age is not None and proc.age(each.process) > rule.max_age)
         ]
         if over:

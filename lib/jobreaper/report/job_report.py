@@ -153,7 +153,8 @@ def _ended_before_stages(record: Record) -> bool:
 
 def _tracking(record: Record) -> str:
     if record.job["scheduler"] == "rule":
-        return f"By the policy's rule {record.job['name']}."
+        reasons = "".join(f": {event['reason']}" for event in record.of_kind("rule")[:1])
+        return f"By the policy's rule {record.job['name']}{reasons}."
     for start in record.of_kind("start")[:1]:
         tracking = start["tracking"]
         means = [kind for kind in ("cgroup", "group", "tag", "ancestry") if tracking[kind]]

@@ -98,6 +98,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "cleared": {"processes": [[int]]},
     "grace": {"asked": str, "seconds": _NUMBER, "reason": str},
     "unchecked": {"reason": str},
+    "rule": {"reason": str},
     "fault": {"error": str},
     "end": {"how": str, "exit_status": (int, type(None))},
 }

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from jobreaper import model
-from jobreaper.config.policy import ENFORCE, OBSERVE, REAP, Policy
+from jobreaper.config.policy import ENFORCE, OBSERVE, REAP, Policy, Rule
 from jobreaper.kernel import accounts, memory, proc
 from jobreaper.lifecycle import job_end, job_start
 from jobreaper.lifecycle.cleanup import Cleanup
 from jobreaper.light_typing import TYPE_CHECKING
 from jobreaper.model import Job, Process, ProcessId, TrackedJob
+from jobreaper.ps import gone_users
 from jobreaper.ps.table import ProcessTable
 from jobreaper.reaping import current_mode, rules
 from jobreaper.reaping.rules import Breach
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 SCHEDULER = "rule"
 _QUEUE_PATIENCE = 20.0
 _NEVER = 1 << 62
+_USER_GONE = "no job and no login on this node"
 
 
 def apply(sweep: Sweep) -> None:
@@ -38,7 +40,9 @@ def apply(sweep: Sweep) -> None:
     reported, last_sweep.reported = set(last_sweep.reported), []
     for rule in policy.rules:
         living = [each for each in subjects if proc.current(each.process.id)]
-        breaches = list(rules.breaches(rule, living, commands, survey.finished if survey else ()))
+        gone = _of_gone_users(sweep) if rule.user_gone else ()
+        finished = survey.finished if survey else ()
+        breaches = list(rules.breaches(rule, living, commands, finished, gone))
         tracked_jobs = []
         for tracked in _tracked_jobs(breaches, table, policy):
             reaps = tracked.mode == ENFORCE
@@ -46,12 +50,22 @@ def apply(sweep: Sweep) -> None:
             last_sweep.reported += [] if reaps else keys
             if dry_run or not reaps:
                 count = text.counted(len(keys), "process", "processes")
-                what = f"{'would reap ' * reaps}{count} of {tracked.job.owner} over its limits"
+                why = f", who has {_USER_GONE}" if rule.user_gone else " over its limits"
+                what = f"{'would reap ' * reaps}{count} of {tracked.job.owner}{why}"
                 sweep.tell(tracked.job, what, undone=True)
             if not dry_run and (reaps or not reported.issuperset(keys)):
                 tracked_jobs.append(tracked)
         if tracked_jobs:
-            _act(sweep, tracked_jobs, survey if rule.jobs_gone else None)
+            _act(sweep, rule, tracked_jobs, survey if rule.jobs_gone else None)
+
+
+def _of_gone_users(sweep: Sweep) -> set[ProcessId]:
+    """Asked anew for each rule, as the stages of the one before may have taken long."""
+    doubts: list[str] = []
+    found = gone_users.processes(sweep.table, sweep.policy, doubts, look_again=True)
+    for doubt in doubts:
+        sweep.tell(None, doubt, undone=True)
+    return found
 
 
 def _survey(table: ProcessTable) -> Survey | None:
@@ -90,11 +104,15 @@ def _job(breach: Breach, owner: str, processes: Sequence[Process], mode: str) ->
     )
 
 
-def _act(sweep: Sweep, tracked_jobs: Sequence[TrackedJob], survey: Survey | None) -> None:
+def _act(
+    sweep: Sweep, rule: Rule, tracked_jobs: Sequence[TrackedJob], survey: Survey | None
+) -> None:
     policy = sweep.policy._replace(owner_report=False)
     cleanup = Cleanup(tracked_jobs, policy)
     for tracked in tracked_jobs:
         cleanup.add_start(tracked, at=proc.now_ticks())
+        if rule.user_gone:
+            cleanup.writers[tracked.job.key].add("rule", reason=f"its user had {_USER_GONE}")
     busy = _spare_busy_managers(cleanup, survey) if survey else set()
     job_end.finish(cleanup, policy)
     for tracked in (each for each in tracked_jobs if each.mode == ENFORCE):

@@ -238,3 +238,20 @@ def test_a_spare_entry_outlasts_qdel_but_keeps_no_job_from_ending(lab, grid, spa
         until(lambda: not space.listener("command").alive)
     lab.run("node1", "jobreaper sweep")
     assert daemon.heard == ["TERM", "saved"]
+
+
+def test_a_user_is_not_gone_while_her_prolog_runs_in_an_unwired_queue(lab, grid, space):
+    for user in ("ana", "ben"):
+        lab.run(f"{user}@node2", f"listener {space}/{user} --detach --save 0")
+    anas, bens = space.listener("ana"), space.listener("ben")
+    prolog = space.script("prolog", space.pause())
+    rule = "rules:\n  gone: {user_gone: true, action: reap}"
+    with lab.policy("node2", rule), grid.queue_setting("prolog", f"root@{prolog}", "stock.q"):
+        job = grid.submit(space, "true", queue="stock.q@node2")
+        space.reach("go")
+        assert "reaped of ben" in lab.run("node2", "jobreaper sweep")
+        assert (anas.alive, anas.heard, bens.heard) == (True, [], ["TERM", "saved"])
+        space.proceed()
+        grid.finish(job)
+        assert "reaped of ana" in lab.run("node2", "jobreaper sweep")
+    assert (anas.alive, anas.heard) == (False, ["TERM", "saved"])

@@ -1,0 +1,149 @@
+"""For a rule with `user_gone`: what users still run who have no job and no login on this node.
+
+Any doubt leaves everybody alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from jobreaper.config.policy import Policy
+from jobreaper.errors import Failure
+from jobreaper.kernel import accounts, memory, network, proc, sessions
+from jobreaper.model import Process, ProcessId
+from jobreaper.ps import job_states
+from jobreaper.ps.table import ProcessTable
+from jobreaper.reaping import presence
+from jobreaper.reaping.spare_search import SpareSearch
+from jobreaper.schedulers import base
+from jobreaper.spool import reading
+from jobreaper.state import install_notes
+
+
+def processes(
+    table: ProcessTable, policy: Policy, doubts: list[str], *, look_again: bool = False
+) -> set[ProcessId]:
+    """The table is older than the question, so no job that it shows is missing from the answer.
+
+    With `look_again`, a job or a login that has begun here while the question was out counts too.
+    """
+    try:
+        left = _left_by_owner(table, policy)
+        if left:
+            left = _without(left, set(_owners_of_listed_jobs(table)))
+        if left and look_again:
+            later = ProcessTable(policy)
+            left = _without(left, _present(later, _owners(later)))
+    except (Failure, OSError) as error:
+        doubts.append(f"no rule with user_gone was kept: {error}")
+        return set()
+    return {process.id for hers in left.values() for process in hers}
+
+
+def _without(left: dict[int, list[Process]], uids: Collection[int]) -> dict[int, list[Process]]:
+    return {uid: hers for uid, hers in left.items() if uid not in uids}
+
+
+def _left_by_owner(table: ProcessTable, policy: Policy) -> dict[int, list[Process]]:
+    """Of the users of whom this node itself shows no job and no login."""
+    owners = _owners(table)
+    found = [
+        process
+        for process, _, _ in table.rule_subjects()
+        if process.uid in owners
+        and not presence.must_stay(process, table.services.get(process.pid), table.node)
+    ]
+    if not found:
+        return {}
+    # An entry that spares a user spares her subordinate uids.
+    as_owners = [(each._replace(uid=owners[each.uid]), None) for each in found]
+    spared = SpareSearch(policy.spare, {}).exemptions(as_owners)
+    left: dict[int, list[Process]] = {}
+    for process in (each for each in found if each.pid not in spared):
+        left.setdefault(owners[process.uid], []).append(process)
+    return _without(left, _present(table, owners))
+
+
+def _owners(table: ProcessTable) -> dict[int, int]:
+    """The user whose each uid is: her own, or a subordinate one. A nameless uid has none."""
+    uids = set(filter(table.node.accounts.is_persons, {e.process.uid for e in table.entries}))
+    names = {uid: name for uid, name in accounts.names_of(uids).items() if name != str(uid)}
+    known = accounts.read(names, ())
+    owners = {uid: owner for uid in uids for owner in names if known.belongs_to(uid, owner)}
+    return {**owners, **{uid: uid for uid in names}}
+
+
+def _present(table: ProcessTable, owners: dict[int, int]) -> set[int]:
+    if table.doubts:
+        raise Failure("it is not known which jobs run here")
+    node, every = table.node, [each.process for each in table.entries]
+    uids = {job.uid for job in table.known.jobs if table.known.may_run(job)}
+    uids.update(each.process.uid for each in table.rule_subjects() if each.in_job)
+    uids.update(each.uid for each in every if presence.shows_login(each, node))
+    servers = [each for each in every if presence.may_serve_login(each, node)]
+    uids.update(_logging_in(servers, set(owners.values())))
+    return {owners.get(uid, uid) for uid in uids}
+
+
+def _logging_in(servers: Sequence[Process], uids: Collection[int]) -> set[int]:
+    """A login that is just starting has no process of hers yet, but only one of root's."""
+    in_session = {sessions.login_uid(each.pid) for each in servers}
+    titles = memory.commands(each for each in servers if each.name.startswith("sshd"))
+    # As in "sshd: ana [priv]", from the moment that she has given her name.
+    named = {words[1] for words in map(str.split, titles.values()) if words[2:] == ["[priv]"]}
+    names = accounts.names_of(uids)
+    return {uid for uid in uids if uid in in_session or names[uid] in named}
+
+
+def _owners_of_listed_jobs(table: ProcessTable) -> Iterator[int]:
+    """A scheduler lists a job from before its first hook, in any queue, and on all its nodes."""
+    running = {e.process.name for e in table.entries if table.node.is_daemon(e.process)}
+    schedulers = [
+        each
+        for each in base.every()
+        if install_notes.has(each.name)
+        or any(name in running and name.startswith(each.service_words) for name in each.daemons)
+    ]
+    if not schedulers:
+        raise Failure("no scheduler runs on this host")
+    # The owners of these are known. A job that only a variable names may be forged, and one whose
+    # supervisor has yet to start anything of its owner's passes for root's.
+    supervised = (job for job in table.known.jobs if job.tracking.supervisors)
+    seen = [job for job in supervised if table.node.accounts.is_persons(job.uid)]
+    seen += (tracked.job for tracked in table.tracked_jobs)
+    for scheduler in schedulers:
+        present = {
+            scheduler.mark_of(job)
+            for job in seen
+            if job.scheduler == scheduler.name and table.known.may_run(job)
+        }
+        for mark, label in _jobs_here(scheduler).items():
+            if mark not in present:
+                yield _owner_of(scheduler, label)
+
+
+def _jobs_here(scheduler: base.Scheduler) -> dict[str, str]:
+    """Their labels, by their marks."""
+    errors: list[str] = []
+    if (listing := job_states.Listings(errors).of(scheduler.name)) is None:
+        raise Failure(errors[0])
+    name = proc.node_name()
+    here = {
+        mark: job.label
+        for mark, job in listing.items()
+        if not scheduler.lists_every_job or not job.nodes or network.is_among(name, job.nodes)
+    }
+    # A login node has no job either, nor has one that the scheduler knows by another name.
+    is_listed = any(network.is_among(name, job.nodes) for job in listing.values())
+    drain = scheduler.drain()
+    if drain and not is_listed and not network.is_among(name, drain.node_states()):
+        raise Failure(f"the scheduler has no node named {name}")
+    return here
+
+
+def _owner_of(scheduler: base.Scheduler, label: str) -> int:
+    job_id, task = reading.split_label(label)
+    history = scheduler.history()
+    if not (found := history.look_up(label, job_id, task or "") if history else None):
+        raise Failure(f"the scheduler did not say whose job {label} is")
+    return found.job.uid
