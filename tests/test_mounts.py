@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from jobreaper.kernel import clock, fuse_mounts, proc
+from jobreaper.kernel import clock, fuse, proc
 from jobreaper.model import Job, Process
 from jobreaper.residue import mounts
 
@@ -40,16 +40,17 @@ def test_only_her_own_mounts_are_hers_whatever_the_paths_say():
 def test_a_command_line_counts_only_of_a_server_whose_mount_the_kernel_hides(
     mocker, servers, command, tie
 ):
-    mocker.patch.object(fuse_mounts, "servers", return_value=servers)
+    mocker.patch.object(fuse, "servers", return_value=servers)
     process = Process(7, 100)
     notes = mounts.served_by(Job("run", "1", 1001, "boot", 0), [process], {process.id: command})
     assert notes == ([f"mount {tie} 41 0:51 fuse.squashfuse /home/ana/image"] if tie else [])
 
 
-def test_the_search_for_servers_ends_in_time_however_many_descriptors_there_are(mocker):
+@pytest.mark.parametrize("search", [fuse.servers, fuse.servers_and_helpers])
+def test_the_search_for_servers_ends_in_time_however_many_descriptors_there_are(mocker, search):
     mocker.patch.object(clock, "now", side_effect=itertools.count())
     listdir = mocker.patch("os.listdir", return_value=[])
-    assert fuse_mounts.servers([Process(pid, 100) for pid in range(2, 500)]) == {}
+    assert search([Process(pid, 100, uid=1001) for pid in range(2, 500)]) == {}
     assert 0 < listdir.call_count < 5
 
 
@@ -57,7 +58,7 @@ def test_the_search_for_servers_ends_in_time_however_many_descriptors_there_are(
 def test_a_relative_path_ties_no_other_mount_of_that_name(mocker, is_older):
     line = b"44 22 0:54 / /home/ana/job/image rw - fuse.squashfuse s ro,user_id=1001,group_id=7\n"
     proc.read_table.return_value = TABLE + line
-    mocker.patch.object(fuse_mounts, "servers", return_value={7: set()})
+    mocker.patch.object(fuse, "servers", return_value={7: set()})
     _, logins, own = proc.fuse_mounts(1001)
     job, process = Job("run", "1", 1001, "boot", 0), Process(7, 100)
     commands = {process.id: "squashfuse a.img image"}

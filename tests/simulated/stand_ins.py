@@ -70,7 +70,7 @@ def _of_library(node):
         memory.environments: memories.environments,
         memory.shared: lambda processes: {},
         memory.arguments: memories.arguments,
-        memory.open_paths: lambda pid: set(node.visible(pid).open_files),
+        memory.descriptors: lambda pid: dict(enumerate(node.visible(pid).open_files)),
         sockets.table: lambda: node.sockets,
         sockets.streams: lambda pid: (*node.processes.living[pid].open_files, "", "", "")[:3],
         memory.group: lambda pid: node.visible(pid).uid,

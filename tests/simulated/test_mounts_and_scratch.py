@@ -3,7 +3,7 @@
 import pytest
 
 from jobreaper.config.policy import Spare
-from jobreaper.kernel import fuse_mounts, proc
+from jobreaper.kernel import fuse, fuse_mounts, proc
 from jobreaper.kernel.sockets import Socket
 from jobreaper.residue import mounts
 from tests.simulated import commands
@@ -30,15 +30,15 @@ def table(monkeypatch):
     """The node's mounts. All are dead."""
     listed = []
     monkeypatch.setattr(proc, "fuse_mounts", lambda uid: list(listed))
-    monkeypatch.setattr(fuse_mounts, "servers", lambda processes: {})
+    monkeypatch.setattr(fuse, "servers", lambda processes: {})
     monkeypatch.setattr(fuse_mounts, "become_its_owner", lambda mount, uid: None)
     monkeypatch.setattr(fuse_mounts, "is_dead", lambda mount: True)
     monkeypatch.setattr(fuse_mounts, "detach", listed.remove)
     return listed
 
 
-def dead_mount(path="/home/ana/image"):
-    return proc.Mount(41, 22, "0:51", str(path), "fuse.squashfuse", "")
+def dead_mount(path="/home/ana/image", number=41):
+    return proc.Mount(number, 22, f"0:{number + 10}", str(path), "fuse.squashfuse", "")
 
 
 def fates(job):
@@ -105,25 +105,42 @@ def test_scratch_waits_for_what_any_part_of_its_job_has_spared(node, spared_part
     assert node.disk.path("/scratch/sge-7").exists()
 
 
-def test_a_dead_mount_that_a_login_may_have_made_stays_after_the_logout(node, table):
+@pytest.mark.parametrize("end", ["end", "vanish"])
+@pytest.mark.parametrize("logs_out_first", [False, True])
+def test_a_dead_mount_that_a_login_may_have_made_stays(node, table, logs_out_first, end):
     job = sge_job(node)
     login = node.start("bash", node.start("sshd", node.daemon("sshd")), uid=ANA.uid)
     table.append(dead_mount())
-    job.end()
-    node.processes.exit(login)
+    if logs_out_first:
+        node.processes.exit(login)
+    getattr(job, end)()
+    if not logs_out_first:
+        node.processes.exit(login)
     sweep(node)
     assert (table, fates(job), job.watch) == ([dead_mount()], [("", mounts.DEAD)], None)
 
 
-def test_a_dead_mount_waits_for_her_other_job(node, table):
-    job = sge_job(node, "7")
-    table.append(dead_mount())
-    other = sge_job(node, "8")
-    job.end()
-    other.end()
-    assert table == [dead_mount()]
+@pytest.mark.parametrize("end", ["end", "vanish"])
+@pytest.mark.parametrize(
+    ("point", "logins", "is_tied"),
+    [
+        ("/home/ana/image", "/home/ana/other/image", True),
+        ("image", "/home/ana/other", True),
+        ("image", "/home/ana/other/image", False),
+    ],
+)
+def test_a_server_that_died_ties_the_one_mount_that_it_named(
+    node, table, point, logins, is_tied, end
+):
+    job = sge_job(node)
+    server = job.leave("squashfuse", arguments=("a.img", point))
+    table += [own := dead_mount(), others := dead_mount(logins, 42)]
+    sweep(node)  # which adds the job's processes to its record
+    node.processes.exit(server)
+    getattr(job, end)()
     sweep(node)
-    assert (table, fates(job)[-1]) == ([], (mounts.ALONE, mounts.DETACHED))
+    assert table == ([others] if is_tied else [own, others])
+    assert ((mounts.COMMAND, mounts.DETACHED) in fates(job)) == is_tied
 
 
 def test_a_link_in_place_of_scratch_ties_no_mount_elsewhere(node, table):

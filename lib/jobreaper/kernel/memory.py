@@ -151,13 +151,17 @@ def arguments(pid: int) -> list[str]:
         return os.fsdecode(file.read(_MOST_BYTES)).removesuffix("\0").split("\0")
 
 
-def open_paths(pid: int) -> set[str]:
-    """The files themselves are not touched. Raises OSError where we may not look."""
-    paths = set()
+def descriptors(pid: int) -> dict[int, str]:
+    """What each is open on. The files are not touched. Raises OSError where we may not look."""
+    paths = {}
     for name in os.listdir(f"/proc/{pid}/fd"):
         with suppress(FileNotFoundError):
-            paths.add(os.readlink(f"/proc/{pid}/fd/{name}").removesuffix(" (deleted)"))
+            paths[int(name)] = os.readlink(f"/proc/{pid}/fd/{name}").removesuffix(" (deleted)")
     return paths
+
+
+def open_paths(pid: int) -> set[str]:
+    return set(descriptors(pid).values())
 
 
 def group(pid: int) -> int:

@@ -73,7 +73,7 @@ class Cleanup:
         self.waiting_mounts: dict[str, tuple[str, ...]] = {}  # as residue/mounts.py notes them
         self.unreached: dict[str, tuple[str, ...]] = {}
         self.was_cut_short = False
-        self._survivors = shared_memory.Survivors()
+        self._survivors = shared_memory.Survivors(ending=self.writers.keys())
         self._write_as_it_goes = write_as_it_goes
         self.modes = {
             each.job.key: ENFORCE if by_person else current_mode.mode_of(each, policy)
@@ -240,9 +240,7 @@ class Cleanup:
             return
         from jobreaper.residue import mounts
 
-        outcome = mounts.settle(
-            tracked, self._pids(job), held, self._survivors, detach=not self.observes(job)
-        )
+        outcome = mounts.settle(tracked, held, self._survivors, detach=not self.observes(job))
         self.waiting_mounts[job.key] = outcome.notes
         if outcome.entries:
             self.writers[job.key].add("mounts", mounts=outcome.entries)
@@ -268,6 +266,8 @@ class Cleanup:
         shared += (each for each in found if each["name"].startswith(f"{ipc.FILES}/"))
         temporary = [each for each in found if each not in shared]
         for kind, objects in (("shared", shared), ("temporary", temporary)):
+            if tracked.state == job_files.ENDED:  # the record has the rest already
+                objects = [each for each in objects if each["removed"]]
             if objects:
                 self.writers[job.key].add(kind, objects=objects[: shared_memory.MAX_OBJECTS])
 

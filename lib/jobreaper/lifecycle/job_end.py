@@ -69,12 +69,13 @@ def finish(
     """
     of_this_boot = [each for each in cleanup.tracked_jobs if not _is_from_before_boot(each)]
     closing = [each for each in of_this_boot if each.state != job_files.ENDED]
+    with_files = [t for t in of_this_boot if t.state != job_files.ENDED or _had_exemption(t)]
 
     # The stages would destroy what these read.
     for tracked in (each for each in closing if each.state in _OPEN):
         _note_cause(tracked, cleanup, ending)
     held = {each.job.key: {*each.held_ipc, *cleanup.mounts_of(each.job)} for each in of_this_boot}
-    for tracked in closing:
+    for tracked in with_files:
         held[tracked.job.key].update(cleanup.shared_memory_of(tracked.job))
 
     if cleanup.verdicts and log_finds:
@@ -83,7 +84,7 @@ def finish(
 
     for tracked in of_this_boot:  # first, as a mount keeps the folder that it lies in
         cleanup.clear_mounts(tracked, held[tracked.job.key])
-    for tracked in closing:
+    for tracked in with_files:
         cleanup.clear_files(tracked, policy, held[tracked.job.key], ending.top_pid)
 
     for tracked in cleanup.tracked_jobs:
@@ -97,6 +98,13 @@ def finish(
         from jobreaper.lifecycle import handed_servers
 
         handed_servers.end_unused(cleanup.tracked_jobs, policy, partial(finish, policy=policy))
+
+
+def _had_exemption(tracked: TrackedJob) -> bool:
+    """Its end removed no file, as a process was spared or handed on."""
+    from jobreaper.state import handovers  # a clean job has no use for it
+
+    return bool(tracked.spared) or handovers.load(tracked.job) != handovers.Handover()
 
 
 def _is_from_before_boot(tracked: TrackedJob) -> bool:

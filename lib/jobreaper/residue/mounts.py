@@ -11,18 +11,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from jobreaper.kernel import children, clock, fuse_mounts, proc
+from jobreaper.kernel import children, clock, fuse, fuse_mounts, proc
 from jobreaper.kernel.proc import Mount
 from jobreaper.light_typing import Any, NamedTuple
-from jobreaper.model import (
-    MOUNT_NOTE,
-    NAME_LENGTH,
-    Job,
-    Process,
-    ProcessId,
-    TrackedJob,
-    is_jobs_cgroup,
-)
+from jobreaper.model import MOUNT_NOTE, NAME_LENGTH, Job, Process, ProcessId, TrackedJob
 from jobreaper.residue import scratch_folders, shared_memory
 from jobreaper.state import job_files
 
@@ -30,8 +22,7 @@ from jobreaper.state import job_files
 SERVER = "server"
 COMMAND = "command"
 SCRATCH = "scratch"
-ALONE = "alone"
-UNTIED = ""
+UNTIED = ""  # it is new, but a login or another job may have made it
 
 # What became of it.
 UNMOUNTED = "unmounted"
@@ -56,56 +47,45 @@ def served_by(
     older: Collection[str] = (),
 ) -> list[str]:
     """Ask before the stages: the dead serve nothing. `older` are from before the job."""
-    servers, hers = fuse_mounts.servers(processes), proc.fuse_mounts(job.uid)
+    servers, hers = fuse.servers(processes), proc.fuse_mounts(job.uid)
     devices = {device for each in servers.values() for device in each}
     ties = {mount.key: SERVER for mount in hers if mount.device in devices}
+    new = [each for each in hers if each.key not in older]
     for process in (each for each in processes if servers.get(each.pid) == set()):
-        command = commands.get(process.id, "")
-        named = [each for each in hers if each.key not in older and _names(command, each)]
-        if len(named) == 1:  # or one of them may be a login's
-            ties.setdefault(named[0].key, COMMAND)
+        if mount := _named_by(commands.get(process.id, ""), new):
+            ties.setdefault(mount.key, COMMAND)
     return [_note(tie, key) for key, tie in ties.items()]
 
 
 def settle(
-    tracked: TrackedJob,
-    pids: Collection[int],
-    held: Collection[str],
-    survivors: shared_memory.Survivors,
-    *,
-    detach: bool,
+    tracked: TrackedJob, held: Collection[str], survivors: shared_memory.Survivors, *, detach: bool
 ) -> Outcome:
-    """After the stages. `pids` are the job's processes, of which some may live on."""
+    """After the stages."""
     job = tracked.job
     notes = sorted(each.split(" ", 2) for each in held if each.startswith(MOUNT_NOTE))
     ties = {key: tie for _, tie, key in notes}
     present = proc.fuse_mounts(job.uid)
     gone = ties.keys() - {mount.key for mount in present}
-    entries = [_entry(key, ties[key], UNMOUNTED) for key in sorted(gone) if ties[key]]
+    entries = [_entry(key, ties[key], UNMOUNTED) for key in sorted(gone)]
 
-    processes = survivors.of(job.uid)
-    servers = fuse_mounts.servers(processes)
-    served = {device: pid for pid, devices in servers.items() for device in devices}
-    new = [each for each in present if each.key not in ties and _is_new(tracked, each)]
-    ties.update(_ties(tracked, [each for each in new if each.device not in served]))
+    served = {device for each in fuse.servers(survivors.of(job.uid)).values() for device in each}
+    new = [each for each in present if _is_new(tracked, each)]
+    unknown = [each for each in new if each.key not in ties and each.device not in served]
+    ties.update(_ties(tracked, unknown, new))
     ours = [each for each in present if each.key in ties][-MAX_MOUNTS:]
     dead = _dead([each for each in ours if each.device not in served], job.uid)
-    company = _company(tracked, processes, pids) if dead else []
-    is_alone = bool(dead) and not company and _is_only_job(tracked)
-    # Another job's end will judge what it has made. Nothing ever judges what a login has.
-    has_login = any(not (each.tag or is_jobs_cgroup(each.cgroup)) for each in company)
 
     waiting, deadline = [], clock.now() + _DETACH_PATIENCE
     for mount in reversed(ours):  # one that lies in another is the later
-        tie = ties[mount.key] or (ALONE if is_alone else UNTIED)
-        if mount not in dead:
-            if not ties[mount.key]:
-                continue
+        tie = ties[mount.key]
+        if mount in dead:
+            fate = DETACHED if detach and tie and _detach(mount, job.uid, deadline) else DEAD
+        elif tie:
             fate = SERVED
         else:
-            fate = DETACHED if detach and tie and _detach(mount, job.uid, deadline) else DEAD
+            continue
         entries.append(_entry(mount.key, tie, fate))
-        if fate != DETACHED and (tie or not has_login):
+        if tie and fate != DETACHED:
             waiting.append(_note(tie, mount.key))
     if tracked.state == job_files.ENDED:  # the record has the rest already
         entries = [each for each in entries if each["fate"] in (UNMOUNTED, DETACHED)]
@@ -127,8 +107,8 @@ def _is_new(tracked: TrackedJob, mount: Mount) -> bool:
     return tracked.state != job_files.ENDED and older is not None and mount.key not in older
 
 
-def _ties(tracked: TrackedJob, mounts: Sequence[Mount]) -> dict[str, str]:
-    """For new mounts whose server no hook of root's has met."""
+def _ties(tracked: TrackedJob, mounts: Sequence[Mount], new: Sequence[Mount]) -> dict[str, str]:
+    """For those of the `new` mounts whose server no hook of root's has met."""
     recorded = shared_memory.recorded_processes(tracked) if mounts else []
     scratch = scratch_folders.real_path(tracked.scratch) if tracked.scratch else ""
 
@@ -136,38 +116,17 @@ def _ties(tracked: TrackedJob, mounts: Sequence[Mount]) -> dict[str, str]:
         if scratch and f"{mount.path}/".startswith(f"{scratch}/"):
             return SCRATCH
         program = mount.type.partition(".")[2][:NAME_LENGTH]
-        is_named = any(p["name"] == program and _names(p["command"], mount) for p in recorded)
-        return COMMAND if is_named else UNTIED
+        commands = (each["command"] for each in recorded if each["name"] == program)
+        return COMMAND if any(_named_by(each, new) == mount for each in commands) else UNTIED
 
     return {mount.key: tie(mount) for mount in mounts}
 
 
-def _names(command: str, mount: Mount) -> bool:
-    """A relative path will do."""
-    words = (os.path.normpath(word) for word in command.split()[1:])
-    return any(mount.path == word or mount.path.endswith(f"/{word}") for word in words)
-
-
-def _company(tracked: TrackedJob, hers: Sequence[Process], pids: Collection[int]) -> list[Process]:
-    """The tops of her other jobs and logins that began before this job ended.
-
-    Each of those has a process of hers under a daemon.
-    """
-    ended = tracked.job.tracking.until or proc.now_ticks()
-    ours = {*proc.own_ancestors(), *pids}
-    parents = {1, *ours, *(each.pid for each in hers)}
-    return [p for p in hers if p.ppid not in parents and p.pid not in ours and p.start <= ended]
-
-
-def _is_only_job(tracked: TrackedJob) -> bool:
-    """Of hers here that began before it ended. Root's mounts may be any service's."""
-    job = tracked.job
-    ended = job.tracking.until or proc.now_ticks()
-    found = job_files.find()
-    jobs = [each.job for each in found.tracked_jobs if each.state != job_files.ENDED]
-    if job.uid == 0 or found.unreadable:
-        return False
-    return not any(j.uid == job.uid and j.key != job.key and j.start <= ended for j in jobs)
+def _named_by(command: str, mounts: Sequence[Mount]) -> Mount | None:
+    """A relative path will do. None if it fits several, as one of them may be a login's."""
+    words = [os.path.normpath(word) for word in command.split()[1:]]
+    named = [m for m in mounts if any(m.path == w or m.path.endswith(f"/{w}") for w in words)]
+    return named[0] if len(named) == 1 else None
 
 
 def _dead(mounts: Sequence[Mount], uid: int) -> set[Mount]:

@@ -28,12 +28,17 @@ class Others(NamedTuple):
     held: set[str]
     by_jobs: set[str]  # those that are in another job
     is_complete: bool
+    may_have_job: bool  # another on this node, which goes on
 
 
 class Survivors:
-    """What the owners still run after the stages. It is read once, however many jobs end."""
+    """What the owners still run after the stages. It is read once, however many jobs end.
 
-    def __init__(self) -> None:
+    `ending` are the keys of those jobs.
+    """
+
+    def __init__(self, ending: Collection[str]) -> None:
+        self._ending = ending
         self._processes: dict[int, list[Process]] = {}
         self._held: dict[int, dict[ProcessId, list[str]]] = {}
 
@@ -59,6 +64,14 @@ class Survivors:
             {name for each in others for name in held.get(each.id, ())},
             {name for each in in_jobs for name in held.get(each.id, ())},
             all(each.id in held or not proc.current(each.id) for each in others),
+            self._may_have_job(job.uid),
+        )
+
+    def _may_have_job(self, uid: int) -> bool:
+        found = job_files.find()
+        jobs = (each.job for each in found.tracked_jobs if each.state != job_files.ENDED)
+        return bool(found.unreadable) or any(
+            job.uid == uid and job.key not in self._ending for job in jobs
         )
 
 
@@ -132,7 +145,7 @@ def settle(
 
     def judge_all() -> list[dict[str, Any]]:
         known = {*pids, *(each["pid"] for each in recorded_processes(tracked))}
-        new = _made_by_no_other_job(tracked, candidates) if remove else set()
+        new = _made_by_no_other_job(tracked, candidates, others) if remove else set()
         judged = (
             _judge(each, known, held, remove and (each.creator in known or each in new))
             for each in candidates
@@ -159,22 +172,13 @@ def _key(shared: Shared) -> str:
     return f"{shared.kind} {shared.inode or shared.name}"
 
 
-def _made_by_no_other_job(tracked: TrackedJob, candidates: Collection[Shared]) -> set[Shared]:
+def _made_by_no_other_job(
+    tracked: TrackedJob, candidates: Collection[Shared], others: Others
+) -> set[Shared]:
     """Only a segment names its creator; of the rest, any running job of hers may be the maker."""
-    if has_company(tracked) or tracked.older_ipc is None:
+    if others.may_have_job or tracked.older_ipc is None:
         return set()
     return {each for each in candidates if _key(each) not in tracked.older_ipc}
-
-
-def has_company(tracked: TrackedJob) -> bool:
-    """Whether its owner has, or may have, another job on this node."""
-    found = job_files.find()
-    return bool(found.unreadable) or any(
-        other.job.uid == tracked.job.uid
-        and other.job.key != tracked.job.key
-        and other.state != job_files.ENDED
-        for other in found.tracked_jobs
-    )
 
 
 def _judge(

@@ -72,7 +72,8 @@ class _Leftovers:
         self._measure_until = clock.now() + _MEASURING_TIME
         entries = []
         for each, tie in listed[: shared_memory.MAX_OBJECTS]:
-            may_go = bool(tie) and others.is_complete and each.name not in in_use
+            is_unused = others.is_complete and each.name not in in_use
+            may_go = bool(tie) and is_unused and not others.may_have_job
             with suppress(OSError):
                 entries.append({**self._settle(each, may_go and self._may_go(each)), "tie": tie})
         return sorted(entries, key=lambda each: (not each["tie"], -each["size"]))
@@ -99,9 +100,9 @@ class _Leftovers:
         ]
 
     def _may_go(self, each: Shared) -> bool:
-        """Only what is new, and no other job of hers can have made."""
+        """Only what is new, and that nobody keeps."""
         base, older = _base_of(each.name), self._tracked.older_files
-        if base not in self._remove_in or base not in older or self._has_company:
+        if base not in self._remove_in or base not in older:
             return False
         if os.path.dirname(each.name) == base:
             is_new = shared_memory.file_key(each) not in older
@@ -166,10 +167,6 @@ class _Leftovers:
             with suppress(OSError):
                 kept.append(proc.working_folder(pid))
         return _and_above(kept)
-
-    @cached_property
-    def _has_company(self) -> bool:
-        return shared_memory.has_company(self._tracked)
 
     @cached_property
     def _began(self) -> int:

@@ -5,6 +5,8 @@ import os
 import pytest
 
 from tests.lab.cluster import bystander, events
+from tests.lab.slurm.partition import NODES
+from tests.lab.slurm.test_upkeep import without_hook
 from tests.support import until
 
 # Makes and holds one of each kind, with names that begin as it is told.
@@ -41,6 +43,7 @@ def tidy(lab, node):
     yield
     lab.run("node1", "findmnt -nlt fuse,fuse.squashfuse -o TARGET | xargs -rd'\\n' umount -lc")
     lab.run("node1", "find /tmp /var/tmp /dev/shm -mindepth 1 -user ana -delete")
+    lab.run("node1", "rm -rf /var/tmp/.jobreaper-trash")
 
 
 def mount(space, name, *, deaf=True):
@@ -73,6 +76,12 @@ def objects(lab, job, kind):
     return {each["name"]: each for each in found}
 
 
+def hers(lab):
+    """With the folders that are still being emptied."""
+    find = "find /tmp /var/tmp /dev/shm -mindepth 1 -maxdepth 1 -user ana -o -name '.jobreaper-*.*'"
+    return set(lab.run("node1", find).split())
+
+
 def end(slurm, space, job, gate="go"):
     space.proceed(gate)
     assert slurm.finish(job) == "COMPLETED"
@@ -81,27 +90,33 @@ def end(slurm, space, job, gate="go"):
 def test_a_jobs_mounts_are_detached_and_a_logins_stay(lab, slurm, space):
     lab.run("ana@node1", mount(space, "older") + kill_server(space, "older"))
     script = mount(space, "deaf one") + mount(space, "polite", deaf=False) + mount(space, "died")
-    job = slurm.start(space, script + kill_server(space, "died"))
-    lab.run("ana@node1", mount(space, "login"))
+    job = slurm.start(space, script)
+    lab.call("node1", "jobreaper sweep")  # which adds the job's processes to its record
+    lab.run("ana@node1", kill_server(space, "died") + mount(space, "login"))
+    session = space.script("session", mount(space, "logged out") + kill_server(space, "logged out"))
+    lab.run("ana@login", f"ssh node1 {session}")
     end(slurm, space, job)
+    lab.call("node1", "jobreaper sweep")
     assert mounts(lab, job) == {
         "deaf one": (True, "detached"),
         "polite": (True, "unmounted"),
         "died": (True, "detached"),
+        "logged out": (False, "dead"),
     }
-    assert mounted(lab) == {"older", "login"}
+    assert mounted(lab) == {"older", "login", "logged out"}
     assert lab.run("ana@node1", f"cat {space}/login/file") == "hello"
     assert f"{space}/deaf one" in lab.run("node1", f"jobreaper show {job}")
 
 
-def test_a_dead_mount_that_may_be_another_jobs_waits_for_that_job(lab, slurm, space):
+def test_another_jobs_dead_mount_waits_for_that_job(lab, slurm, space):
+    job = slurm.start(space, "true")
     other = slurm.submit(space, mount(space, "others") + space.pause("other"))
     space.reach("other")
-    job = slurm.start(space, mount(space, "died") + kill_server(space, "died"))
-    end(slurm, space, job)
-    assert (mounts(lab, job), mounted(lab)) == ({"died": (False, "dead")}, {"others", "died"})
     lab.call("node1", "jobreaper sweep")
-    assert mounted(lab) == {"others", "died"}
+    lab.run("ana@node1", kill_server(space, "others"))
+    end(slurm, space, job)
+    lab.call("node1", "jobreaper sweep")
+    assert (mounts(lab, job), mounted(lab)) == ({"others": (False, "dead")}, {"others"})
     end(slurm, space, other, "other")
     assert mounted(lab) == set()
 
@@ -121,25 +136,11 @@ def test_slurm_kills_the_server_and_other_mounts_hang(lab, slurm, space):
     lab.run("node1", f"kill -KILL {' '.join(hung)} $(cat {space}/stopped.pid)")
 
 
-def test_a_dead_mount_stays_if_a_login_may_have_made_it(lab, slurm, space):
-    job = slurm.start(space, "true")
-    script = mount(space, "login") + kill_server(space, "login") + space.pause("logout")
-    login = lab.start("ana@login", f"ssh node1 {space.script('session', script)}")
-    space.reach("logout")
-    end(slurm, space, job)
-    lab.call("node1", "jobreaper sweep")
-    assert (mounts(lab, job), mounted(lab)) == ({"login": (False, "dead")}, {"login"})
-    space.proceed("logout")
-    assert login.wait(60) == 0
-    lab.call("node1", "jobreaper sweep")
-    assert mounted(lab) == {"login"}
-
-
 def test_her_own_run_detaches_where_the_kernel_names_no_server(lab, space):
     hidden = "_real = servers\ndef servers(processes): return {p: set() for p in _real(processes)}"
     lab.run("ana@node1", mount(space, "older"))
     script = space.script("job", mount(space, "own"))
-    with lab.sabotaged("node1", "kernel/fuse_mounts.py", hidden):
+    with lab.sabotaged("node1", "kernel/fuse.py", hidden):
         lab.run("ana@node1", f"echo $$ >{space}/run; exec jobreaper run -- {script}")
     label = f"run-{space.outside('run').read_text().strip()}"
     (event,) = events(lab.records("ana@node1", label)[-1], "mounts")
@@ -180,10 +181,12 @@ def hold(space, top):
 
 def test_observe_mode_detaches_and_removes_nothing(lab, slurm, space):
     with lab.policy("node1", "mode: observe\nremove_tmp: true"):
-        script = mount(space, "died") + kill_server(space, "died") + "exec 5>/tmp/held"
+        script = mount(space, "died") + "exec 5>/tmp/held"
         job = slurm.start(
             space, f"{script}; (setsid sleep 60 >/dev/null 2>&1 & echo $! >{space}/pid)"
         )
+        lab.call("node1", "jobreaper sweep")
+        lab.run("ana@node1", kill_server(space, "died"))
         end(slurm, space, job)
         lab.call("node1", "jobreaper sweep")
     assert (mounts(lab, job), mounted(lab)) == ({"died": (True, "dead")}, {"died"})
@@ -210,10 +213,33 @@ def test_files_are_recorded_and_removed_only_if_asked_tied_and_unused(lab, slurm
     assert found["/dev/shm/c-folder"]["size"] == found["/tmp/a-file"]["size"] == 1000
     gone = made.keys() - {"/var/tmp/b-folder", "/dev/shm/c.lock"} if remove else set()
     assert {name for name, each in found.items() if each["removed"]} == gone
-    hers = "find /tmp /var/tmp /dev/shm -mindepth 1 -maxdepth 1 -user ana -o -name '.jobreaper-*'"
-    until(lambda: set(lab.run("node1", hers).split()) == {*found, "/tmp/logins"} - gone)
+    until(lambda: hers(lab) == {*found, "/tmp/logins"} - gone)
     assert space.outside("precious").exists()
     lab.run("node1", f"kill -KILL {space.listener('reader').pid}")
+
+
+def test_sweep_clears_a_lost_jobs_mounts_and_files_as_its_epilog_would(lab, slurm, space):
+    with lab.policy("node1", "remove_tmp: true\nremove_ipc: true\nscratch: /var/tmp"):
+        script = mount(space, "deaf") + hold(space, "/tmp/a") + hold(space, "/dev/shm/c")
+        job = slurm.start(space, script)
+        lab.run("ana@node1", mount(space, "login") + "touch /tmp/logins")
+        with without_hook(lab):
+            end(slurm, space, job)
+        assert mounted(lab) == {"deaf", "login"}
+        assert "1 mount detached" in lab.run("node1", "jobreaper sweep")
+    assert (mounts(lab, job), mounted(lab)) == ({"deaf": (True, "detached")}, {"login"})
+    until(lambda: hers(lab) == {"/tmp/logins", "/dev/shm/c.lock"})
+
+
+def test_a_spared_processs_files_go_when_sweep_reaps_it(lab, slurm, space):
+    with lab.policy("node1", "remove_tmp: true\nspare: {kept: {program: holder, max_age: 1h}}"):
+        end(slurm, space, slurm.start(space, hold(space, "/tmp/a")))
+        lab.run("ana@node1", "touch /tmp/logins")
+        lab.run("node1", "jobreaper sweep")
+        assert len(hers(lab)) == 5
+    with lab.policy("node1", "remove_tmp: true"):
+        lab.run("node1", "jobreaper sweep")
+    until(lambda: hers(lab) == {"/tmp/logins"})
 
 
 def test_what_another_running_job_made_and_holds_is_not_listed(lab, slurm, space):
@@ -240,3 +266,26 @@ def test_scratch_is_tmpdir_reaches_ssh_and_goes_despite_a_users_trash(lab, slurm
     assert space.outside("ssh").read_text() == f"{folder}/x\n"
     assert folder not in objects(lab, job, "temporary")
     until(lambda: lab.run("node1", "find /var/tmp -user ana") == "/var/tmp/.jobreaper-trash")
+
+
+def test_a_jobs_logins_get_tmpdir_where_its_scratch_is(lab, slurm, space):
+    shells = "cat /etc/bash.bashrc /etc/profile.d/*"
+    stock, policy = lab.run("node2", shells), "scratch: /var/tmp\nscratch_tmpdir: true"
+    tell = space.script("tell", 'echo "$JOB_SCRATCH" "$(dirname "$(mktemp -u)")"')
+    logins = f"ssh node1 {tell}; ssh node2 {tell}; echo {tell} | ssh -T node2 | tail -n 1"
+
+    def told(script, options):
+        job = slurm.submit(space, script, options)
+        assert slurm.finish(job) == "COMPLETED"
+        said = space.outside(f"out-{job}").read_text()
+        return said.replace(f"/var/tmp/slurm-{job}", "own").splitlines()
+
+    with lab.policy("node1", policy), lab.policy("node2", policy):
+        assert "may get no TMPDIR" in lab.call("node2", "jobreaper doctor").stdout
+        lab.install_ssh(NODES)
+        assert "TMPDIR" not in lab.call("node2", "jobreaper doctor").stdout
+        assert told(f"srun true; {logins}", "-N 2") == ["own own"] * 3
+        assert told(logins, "-w node1") == ["own own", "own /tmp", "own /tmp"]
+        assert lab.run("ana@login", f"ssh node1 {tell}") == "/tmp"
+    lab.install_ssh(NODES)
+    assert lab.run("node2", shells) == stock
