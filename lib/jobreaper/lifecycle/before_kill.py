@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 from jobreaper.config.policy import Policy
 from jobreaper.kernel import fuse
-from jobreaper.lifecycle import job_end, job_start
+from jobreaper.lifecycle import job_end
 from jobreaper.lifecycle.cleanup import Cleanup
 from jobreaper.model import Process, TrackedJob
 from jobreaper.reaping.decision import Orders
 from jobreaper.reaping.search import Search, own_callers
 from jobreaper.spool import entries
-from jobreaper.spool.writer import RecordWriter
 from jobreaper.state import job_files
 
 _END_MARGIN = 5.0  # for our KILL, and for the scheduler to see the job's end
@@ -79,12 +77,3 @@ def warn(
                 )
             )
     job_end.tell_admin(job, cleanup, policy, "leftovers_found")
-
-
-def note_unseen(tracked: TrackedJob, reason: str) -> None:
-    """For an end hook: the scheduler's KILL may have come before we could look."""
-    job = tracked.job
-    writer = RecordWriter(tracked.spool, job)
-    writer.lost_start = partial(job_start.late_start, tracked, (), job.start or job.tracking.until)
-    writer.add("unchecked", reason=reason)
-    writer.flush()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import signal
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -41,15 +41,21 @@ def end(
     policy: Policy,
     ending: Ending = _PLAIN_EXIT,
     skip: Callable[[Process], bool] | None = None,
+    *,
+    unchecked: Mapping[str, str] | None = None,
 ) -> Cleanup:
     """Reaps what is left of jobs that are over, in one run of the stages; closes their records.
 
     A process for which `skip` is true is passed over. No adapter of ours needs that.
+    `unchecked` says, by a job's key, why the scheduler may have killed processes that no hook saw.
     """
     in_cgroups = sum(len(cgroup.members(each.job.tracking.cgroup)) for each in tracked_jobs)
     if in_cgroups > _MANY_PROCESSES:
         log.get_ready()  # during the look, as the dying processes will need every CPU
     cleanup = Cleanup(tracked_jobs, policy, own_callers()._replace(also=skip))
+    for key, reason in (unchecked or {}).items():
+        if reason:
+            cleanup.writers[key].add("unchecked", reason=reason)
     uncalled = [each for each in tracked_jobs[-1:] if not each.has_spread and ending.how != STALE]
     finish(cleanup, policy, ending, call_nodes_of=uncalled)
     return cleanup

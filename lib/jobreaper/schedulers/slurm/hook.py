@@ -194,9 +194,11 @@ class _Hook:
                 ending[-1] = ending[-1]._replace(oom_kills=None)
             how = self._how_it_ended(ending[-1], failed_prolog, reports, was_late=was_late)
             gap = self._gap(how, has_task_epilog=reports is not None)
-            ending[-1] = steps_in_record.add(ending[-1], self._policy, reports, gap)
+            if reports:  # the gap goes with them, as they may show a worse one
+                ending[-1] = steps_in_record.add(ending[-1], self._policy, reports, gap)
+            unchecked = {} if reports else {ending[-1].job.key: gap}
             with _node_held(self._id, more):
-                job_end.end(ending, self._policy, how)
+                job_end.end(ending, self._policy, how, unchecked=unchecked)
             if gap == steps_in_record.MAY_HAVE_KILLED and self._proctrack() == step_notes.CGROUP:
                 from jobreaper.schedulers.slurm import lost_servers
 

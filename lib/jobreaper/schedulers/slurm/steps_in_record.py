@@ -46,15 +46,14 @@ def take_reports(job_id: str) -> bytes | None:
     return reports
 
 
-def add(tracked: TrackedJob, policy: Policy, reports: bytes | None, gap: str) -> TrackedJob:
+def add(tracked: TrackedJob, policy: Policy, reports: bytes, gap: str) -> TrackedJob:
     """`gap` is a reason, if the caller has one, why not all that the job left was seen."""
-    job, events = tracked.job, []
-    if reports:
-        from jobreaper.schedulers.slurm import step_reports  # a clean job has none
+    from jobreaper.schedulers.slurm import step_reports  # a clean job has none
 
-        told = step_reports.parse(reports, job.start / proc.TICKS_PER_SECOND, proc.uptime())
-        events = [*told.events, *_cuts(told.cut_by)]
-        gap = gap if told.is_whole else _NO_REPORT
+    job = tracked.job
+    told = step_reports.parse(reports, job.start / proc.TICKS_PER_SECOND, proc.uptime())
+    events = [*told.events, *_cuts(told.cut_by)]
+    gap = gap if told.is_whole else _NO_REPORT
     if gap:
         events.append(append.stamped("unchecked", reason=gap))
     writer = RecordWriter(tracked.spool, job)

@@ -167,15 +167,11 @@ class _Hook:
             if not self._first_node:
                 release()  # the MOM serves nobody while a sister's hook runs
             job_end.note_newly_broken_policy(ending, self._policy, self._fault)
-            for tracked in ending:
-                if reason := unseen_kills.take_reason(tracked.job):
-                    from jobreaper.lifecycle import before_kill
-
-                    before_kill.note_unseen(tracked, reason)
+            unchecked = {each.job.key: unseen_kills.take_reason(each.job) for each in ending}
             how = self._how_it_ended(ending[-1])
             if how.signal == "KILL" and self._file.asked_grace and ending[-1].max_grace:
                 job_start.note_fault(ending[-1], self._policy, "grace_cut_short", _KILLED_IN_GRACE)
-            job_end.end(ending, self._policy, how)
+            job_end.end(ending, self._policy, how, unchecked=unchecked)
             if self._first_node and self._is_late():
                 job_start.note_fault(ending[-1], self._policy, "node_released_early", _RELEASED)
 
