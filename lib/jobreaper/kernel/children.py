@@ -201,6 +201,14 @@ def isolate(keep: Collection[int], lifetime: int) -> None:
     signal.alarm(lifetime)
 
 
+def retitle(title: str) -> None:
+    """For a hook that stays with a job, which the common `pkill -f python` would end."""
+    with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:
+        start, end = map(int, proc.read_file("/proc/self/stat").rpartition(b") ")[2].split()[45:47])
+        memory.seek(start)
+        memory.write(title.encode()[: end - start - 1].ljust(end - start, b"\0"))
+
+
 def _report(error: Exception) -> None:
     """In the child, which has the traceback."""
     import syslog

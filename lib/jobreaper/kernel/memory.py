@@ -112,14 +112,6 @@ def shared(processes: Iterable[Process]) -> dict[ProcessId, list[str]]:
     return _read_each(processes, read)
 
 
-def retitle(title: str) -> None:
-    """For a hook that stays with a job, which the common `pkill -f python` would end."""
-    with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:
-        start, end = map(int, proc.read_file("/proc/self/stat").rpartition(b") ")[2].split()[45:47])
-        memory.seek(start)
-        memory.write(title.encode()[: end - start - 1].ljust(end - start, b"\0"))
-
-
 def _attempt(read: Callable[[int], Value], pid: int) -> Value | None:
     try:
         return read(pid)

@@ -15,6 +15,20 @@ from jobreaper.model import Event, Job, file_name
 FORMAT = 1
 SUFFIX = ".jsonl"
 APPEND_FLAGS = os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW
+# What the first line of a record says of its job.
+JOB_FIELDS = {
+    "scheduler": str,
+    "id": str,
+    "task": str,
+    "attempt": str,
+    "label": str,
+    "uid": int,
+    "owner": str,
+    "name": str,
+    "queue": str,
+    "node": str,
+    "boot_id": str,
+}
 _LIFETIME = 60
 
 

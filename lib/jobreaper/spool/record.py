@@ -20,24 +20,11 @@ _NUMBER = (int, float)
 _LARGEST = 1 << 63
 _LAST_TIME = 1 << 36  # some two thousand years on, which the calendar can still print
 
-JOB = {
-    "scheduler": str,
-    "id": str,
-    "task": str,
-    "attempt": str,
-    "label": str,
-    "uid": int,
-    "owner": str,
-    "name": str,
-    "queue": str,
-    "node": str,
-    "boot_id": str,
-}
 _PROCESS = {"pid": int, "start": int, "ppid": int, "uid": int, "name": str, "command": str}
 _FATES = {"ended": int, "stuck": int, "spared": int, "observed": int}
 _OBJECT = {"kind": str, "name": str, "size": int, "tie": str, "removed": bool}
 _EVENTS: dict[str, dict[str, Any]] = {
-    "record": {"format": int, "job": JOB},
+    "record": {"format": int, "job": append.JOB_FIELDS},
     "start": {
         "mode": str,
         "nodes": [str],

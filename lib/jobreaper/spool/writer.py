@@ -11,7 +11,7 @@ from jobreaper import files
 from jobreaper.kernel import children
 from jobreaper.light_typing import Any
 from jobreaper.model import Event, Job
-from jobreaper.spool import append, record
+from jobreaper.spool import append
 
 
 class RecordWriter:
@@ -47,7 +47,7 @@ class RecordWriter:
         self._append(batch)
 
     def _header(self) -> Event:
-        job = {name: getattr(self._job, name) for name in record.JOB}
+        job = {name: getattr(self._job, name) for name in append.JOB_FIELDS}
         return append.stamped("record", format=append.FORMAT, job=job)
 
     def _append(self, batch: list[Event]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from jobreaper import files, units
-from jobreaper.kernel import children, memory, proc, signals, tracing
+from jobreaper.kernel import children, proc, signals, tracing
 from jobreaper.light_typing import Any, NoReturn
 from jobreaper.schedulers.sge import forwarding, handover
 from jobreaper.schedulers.sge.folder import JobFolder
@@ -58,7 +58,7 @@ class RunningWrapper:
     def run(self) -> NoReturn:
         """Raises nothing: the caller would start the job a second time."""
         gc.enable()
-        _guarded(memory.retitle, f"shepherd_cmd-{self._folder.id}")
+        _guarded(children.retitle, f"shepherd_cmd-{self._folder.id}")
         while (status := self._shepherd_status()) is None:
             _guarded(self._handle_events)
         _guarded(files.remove, self._address)
@@ -220,7 +220,7 @@ class Helpers:
         def run() -> None:
             children.isolate(keep=(0, 1, 2), lifetime=0)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            memory.retitle(f"sge.helper {verb} {self._key}")
+            children.retitle(f"sge.helper {verb} {self._key}")
             os.environ.clear()
             time.tzset()
             sys.argv[1:] = [verb, self._key, *arguments]

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from jobreaper.config.policy import OBSERVE
-from jobreaper.kernel import children, groups, memory, scan, signals, tag
+from jobreaper.kernel import children, groups, scan, signals, tag
 from jobreaper.light_typing import NoReturn
 from jobreaper.model import TrackedJob, scratch_variables
 from jobreaper.schedulers.torque import mom, script_end, unseen_kills
@@ -44,7 +44,7 @@ def _outlast(shell: int, tracked: TrackedJob, pipe: int | None) -> NoReturn:
     children.isolate(keep=() if pipe is None else [pipe], lifetime=0)
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
     os.chdir("/")
-    memory.retitle("job_starter")
+    children.retitle("job_starter")
     while (ended := os.wait())[0] != shell:  # pbs_demux is a child too
         pass
     # The MOM signals the session in order of pid, so its TERM may be just about to reach us.
