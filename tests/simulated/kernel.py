@@ -138,12 +138,17 @@ class Cgroups(_Part):
         return True
 
 
+def subordinate_uids(uid):
+    return range(uid << 16, (uid + 1) << 16)
+
+
 class Users(_Part):
     def read(self, owners, scheduler_accounts):
         of_schedulers = (user.uid for user in LOCAL_USERS if user.name in scheduler_accounts)
         return Accounts(
             local=frozenset(user.uid for user in LOCAL_USERS),
             of_schedulers=frozenset(of_schedulers),
+            subordinate={uid: (subordinate_uids(uid),) for uid in owners if uid},
         )
 
     def names_of(self, uids):

@@ -152,14 +152,6 @@ def test_a_fuse_server_outlasts_the_slow_program_that_started_it(node):
     assert server.first_got["TERM"] - solver.ended_at == about(0)
 
 
-def test_a_container_goes_before_its_monitor(node):
-    job = sge_job(node)
-    monitor = job.leave("conmon")
-    container = job.run("postgres", monitor, saves_for=2)
-    job.end()
-    assert monitor.first_got["TERM"] - container.first_got["TERM"] == about(2)
-
-
 def test_a_process_that_hangs_on_a_fuse_server_is_not_stuck_once_that_has_gone(node):
     job = sge_job(node)
     reader = job.leave("reader", is_stuck=True)

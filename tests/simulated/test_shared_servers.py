@@ -343,6 +343,8 @@ def test_a_damaged_note_loses_no_known_server(node):
         ("catatonit", "catatonit -P", "", True),
         ("catatonit", "/catatonit -P", "", False),
         ("podman pause", "", "", True),
+        ("pasta.avx2", "pasta --pid /run/user/5/containers/networks/rootless-netns/pid", "", True),
+        ("pasta.avx2", "pasta --netns /run/user/5/netns/netns-0a1b", "", False),
         ("java", "", "/home/ana/.gradle/daemon/8.5/daemon-7.out.log", True),
         ("java", "", "/scratch/7/gradle/daemon/8.5/daemon-7.out.log", False),
     ],

@@ -32,6 +32,9 @@ ALL = (
     # podman's pause process holds her user namespace. That of a pod is `/catatonit -P`.
     Known("catatonit", command="^catatonit -P$"),
     Known("podman pause"),
+    # All her containers on a bridge network share these.
+    Known(r"slirp4netns|pas(ta|st)(\.avx2)?", command="/rootless-netns"),
+    Known("aardvark-dns"),
     Known("java", file=r"/\.gradle/daemon/[^/]+/daemon-\d+\.out\.log$"),
     Known("java", file=r"/\.m2/mvnd/registry/[^/]+/daemon-\w+\.log$"),
     Known("java", command=r"^bazel\(", file=r"/\.cache/bazel/_bazel_[^/]+/\w+/server/jvm\.out$"),

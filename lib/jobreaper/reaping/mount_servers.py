@@ -1,6 +1,7 @@
 """Keep a job's FUSE servers for as long as a process of that job is spared or handed on.
 
 Such a process may run from one of the job's mounts, or open a file there at any time.
+Its container, if it is in one, is kept in the same way.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from collections.abc import Callable, Collection
 
 from jobreaper.kernel import fuse
 from jobreaper.model import Exemption, Process, ProcessId, Verdict, eldest_first
-from jobreaper.reaping import decision
+from jobreaper.reaping import containers, decision
 
 
 class MountServers:
@@ -32,6 +33,7 @@ class MountServers:
             for each in serving
             if servers[each.process.pid] not in lost
         }
+        self._kept.update(containers.kept_for_exempt(theirs))
 
     def exemptions(self, leftovers: Collection[Verdict]) -> dict[int, Exemption]:
         """By pid, with what runs below them."""

@@ -10,14 +10,13 @@ from collections.abc import Collection, Sequence
 from jobreaper.kernel import fuse
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Process, ProcessId, eldest_first
-
-# They serve a container, and so go after it. What runs below them does not go with them.
-MONITORS = frozenset(("conmon", "conmonrs", "slirp4netns", "pasta", "pasta.avx2", "rootlessport"))
+from jobreaper.reaping import containers
 
 
 class Group(NamedTuple):
     is_last: bool = False  # its stages begin once the other groups' are over
     program: str = ""  # whose own stages it gets, if not the job's
+    exits_by_itself: bool = False  # once the others have gone, so it first gets time for that
 
 
 class Groups:
@@ -39,14 +38,16 @@ class Groups:
         groups: dict[int, Group] = {}
         for process in by_age:
             parent = by_pid.get(process.ppid)
-            is_inherited = parent and parent.name not in MONITORS
+            is_inherited = parent and parent.name not in containers.MONITORS
             above = groups.get(process.ppid, Group()) if is_inherited else Group()
-            if process.name in MONITORS or process.pid in servers:
-                groups[process.pid] = Group(
-                    True, own(by_pid[servers.get(process.pid, process.pid)])
-                )
+            if containers.is_cleaning_up(process, parent):
+                groups[process.pid] = groups.get(process.ppid, Group())
+            elif process.pid in servers:
+                groups[process.pid] = Group(True, own(by_pid[servers[process.pid]]))
+            elif process.name in containers.MONITORS or containers.is_helper(process, parent):
+                groups[process.pid] = Group(True, own(process), process.name in containers.CONMON)
             else:
-                groups[process.pid] = Group(above.is_last, own(process) or above.program)
+                groups[process.pid] = above._replace(program=own(process) or above.program)
 
         # Ranks die with their launcher, so it must last as long as they may.
         passed_up: dict[int, Group] = {}

@@ -37,6 +37,7 @@ _LONGEST_PAUSE = 0.05
 _LEAST_KILL_WAIT = 0.5
 _STOPPING_ROUNDS = 10
 _SHARE_BEFORE_THE_LAST = 0.75  # of a scheduler's limit; the rest is for the groups that go last
+_SHARE_TO_EXIT_BY_ITSELF = 0.75  # of a group's grace; the rest follows its warning
 
 
 class _Wait(NamedTuple):
@@ -74,6 +75,7 @@ class Stages:
         self._known_stuck = set(known_stuck)
         self._groups = Groups([], (), ())
         self._targets: dict[Group, list[Verdict]] = {}
+        self._all_targets: list[Verdict] = []
         self._unwarned: set[Group] = set()
         self._sent: dict[ProcessId, dict[str, float]] = {}
         self._ended: dict[ProcessId, float] = {}
@@ -124,7 +126,8 @@ class Stages:
         self._take(self._search.look())
 
     def _take(self, verdicts: list[Verdict]) -> None:
-        self._targets = self._by_group([each for each in verdicts if each.permit])
+        self._all_targets = [each for each in verdicts if each.permit]
+        self._targets = self._by_group(self._all_targets)
 
     def _by_group(self, verdicts: list[Verdict]) -> dict[Group, list[Verdict]]:
         self._groups.add([each.process for each in verdicts])
@@ -137,10 +140,22 @@ class Stages:
     def _targets_in(self, group: Group) -> list[Verdict]:
         return self._targets.get(group, [])
 
+    def _only_in(self, group: Group, verdicts: list[Verdict]) -> list[Verdict]:
+        return [each for each in verdicts if self._groups.of(each.process) == group]
+
+    def _hasty_in(self, group: Group) -> list[Verdict]:
+        """A container's monitor, of another group, may stand between a launcher and its rank."""
+        return self._only_in(group, launchers.hasty(self._all_targets))
+
     def _run(self, group: Group, seconds: float, launchers_elsewhere: bool) -> _Run:
         stages = grace.within(self._stages[group.program], seconds)
         if stages != tuple(self._stages[group.program]):
             self._shortened.add(group)
+        if group.exits_by_itself:
+            unwarned = grace.of(stages) * _SHARE_TO_EXIT_BY_ITSELF
+            yield from self._await_all(group, clock.now() + unwarned)
+            to_all = [stage for stage in stages if stage.to == "all"]
+            stages = grace.within(to_all, grace.of(stages) - unwarned)
         for stage in stages:
             if not self._targets_in(group):
                 break
@@ -178,17 +193,17 @@ class Stages:
                 self._look()
             return
         began = clock.now()
-        hasty = launchers.hasty(targets)
+        hasty = self._hasty_in(group)
         with _held(hasty):
             self._tell(stage, [verdict for verdict in chosen if verdict not in hasty])
             self._note_warned(group)
-            if ranks := launchers.ranks_of(hasty, targets):
+            if ranks := self._only_in(group, launchers.ranks_of(hasty, self._all_targets)):
                 yield _until_gone(ranks, began + stage.wait * launchers.SHARE_OF_WAIT)
         self._tell(stage, [verdict for verdict in hasty if verdict in chosen])
         yield from self._await_all(group, began + stage.wait)
 
     def _launchers_deadline(self, group: Group, stage: Stage) -> float:
-        is_hasty = launchers.hasty(self._targets_in(group))
+        is_hasty = self._hasty_in(group)
         return clock.now() + (min(stage.wait, launchers.HEAD_START) if is_hasty else stage.wait)
 
     def _tell(self, stage: Stage, chosen: list[Verdict]) -> list[Verdict]:
