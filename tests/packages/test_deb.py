@@ -67,7 +67,7 @@ def test_installing_wires_nothing_and_a_purge_leaves_no_file(grid, lab):
 def test_the_roll_out_page_works_as_printed(grid, lab, space):
     page = (REPOSITORY / "docs/rollout.md").read_text()
     blocks = re.findall(r"(?ms)^```sh\n(.*?)^```", page)
-    package, observe, review, enforce, everywhere, back_out = blocks
+    package, observe, review, enforce, everywhere, preview, clear, back_out = blocks
     for node in NODES:
         lab.run(node, package)
     assert "node1: sound" in lab.run("node1", f"set -e; {observe}")
@@ -84,6 +84,10 @@ def test_the_roll_out_page_works_as_printed(grid, lab, space):
     assert space.strays() == "0 of 14"
 
     assert "node[1-2]: sound" in lab.run("node1", f"set -e; {everywhere}")
+    rogue, previewed = space.listener("observed"), lab.call("node1", preview)
+    assert (previewed.returncode, f"{space}/observed" in previewed.stdout) == (1, True)
+    assert "OK: " in lab.run("node1", f"set -e; {clear}")
+    assert (rogue.alive, "TERM" in rogue.heard) == (False, True)
     for node in NODES:
         lab.run(node, back_out)
         wiring = "/etc/ssh /etc/pam.d /etc/cron.d /etc/tmpfiles.d"
