@@ -64,6 +64,15 @@ def test_installing_wires_nothing_and_a_purge_leaves_no_file(grid, lab):
     assert files() == found
 
 
+@pytest.fixture
+def _no_group_kill(grid, lab):
+    """So that an observed job leaves a rogue. An execd takes this up along with the wiring."""
+    grid.set_global("execd_params", "ENABLE_ADDGRP_KILL=false")
+    yield
+    grid.set_global("execd_params", "none")
+
+
+@pytest.mark.usefixtures("_no_group_kill")
 def test_the_roll_out_page_works_as_printed(grid, lab, space):
     page = (REPOSITORY / "docs/rollout.md").read_text()
     blocks = re.findall(r"(?ms)^```sh\n(.*?)^```", page)
@@ -72,7 +81,7 @@ def test_the_roll_out_page_works_as_printed(grid, lab, space):
         lab.run(node, package)
     assert "node1: sound" in lab.run("node1", f"set -e; {observe}")
     grid.await_wrapper("node1", queue="test.q")
-    job = grid.submit(space, f"listener {space}/observed --detach", queue="test.q@node1")
+    job = grid.submit(space, f"listener {space}/observed --detach --save 0", queue="test.q@node1")
     grid.finish(job)
     assert "TERM" not in space.listener("observed").heard
     assert lab.closed_record("node1", job)["mode"] == "observe"
@@ -87,7 +96,7 @@ def test_the_roll_out_page_works_as_printed(grid, lab, space):
     rogue, previewed = space.listener("observed"), lab.call("node1", preview)
     assert (previewed.returncode, f"{space}/observed" in previewed.stdout) == (1, True)
     assert "OK: " in lab.run("node1", f"set -e; {clear}")
-    assert (rogue.alive, "TERM" in rogue.heard) == (False, True)
+    assert (rogue.alive, rogue.heard) == (False, ["TERM", "saved"])
     for node in NODES:
         lab.run(node, back_out)
         wiring = "/etc/ssh /etc/pam.d /etc/cron.d /etc/tmpfiles.d"
