@@ -5,7 +5,7 @@ import pytest
 from jobreaper.config.policy import Spare
 from tests.simulated import commands
 from tests.simulated.commands import ps_row, rogues
-from tests.simulated.jobs import sge_job, slurm_job
+from tests.simulated.jobs import sge_job, slurm_job, slurm_job_elsewhere
 from tests.simulated.kernel import subordinate_uids
 from tests.simulated.logins import Login
 from tests.simulated.node import ANA, BEN
@@ -90,7 +90,7 @@ def test_the_pause_process_stays_for_her_other_job_and_so_does_that_jobs_contain
     assert node.signalled() == {own.main, others.main, pause}
 
 
-@pytest.mark.parametrize(("hooked", "command"), [(True, "sweep"), (True, "reap")])
+@pytest.mark.parametrize(("hooked", "command"), [(True, "sweep"), (True, "reap"), (False, "reap")])
 def test_ps_calls_rogue_the_container_that_a_command_then_ends(node, hooked, command):
     commands.install("slurm")
     job = slurm_job(node, hooked=hooked)
@@ -100,6 +100,15 @@ def test_ps_calls_rogue_the_container_that_a_command_then_ends(node, hooked, com
     assert rogues(node) == rogues(node, brief=True) == {own.conmon, own.main}
     commands.sweep(node) if command == "sweep" else commands.reap(job)
     assert (node.signalled(), own.conmon.lives) == ({own.main}, False)
+
+
+def test_a_container_of_the_jobs_ssh_login_ends_too(node):
+    commands.install("slurm")
+    job = slurm_job_elsewhere(node, nodes=("node2", "node1"))
+    own = Podman(node, Login(node, job).shell)
+    logins = Podman(node, Login(node, source="login").shell)
+    commands.hear_of_end(job)
+    assert (own.main.signals, own.conmon.lives, logins.main.signals) == (WARNED, False, [])
 
 
 def test_a_spared_process_keeps_its_whole_container_until_its_time_is_up(node):

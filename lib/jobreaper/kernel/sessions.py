@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from jobreaper.kernel import proc, scan
@@ -42,14 +42,14 @@ def is_session(login: str) -> bool:
     return login.startswith((_BY_CGROUP, _BY_AUDIT))
 
 
-def is_one_login(login: str, uid: int) -> bool:
+def is_one_login(login: str, is_hers: Callable[[int], bool]) -> bool:
     """A daemon that she once started through sudo passes her audit session on to all it starts."""
     if not login.startswith(_BY_AUDIT):
         return True
     session = int(login.removeprefix(_BY_AUDIT))
     for pid in scan.all_pids():
         if _number(f"/proc/{pid}/sessionid") == session and (process := proc.read(pid)):
-            is_stranger = process.uid != uid and not process.name.startswith("sshd")
+            is_stranger = not is_hers(process.uid) and not process.name.startswith("sshd")
             if is_stranger or pid == sshd_pid():
                 return False
     return True

@@ -53,6 +53,7 @@ class ProcessTable:
         self.doubts = list(map(str, self._files.unreadable))
         self._accounts = search.accounts_for([tracked.job for tracked in self.tracked_jobs])
         self._accounts = search.with_scheduler_accounts(self._accounts, self._processes)
+        self._owners = {tracked.job.uid for tracked in self.tracked_jobs}
         if brief:
             self._read_where_cgroup_is_not_enough()
 
@@ -143,8 +144,16 @@ class ProcessTable:
         )
         self._processes = list(filter(None, whole))
 
+    def _learn_subordinate_uids(self) -> None:
+        """The owner of a job that no hook tracks may have some too."""
+        if (owners := {job.uid for job in self.known.jobs}) - self._owners:
+            self._owners = owners
+            subordinate = search.accounts_for(self.known.jobs).subordinate
+            self._accounts = self._accounts._replace(subordinate=subordinate)
+
     def _attribute(self) -> None:
         """Decides as an end hook would. It gives no job's mode, and so gets no permit."""
+        self._learn_subordinate_uids()
         jobs = [
             job.tracked_by(supervisors_unknown=True) if self._may_run_unseen(job) else job
             for job in map(search.without_dead_anchor, self.known.jobs)

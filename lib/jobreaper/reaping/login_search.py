@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, partial
 
-from jobreaper.kernel import memory, network, proc, sessions
+from jobreaper.kernel import accounts, memory, network, proc, sessions
 from jobreaper.model import Job, Process, ProcessId
 from jobreaper.reaping import logins
 from jobreaper.schedulers import base, marks
@@ -33,7 +33,7 @@ class LoginSearch:
         self._eldest: dict[str, int] = {}  # by login: when its first process started
         self._carried: dict[int, dict[str, list[Claim]]] = defaultdict(lambda: defaultdict(list))
         self._met: set[str] = set()
-        self._is_one_login = cache(sessions.is_one_login)
+        self._is_one_login = cache(_is_one_login)
         self._addresses_of = cache(network.addresses_of)
         for uid in uids:
             self.read_claims(uid)
@@ -136,7 +136,7 @@ class LoginSearch:
             return None if objection == logins.FROM_ELSEWHERE else objection
         return (
             logins.IMPURE
-            if objection == "" and not self._is_one_login(login, job.uid)
+            if objection == "" and not self._is_one_login(login, job.uid, job.owner)
             else objection
         )
 
@@ -167,6 +167,12 @@ class LoginSearch:
                 made = self._carried[process.uid][process.login]
                 if all(claim.marks != found for claim in made):  # the eldest speaks for the rest
                     made.append(Claim(process.login, process.start, source, found))
+
+
+def _is_one_login(login: str, uid: int, owner: str) -> bool:
+    """A container that she has started there may run under a subordinate uid."""
+    known = cache(lambda: accounts.read({uid: owner}, ()))
+    return sessions.is_one_login(login, lambda each: each == uid or known().belongs_to(each, uid))
 
 
 def _names(claim: Claim, job: Job) -> bool:
