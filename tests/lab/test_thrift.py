@@ -200,6 +200,18 @@ def test_a_crowd_is_read_briefly_and_another_accounts_process_in_it_is_spared(la
     lab.run("node1", f"kill -KILL {his.pid}")
 
 
+@pytest.mark.parametrize(("real", "effective"), [("ana", "ana"), ("ben", "ana"), ("ana", "root")])
+def test_a_member_of_a_crowd_has_its_real_uid_even_if_its_groups_are_not_read(lab, real, effective):
+    sleep = f"setpriv --ruid {real} --euid {effective} sleep 300 >/dev/null 2>&1 & echo $!"
+    pid = int(lab.run("node1", sleep))
+    until(lambda: lab.run("node1", f"cat /proc/{pid}/comm").strip() == "sleep")
+    read = (
+        f"from jobreaper.kernel import proc; print(proc.member({pid}, '/', [0, $(id -u ana)]).uid)"
+    )
+    assert lab.run("node1", f'python -c "{read}"') == lab.run("node1", f"id -u {real}")
+    lab.run("node1", f"kill -KILL {pid}")
+
+
 @pytest.mark.no_lab
 def test_a_pid_that_a_stranger_got_after_a_crowd_was_listed_is_not_taken_for_a_member(
     spawn, mocker

@@ -5,7 +5,6 @@ import signal
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from jobreaper.kernel import proc
 from jobreaper.kernel.proc import TICKS_PER_SECOND, read_file
 from jobreaper.model import Accounts
 from tests.simulated import procfs
@@ -44,12 +43,8 @@ class Proc(_Part):
         born = self.node.clock.booted + process.start / TICKS_PER_SECOND
         return SimpleNamespace(st_uid=process.uid, st_ctime=born)
 
-    def brief(self, pid, cgroup):
-        basics = proc.basics(pid)
-        return basics and basics._replace(uid=self._process(pid).uid, cgroup=cgroup, is_brief=True)
-
-    def is_hidden(self, pid):
-        return self._process(pid) is not None and proc.basics(pid) is None
+    def stat_and_owner(self, pid):
+        return self.read_file(f"/proc/{pid}/stat"), self._process(pid).uid
 
     def program(self, pid):
         return f"/usr/bin/{process.program}" if (process := self._process(pid)) else ""

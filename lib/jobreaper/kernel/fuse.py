@@ -12,6 +12,7 @@ from jobreaper.model import Process
 
 _DEVICE = "/dev/fuse"
 _PATIENCE = 2.0
+_ASKED_SINGLY = 100
 
 
 def servers(processes: Iterable[Process]) -> dict[int, set[str]]:
@@ -73,11 +74,16 @@ def _devices(pid: int, numbers: Iterable[int]) -> set[str]:
 
 
 def _may_have_mounts(processes: Sequence[Process]) -> bool:
-    """Far cheaper to ask than their open files. We see no mount of another namespace."""
+    """Far cheaper to ask than their open files. We see no mount of another namespace.
+
+    In a crowd, one process speaks for those of its name and parent, as for a job's ranks.
+    """
     if any(map(proc.fuse_mounts, {each.uid for each in processes})):
         return True
+    one_of_each = {(each.name, each.ppid): each for each in processes[_ASKED_SINGLY:]}
+    asked = (*processes[:_ASKED_SINGLY], *one_of_each.values())
     try:
         ours = os.readlink("/proc/self/ns/mnt")
-        return any(os.readlink(f"/proc/{each.pid}/ns/mnt") != ours for each in processes)
+        return any(os.readlink(f"/proc/{each.pid}/ns/mnt") != ours for each in asked)
     except OSError:
         return True

@@ -29,11 +29,13 @@ def commands(processes: Iterable[Process]) -> dict[ProcessId, str]:
 
 
 class CommandsAhead:
-    """Reads every command line in a child from now on, while the caller passes over /proc."""
+    """Reads command lines in a child from now on, while the caller passes over /proc."""
 
-    def __init__(self) -> None:
+    def __init__(self, only: Sequence[int] = ()) -> None:
+        """Those of all processes, unless it is given some pids."""
+
         def batches() -> Iterator[dict[int, str]]:
-            pids = scan.all_pids()
+            pids = only or scan.all_pids()
             for start in range(0, len(pids), _BATCH):
                 read = ((pid, _attempt(_command, pid)) for pid in pids[start : start + _BATCH])
                 yield {pid: text for pid, text in read if text is not None}

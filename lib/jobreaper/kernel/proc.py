@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Collection
 
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import FREEZER, TAG_BASE, TAG_BITS, Process, ProcessId
@@ -125,16 +126,21 @@ def basics(pid: int) -> Process | None:
 
 
 def brief(pid: int, cgroup: str) -> Process | None:
-    """Of one whose cgroup is known. The uid is its effective one, or 0 if it hides its memory."""
+    """Of one whose cgroup is known."""
     try:
-        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
-        try:
-            uid, line = os.fstat(descriptor).st_uid, os.read(descriptor, _STAT_BYTES)
-        finally:
-            os.close(descriptor)
+        line, uid = stat_and_owner(pid)
     except OSError:
         return None
     return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True, ""))
+
+
+def stat_and_owner(pid: int) -> tuple[bytes, int]:
+    """The owner is its effective uid, or 0 if it hides its memory, as a setuid program does."""
+    descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    try:
+        return os.read(descriptor, _STAT_BYTES), os.fstat(descriptor).st_uid
+    finally:
+        os.close(descriptor)
 
 
 def _from_stat(pid: int, line: bytes, evidence: tuple[object, ...]) -> Process | None:
@@ -179,13 +185,18 @@ def with_evidence(process: Process) -> Process | None:
     return tuple.__new__(Process, process[:_STAT_FIELDS] + evidence)
 
 
-def member(pid: int, cgroup: str) -> Process | None:
-    """Of one whose cgroup is known: with its owner and groups, but not its tag."""
+def member(pid: int, cgroup: str, without_groups: Collection[int] = ()) -> Process | None:
+    """Of one whose cgroup is known: with its owner and groups, but not its tag.
+
+    For the uids `without_groups` the owner of one file is enough, which halves the cost.
+    """
     try:
-        line, status = read_file(f"/proc/{pid}/stat"), read_file(f"/proc/{pid}/status")
+        line, uid = stat_and_owner(pid)
+        is_enough = uid != 0 and uid in without_groups
+        owner = (uid, ()) if is_enough else _owner(read_file(f"/proc/{pid}/status"))
     except OSError:
         return None
-    return _from_stat(pid, line, (*_owner(status), 0, cgroup, "", (), "", False, ""))
+    return _from_stat(pid, line, (*owner, 0, cgroup, "", (), "", False, ""))
 
 
 def _owner(status: bytes) -> tuple[int, tuple[int, ...]]:
@@ -238,16 +249,25 @@ def current(identity: ProcessId) -> Process | None:
 
 
 def lives(process: Process) -> bool:
+    if not is_in_use(process.pid):
+        return False
     return is_hidden(process.pid) if process.is_hidden else current(process.id) is not None
+
+
+def is_in_use(pid: int) -> bool:
+    """Far cheaper than a look for a folder of /proc that has gone."""
+    try:
+        os.getpgid(pid)
+    except (ProcessLookupError, OverflowError):
+        return False
+    except PermissionError:  # a security module's answer for a process that is there
+        pass
+    return True
 
 
 def is_hidden(pid: int) -> bool:
     """There, but kept from us by /proc's `hidepid`."""
-    try:
-        os.getpgid(pid)
-    except (OSError, OverflowError):
-        return False
-    return basics(pid) is None
+    return is_in_use(pid) and basics(pid) is None
 
 
 def identify(pid: int) -> ProcessId:

@@ -31,6 +31,7 @@ def processes(
     earliest: float = 0.0,
     known: Mapping[ProcessId, Process] | None = None,
     crowded: Iterable[str] = (),
+    needs_groups: bool = True,
     is_anothers: Callable[[str], bool] = lambda path: False,
     is_enough: Callable[[str], bool] = lambda path: False,
 ) -> list[Process]:
@@ -39,10 +40,12 @@ def processes(
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
     The rest saves reading. Those dated before `earliest` are passed over, and the
     evidence of `known` processes is kept. In a `crowded` cgroup only the first hundred members have
-    their tags read and go to `on_found`. Once a process is met in a cgroup that `is_anothers`,
-    those in like cgroups are passed over; after one that `is_enough`, they are read briefly.
+    their tags read and go to `on_found`; the others have their groups read if one `needs_groups`.
+    Once a process is met in a cgroup that `is_anothers`, those in like cgroups are passed over;
+    after one that `is_enough`, they are read briefly.
     """
-    found = [process for path in crowded for process in _further_members(path)]
+    without_groups = () if needs_groups else uids or ()
+    found = [process for path in crowded for process in _further_members(path, without_groups)]
     seen = {process.pid for process in found}
     met: set[str] = set()
 
@@ -139,9 +142,10 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
-def _further_members(path: str) -> list[Process]:
+def _further_members(path: str, without_groups: Collection[int]) -> list[Process]:
     """Those of a large cgroup that are read only briefly."""
-    read = [proc.member(pid, path) for pid in cgroup.direct_members(path)[_READ_IN_FULL:]]
+    pids = cgroup.direct_members(path)[_READ_IN_FULL:]
+    read = [proc.member(pid, path, without_groups) for pid in pids]
     # Listed again, as a pid may have gone to a stranger between the first list and its reading.
     members = set(cgroup.direct_members(path)) if read else set()
     return [process for process in read if process and process.pid in members and process.alive]

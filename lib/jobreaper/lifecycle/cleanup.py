@@ -65,6 +65,7 @@ class Cleanup:
         main: int = 0,
         is_doomed: Callable[[Process], bool] | None = None,
         listed: Mapping[ProcessId, bool] | None = None,
+        ahead: memory.CommandsAhead | None = None,
     ) -> None:
         self.tracked_jobs = tracked_jobs
         self._persons_policy = policy if by_person else None
@@ -97,7 +98,7 @@ class Cleanup:
         # The owner reads the record, so other accounts' command lines stay out of it.
         owned = [v.process for v in reversed(self.verdicts) if v.process.uid == v.job.uid]
         wanted = owned[: entries.MAX_LEFTOVERS]
-        self.commands = memory.commands(wanted)
+        self.commands = ahead.of(wanted) if ahead else memory.commands(wanted)
         self._unread = {p.id for p in wanted if p.id not in self.commands and proc.current(p.id)}
 
     def _hand_over(self, leftovers: list[Verdict]) -> dict[int, Exemption]:

@@ -14,7 +14,7 @@ from functools import partial
 
 from jobreaper import files, state
 from jobreaper.config.policy import OBSERVE, Policy
-from jobreaper.kernel import cgroup, proc
+from jobreaper.kernel import cgroup, memory, proc
 from jobreaper.lifecycle import job_start
 from jobreaper.lifecycle.cleanup import Cleanup
 from jobreaper.lifecycle.job_start import Forwarding
@@ -49,10 +49,13 @@ def end(
     A process for which `skip` is true is passed over. No adapter of ours needs that.
     `unchecked` says, by a job's key, why the scheduler may have killed processes that no hook saw.
     """
-    in_cgroups = sum(len(cgroup.members(each.job.tracking.cgroup)) for each in tracked_jobs)
-    if in_cgroups > _MANY_PROCESSES:
-        log.get_ready()  # during the look, as the dying processes will need every CPU
-    cleanup = Cleanup(tracked_jobs, policy, own_callers()._replace(also=skip))
+    in_cgroups = [pid for each in tracked_jobs for pid in cgroup.members(each.job.tracking.cgroup)]
+    ahead = None
+    if len(in_cgroups) > _MANY_PROCESSES:
+        # Both work during the look, as the dying processes will need every CPU.
+        ahead = memory.CommandsAhead(in_cgroups[: entries.MAX_LEFTOVERS])
+        log.get_ready()
+    cleanup = Cleanup(tracked_jobs, policy, own_callers()._replace(also=skip), ahead=ahead)
     for key, reason in (unchecked or {}).items():
         if reason:
             cleanup.writers[key].add("unchecked", reason=reason)

@@ -97,9 +97,9 @@ class Search:
         verdicts = self._with_mount_servers(verdicts)
         self._untied = [process for process in self._untied if process.pid not in verdicts]
         for verdict in verdicts.values():
-            former = self.found.get(verdict.process.id)
+            former = self.found.get(identity := verdict.process.id)
             if not former or former.objection or verdict.objection:
-                self.found[verdict.process.id] = verdict
+                self.found[identity] = verdict
             self._has_exempted |= verdict.exemption is not None
         # With `since`, an sshd may be too old to have been seen.
         self._closed_logins = self._logins_without_sshd(processes) if not since else {}
@@ -154,6 +154,7 @@ class Search:
             earliest=self._earliest_date(since),
             known={key: each.process for key, each in self.found.items() if not each.objection},
             crowded={job.tracking.cgroup for job in self.jobs if job.has_our_cgroup and is_first},
+            needs_groups=any(job.tracking.group for job in self.jobs),
             is_anothers=self._is_anothers,
         )
         return seen + [each for job in self.jobs for each in _hidden_children(job)]
