@@ -224,3 +224,17 @@ def test_neither_kind_of_reap_cuts_short_the_grace_that_an_end_hook_gives(node):
         with pytest.raises(Failure, match="job 7 is still being ended here"):
             commands.reap(job)
     assert node.signalled() == set()
+
+
+def test_what_holds_up_a_jobs_end_is_reaped_and_the_end_is_left_to_its_hook(node):
+    job, cancelled = slurm_job(node, "7"), slurm_job(node, "8")
+    stray = job.leave()
+    node.processes.exit(job.script)
+    node.bystanders.append(cancelled.script)  # it is having its KillWait
+    for each in node.servers.slurm_jobs.values():
+        each["T"] = "COMPLETING"
+    assert rogues(node) == {stray}
+    reap_rogues(node)
+    assert (node.signalled(), job.events("end"), job.watch.state) == ({stray}, [], "running")
+    job.end(exit_status=3)
+    assert (job.summary["exit_status"], job.fates()) == (3, {"stray": "ended"})
