@@ -112,7 +112,8 @@ def _has_fields(value: dict[str, Any], shape: dict[Any, Any], name: str) -> bool
         return all(_fits(each, shape[str], name) for each in value.values())
     for key, wanted in shape.items():
         if (field := key.removesuffix("?")) in value:
-            check(value[field], wanted, field)
+            if type(value[field]) is not wanted:  # most are, and `ps` reads hundreds of files
+                check(value[field], wanted, field)
         elif field == key:
             raise ValueError(f"it lacks {field}")
     return True

@@ -58,6 +58,7 @@ _NOTES = {
     "program_stages": "program_stages",
     "max_grace": "max_grace",
 }
+_OUR_NOTES = frozenset((*_NOTES.values(), "spared", "witness"))
 _KIND = formats.Kind(
     1,
     {
@@ -142,11 +143,7 @@ def from_json(stored: dict[str, Any]) -> TrackedJob:
     if details is not None:
         formats.check(notes, formats.shape_of(type(details)))
     # A site's own script has no adapter, and keeps what it must remember in a dictionary.
-    own = {
-        note: value
-        for note, value in notes.items()
-        if note not in (*_NOTES.values(), "spared", "witness")
-    }
+    own = {note: value for note, value in notes.items() if note not in _OUR_NOTES}
     return TrackedJob(
         job,
         stored["mode"],
