@@ -1,14 +1,17 @@
 """Containers end with their job, before what serves them; and `ps` names them."""
 
+from argparse import Namespace
+
 import pytest
 
+from jobreaper.cli import ps
 from jobreaper.config.policy import Spare
 from tests.simulated import commands
 from tests.simulated.commands import ps_row, rogues
 from tests.simulated.jobs import sge_job, slurm_job, slurm_job_elsewhere
 from tests.simulated.kernel import subordinate_uids
 from tests.simulated.logins import Login
-from tests.simulated.node import ANA, BEN
+from tests.simulated.node import ANA, BEN, ROOT
 from tests.simulated.processes import IGNORES_TERM
 
 ID = "0a1b" * 16
@@ -55,6 +58,7 @@ def test_a_container_ends_and_its_monitor_cleans_up_undisturbed(node, has_manage
     assert node.signalled() == {own.main, pause, network}
     assert min(pause.first_got["TERM"], network.first_got["TERM"]) >= own.main.ended_at
     assert set(job.fates().values()) == {"ended"}
+    assert job.leftover(own.main)["command"] == "postgres"
     assert logins.main.lives
 
 
@@ -135,9 +139,50 @@ def test_ranks_below_apptainers_starter_save_before_their_launcher_is_told(node)
     assert min(launcher.first_got["TERM"], starter.first_got["TERM"]) >= rank.ended_at
 
 
+@pytest.mark.parametrize("has_manager", [True, False])
+def test_ps_names_podmans_container_with_or_without_a_cgroup(node, has_manager):
+    job = sge_job(node)
+    own = Podman(node, job.script, has_manager=has_manager)
+    for process in (own.conmon, own.main, job.run("worker", own.main)):
+        for brief in (False, True):
+            found = ps_row(node, process, brief=brief)["container"]
+            assert found == {"engine": "podman", "id": ID, "name": "db"}
+    assert ps_row(node, job.script)["container"] is None
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "engine"),
+    [
+        (f"/docker/{ID}", "docker"),
+        (f"/system.slice/docker-{ID}.scope", "docker"),
+        (f"{MANAGER}/docker-{ID}.scope/init.scope", "docker"),
+        (f"/libpod_parent/libpod-{ID}", "podman"),
+        (f"/docker/{'f' * 64}/machine.slice/libpod-{ID}.scope/container", "podman"),
+        ("/system.slice/docker.service", None),
+        (f"/docker/{ID}0", None),
+    ],
+)
+def test_ps_names_a_container_by_its_cgroup(node, cgroup, engine):
+    process = node.start("nginx", uid=ROOT.uid, cgroup=cgroup)
+    assert ps_row(node, process)["container"] == (
+        engine and {"engine": engine, "id": ID, "name": None}
+    )
+
+
 def test_what_docker_runs_for_her_during_the_job_is_not_the_jobs(node):
     job = sge_job(node)
     shim = node.start("containerd-shim")
     node.bystanders.append(node.start("train", shim, uid=ANA.uid, cgroup=f"/docker/{ID}"))
     job.end()
     assert (ps_row(node, node.bystanders[-1])["job"], node.signalled()) == (None, set())
+
+
+def test_the_table_has_a_column_for_containers_only_if_there_is_one(node):
+    def table():
+        options = Namespace(tree=False, nodes=None, evidence=False)
+        return "\n".join(ps._table(commands.ps(node)["processes"], options))
+
+    assert "CONTAINER" not in table()
+    node.start("nginx", cgroup=f"/docker/{ID}")
+    node.start("conmon", uid=ANA.uid, arguments=("-c", "f" * 64, "-n", "db\x1b[2J"))
+    assert " docker:0a1b0a1b0a1b " in table() and " podman:db\\x1b[2J " in table()

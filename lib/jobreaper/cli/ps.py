@@ -21,6 +21,7 @@ EXAMPLE = "jobreaper ps --rogue --evidence -w 'node[01-32]'"
 
 _NAMED_PIDS = 10
 _NAMED_JOBS = 3
+_SHORT_ID = 12  # as podman and Docker print a container's
 _SHOWN = (
     *("node", "pid", "user", "verdict", "job", "age", "cpu_seconds", "rss_bytes"),
     *("state", "stuck", "devices", "ports", "rule", "command", "name"),
@@ -129,6 +130,7 @@ def _table(found: list[Row], options: argparse.Namespace) -> list[str]:
     is_held = any(field["devices"]) or any(field["ports"])
     managers = [each.get("manager") for each in rows]
     managers = managers if any(managers) else []
+    containers = [each.get("container") for each in rows]  # an older release sends none
     columns: dict[str, Sequence[Any]] = {
         "NODE": field["node"] if options.nodes else [],
         "PID": list(map(str, field["pid"])),
@@ -143,6 +145,7 @@ def _table(found: list[Row], options: argparse.Namespace) -> list[str]:
         "SERVES": [each and _served(each) for each in managers],
         "SAFE TO END": [each and _safety(each, options.evidence) for each in managers],
         "SERVICE": [each.get("service") for each in rows] if SERVICE in field["verdict"] else [],
+        "CONTAINER": [each and _container(each) for each in containers],
         "RULE": field["rule"],
         "SPARED BY": list(map(_spared_by, rows)) if SPARED in field["verdict"] else [],
         "EVIDENCE": list(map(_evidence, rows)) if options.evidence else [],
@@ -173,6 +176,10 @@ def _state(each: Row) -> str:
 
 def _held(each: Row) -> str:
     return " ".join([*each["devices"], *(f":{port}" for port in each["ports"][:_NAMED_PIDS])])
+
+
+def _container(container: dict[str, Any]) -> str:
+    return f"{container['engine']}:{container['name'] or (container['id'] or '')[:_SHORT_ID]}"
 
 
 def _spared_by(each: Row) -> str:

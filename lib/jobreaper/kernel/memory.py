@@ -154,6 +154,11 @@ def descriptors(pid: int) -> dict[int, str]:
     return paths
 
 
+def all_arguments(processes: Iterable[Process]) -> dict[ProcessId, list[str]]:
+    """`commands` gives only their beginning."""
+    return _read_each(processes, arguments)
+
+
 def open_paths(pid: int) -> set[str]:
     return set(descriptors(pid).values())
 

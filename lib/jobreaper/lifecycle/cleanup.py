@@ -96,7 +96,7 @@ class Cleanup:
         self._visible = _by_job(each for each in self.verdicts if not each.process.is_hidden)
 
         # The owner reads the record, so other accounts' command lines stay out of it.
-        owned = [v.process for v in reversed(self.verdicts) if v.process.uid == v.job.uid]
+        owned = [v.process for v in reversed(self.verdicts) if self.search.is_owners(v)]
         wanted = owned[: entries.MAX_LEFTOVERS]
         self.commands = ahead.of(wanted) if ahead else memory.commands(wanted)
         self._unread = {p.id for p in wanted if p.id not in self.commands and proc.current(p.id)}

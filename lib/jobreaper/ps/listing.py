@@ -9,6 +9,7 @@ from jobreaper.config.policy import Policy
 from jobreaper.kernel import accounts, memory, proc, resources
 from jobreaper.light_typing import TYPE_CHECKING, Any
 from jobreaper.model import Exemption, Process, ProcessId
+from jobreaper.ps import containers
 from jobreaper.ps.table import (
     LIVE,
     LOGIN,
@@ -137,6 +138,7 @@ def rows_of(
     entries = [e for e in table.entries if not e.process.of_kernel or e.process.id in stuck]
     read_commands = read_commands or memory.commands
     commands = read_commands([e.process for e in entries if not e.process.of_kernel])
+    in_containers = containers.of(processes, commands)
     names = accounts.names_of({entry.process.uid for entry in entries})
     devices = resources.devices([e.process for e in entries if e.verdict != SYSTEM], policy.devices)
     ports = resources.listening_ports() if any(e.verdict == ROGUE for e in entries) else {}
@@ -155,7 +157,7 @@ def rows_of(
         process, verdict, job, evidence, remark, exemption = entry
         identity = process.id
         is_stuck, command = identity in stuck, commands.get(identity)
-        manager = managers.get(identity)
+        manager, container = managers.get(identity), in_containers.get(process.pid)
         is_read = command is not None and identity not in table.unread
         return {
             "pid": process.pid,
@@ -185,6 +187,7 @@ def rows_of(
             "command": command or "",
             "unread": () if is_read else _unread(process, command, table.unread),
             "node": node,
+            "container": container._asdict() if container else None,
             "manager": manager.to_json(stuck=is_stuck) if manager else None,
         }
 

@@ -111,6 +111,9 @@ class Search:
         is_recent = self._last and clock.now() - self._last[0] <= _MOMENT
         return self._last[1] if self._last and is_recent else self.look()
 
+    def is_owners(self, verdict: Verdict) -> bool:
+        return self._accounts.belongs_to(verdict.process.uid, verdict.job.uid)
+
     def withdraw(self, identities: Collection[ProcessId]) -> None:
         """These processes are no longer named."""
         self.jobs = [
