@@ -19,6 +19,7 @@ HEAVY = {
     "ctypes",
     "subprocess",
     "hashlib",
+    "socket",
     "typing",
 }
 # Audit hooks outlast a fork, so this hears a hook's children too.
