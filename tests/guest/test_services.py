@@ -3,6 +3,7 @@
 from tests.guest.node import POLICY
 
 LISTENER = "/usr/local/bin/listener"
+RULE = "rules:\n  gone: {user_gone: true, action: reap}\n"
 
 
 def test_her_unit_is_named_and_ends_once_she_has_gone_but_not_her_manager(guest):
@@ -13,7 +14,7 @@ def test_her_unit_is_named_and_ends_once_she_has_gone_but_not_her_manager(guest)
     space = guest.workspace()
     unit, admins = f"{space}/unit", f"{space}/admins"
     guest.run(f"systemd-run --unit licences --uid ana {LISTENER} {admins}")
-    guest.write(POLICY, "rules:\n  gone: {user_gone: true, action: reap}\n")
+    guest.write(POLICY, RULE)
     job = guest.submit(
         f"export XDG_RUNTIME_DIR=/run/user/$UID; cd {space}\n"
         f"systemd-run --user --unit sync {LISTENER} {unit} --save 0; mkfifo go; read -r _ <go"
@@ -34,3 +35,17 @@ def test_her_unit_is_named_and_ends_once_she_has_gone_but_not_her_manager(guest)
     assert (guest.is_alive(unit), guest.heard(unit)) == (False, ["TERM", "saved"])
     assert (guest.is_alive(admins), guest.heard(admins)) == (True, [])
     assert guest.run(f"systemctl is-active {manager}") == "active"
+
+
+def test_a_container_that_at_started_ends_and_podman_still_works(guest):
+    """On the node of the test above. The container has a subordinate uid, and ignores TERM."""
+    guest.write(POLICY, RULE + "stages: [{signal: TERM, wait: 20}, {signal: KILL, wait: 30}]\n")
+    podman = "XDG_RUNTIME_DIR=/run/user/$(id -u) podman run --rm --name work --network none"
+    podman += " --user 5 --rootfs /home/ana/busybox"
+    guest.run("at -M now", "ana", f"{podman} sleep 7200\n")
+    guest.until("pgrep -U 100004 -x sleep")
+    assert "atd.service" in {row["service"] for row in guest.json("jobreaper ps -u ana")}
+
+    guest.run("jobreaper sweep")
+    assert guest.call("pgrep -U 100004 || pgrep -x conmon").stdout == ""
+    assert guest.run(f"{podman} sh -c 'echo again'", "ana") == "again"
