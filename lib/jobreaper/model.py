@@ -328,6 +328,15 @@ class Fate(NamedTuple):
     seconds: float = 0.0  # from that signal to its end, or until we gave up
 
 
+def is_leak(fate: str, *, detached: bool, by_entry: bool) -> bool:
+    """Whether its job has left the process behind.
+
+    Its own tree at a deletion or a limit is no leak, unless that outlives KILL. Nor is what was
+    spared without an entry of the policy: that is not the job's to end, or another job uses it.
+    """
+    return fate == STUCK or (detached and (fate != SPARED or by_entry))
+
+
 @cache
 def _key(*names: str) -> str:
     return "_".join(map(file_name, filter(None, names)))

@@ -66,30 +66,29 @@ def gist(record: Record) -> Hashable:
 
 
 def _mounts(record: Record) -> list[str]:
-    latest = {each["path"]: each for event in record.of_kind("mounts") for each in event["mounts"]}
     rows = [
-        (path, each["type"], each["tie"] or _NOT_TIED, _MOUNT_FATES.get(each["fate"], each["fate"]))
-        for path, each in latest.items()
+        (
+            each["path"],
+            each["type"],
+            each["tie"] or _NOT_TIED,
+            _MOUNT_FATES.get(each["fate"]) or each["fate"],
+        )
+        for each in record.mounts()
     ]
     return text.table([("MOUNT", "TYPE", "EVIDENCE", "FATE"), *rows]) if rows else []
 
 
 def _objects(record: Record, event_kind: str, title: str) -> list[str]:
-    objects = {
-        (each["kind"], each["name"]): each
-        for event in record.of_kind(event_kind)
-        for each in event["objects"]
-    }
     rows = [
         (
-            f"{kind} {name}",
+            f"{each['kind']} {each['name']}",
             str(each["size"])
-            if kind == "sem"
+            if each["kind"] == "sem"
             else text.size(each["size"]) + "+" * ("at_least" in each),
             each["tie"] or _NOT_TIED,
             "removed" if each["removed"] else "left",
         )
-        for (kind, name), each in objects.items()
+        for each in record.objects(event_kind)
     ]
     return text.table([(title, "SIZE", "EVIDENCE", "FATE"), *rows]) if rows else []
 
@@ -124,7 +123,7 @@ def _heading(record: Record, summary: dict[str, Any], also_on: Sequence[str]) ->
         life += "; it is over, but its supervisor is not" if record.is_over() else ", still running"
     else:
         life += "; stale: its supervisor is gone, and no end was seen"
-    nothing = "none left behind" if _was_all_seen(record, summary["how"]) else "none seen"
+    nothing = "none left behind" if record.was_all_seen() else "none seen"
     found = outcome(summary["fates"]) or (nothing if summary["state"] == ENDED else "")
     remarks = [
         f"Processes: {found}." if found else "",
@@ -138,17 +137,6 @@ def _heading(record: Record, summary: dict[str, Any], also_on: Sequence[str]) ->
         f"{life}.",
         " ".join(filter(None, remarks)),
     ]
-
-
-def _was_all_seen(record: Record, how: str | None) -> bool:
-    """False where the scheduler may have killed processes before any hook could look."""
-    has_gap = record.of_kind("unchecked", "fault") or _ended_before_stages(record)
-    return not has_gap and how not in ("supervisor-lost", "unseen")
-
-
-def _ended_before_stages(record: Record) -> bool:
-    asked_to_kill = any(event.get("means") == "KILL" for event in record.of_kind("received"))
-    return bool(asked_to_kill and record.of_kind("end") and not record.of_kind("terminate"))
 
 
 def _tracking(record: Record) -> str:
@@ -298,7 +286,7 @@ def _forwarding(record: Record) -> list[str]:
 def _gaps(record: Record) -> list[str]:
     passes = record.of_kind("reaped")
     gaps = []
-    if _ended_before_stages(record):
+    if record.ended_before_stages():
         gaps.append(
             "The job was told to end, and did so before our stages began: it died of a"
             " notification, or terminate_method could not start and it got KILL."

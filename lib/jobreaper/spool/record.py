@@ -16,13 +16,14 @@ STALE = "stale"  # never closed, and the job's supervisor is gone
 FATES = ("ended", "stuck", "spared", "observed")
 
 # What each event of the format must have.
-_NUMBER = (int, float)
+NUMBER = (int, float)
 _LARGEST = 1 << 63
 _LAST_TIME = 1 << 36  # some two thousand years on, which the calendar can still print
 
 _PROCESS = {"pid": int, "start": int, "ppid": int, "uid": int, "name": str, "command": str}
 _FATES = {"ended": int, "stuck": int, "spared": int, "observed": int}
 _OBJECT = {"kind": str, "name": str, "size": int, "tie": str, "removed": bool}
+_USE = {"name": str, "fate": str, "cpu_seconds": NUMBER, "byte_seconds": NUMBER, "devices": [str]}
 _EVENTS: dict[str, dict[str, Any]] = {
     "record": {"format": int, "job": append.JOB_FIELDS},
     "start": {
@@ -41,20 +42,22 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "leftover": {
         **_PROCESS,
         "state": str,
-        "cpu_seconds": _NUMBER,
+        "cpu_seconds": NUMBER,
         "rss_bytes": int,
         "evidence": [str],
         "detached": bool,
         "fate": str,
         "reason": str,
         "signal": str,
-        "seconds": _NUMBER,
+        "seconds": NUMBER,
     },
     "reaped": {
         "fates": _FATES,
         "omitted": int,
         "unread": [int],
     },
+    "use": {"programs": [_USE]},
+    "owner": {"group": str},
     "nodes": {
         "reached": [{"node": str, "fates": _FATES}],
         "unreached": [{"node": str, "reason": str}],
@@ -83,7 +86,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
     },
     "other_job_killed": {"job": str},
     "cleared": {"processes": [[int]]},
-    "grace": {"asked": str, "seconds": _NUMBER, "reason": str},
+    "grace": {"asked": str, "seconds": NUMBER, "reason": str},
     "unchecked": {"reason": str},
     "rule": {"reason": str},
     "fault": {"error": str},
@@ -170,6 +173,29 @@ class Record(NamedTuple):
                 latest[stuck["pid"], stuck["start"]] = {**stuck, **freed}
         return list(latest.values())
 
+    def use_after_end(self) -> list[Event]:
+        """By program and fate. Each `use` event holds the totals so far."""
+        return [each for event in self.of_kind("use")[-1:] for each in event["programs"]]
+
+    def mounts(self) -> list[Event]:
+        """Each once, with the last word on it."""
+        told = (each for event in self.of_kind("mounts") for each in event["mounts"])
+        return list({each["path"]: each for each in told}.values())
+
+    def objects(self, event_kind: str) -> list[Event]:
+        """Those of `shared` or of `temporary`: each once, with the last word on it."""
+        told = (each for event in self.of_kind(event_kind) for each in event["objects"])
+        return list({(each["kind"], each["name"]): each for each in told}.values())
+
+    def was_all_seen(self) -> bool:
+        """False where the scheduler may have killed processes before any hook could look."""
+        has_gap = self.of_kind("unchecked", "fault") or self.ended_before_stages()
+        return not has_gap and self.summary()["how"] not in ("supervisor-lost", "unseen", STALE)
+
+    def ended_before_stages(self) -> bool:
+        asked_to_kill = any(event.get("means") == "KILL" for event in self.of_kind("received"))
+        return bool(asked_to_kill and self.of_kind("end") and not self.of_kind("terminate"))
+
     def open_parts(self) -> list[str]:
         ended = {event.get("part", "") for event in self.of_kind("end")}
         return sorted({event.get("part", "") for event in self.of_kind("start")} - ended)
@@ -231,18 +257,18 @@ def _decode(line: bytes) -> Any:
 def is_event(event: Any) -> bool:
     """Kinds and fields of a later release pass."""
     return (
-        _fits(event, {"event": str, "time": _NUMBER, "uptime": _NUMBER})
+        fits(event, {"event": str, "time": NUMBER, "uptime": NUMBER})
         and 0 <= event["time"] < _LAST_TIME
         and isinstance(event.get("part", ""), str)
-        and _fits(event, _EVENTS.get(event["event"], {}))
+        and fits(event, _EVENTS.get(event["event"], {}))
     )
 
 
-def _fits(value: Any, shape: Any) -> bool:
+def fits(value: Any, shape: Any) -> bool:
     if isinstance(shape, dict):
         return isinstance(value, dict) and all(
-            name in value and _fits(value[name], inner) for name, inner in shape.items()
+            name in value and fits(value[name], inner) for name, inner in shape.items()
         )
     if isinstance(shape, list):
-        return isinstance(value, list) and all(_fits(item, shape[0]) for item in value)
-    return isinstance(value, shape) and (not isinstance(value, _NUMBER) or abs(value) < _LARGEST)
+        return isinstance(value, list) and all(fits(item, shape[0]) for item in value)
+    return isinstance(value, shape) and (not isinstance(value, NUMBER) or abs(value) < _LARGEST)
