@@ -84,6 +84,12 @@ log: /var/log/jobreaper.log
 expire_after: 90d
 spool_limit: 1G
 
+# Where `collect` keeps the records of all nodes: an SQLite file on a local disk, or a URL such as
+# postgresql://jobreaper@dbhost/jobreaper. Users can read this file, so put a password in root's
+# ~/.pgpass. `collect` removes records whose last event is older than archive_expire_after.
+archive: /var/lib/jobreaper/archive.sqlite
+archive_expire_after: 730d
+
 # The devices that `ps` names when a process holds them open.
 devices:
   - /dev/mx*

@@ -115,6 +115,8 @@ class Policy(NamedTuple):
     program_stages: ProgramStages = ()
     max_grace: float = 0.0
     queues: tuple[tuple[str, dict[str, Any]], ...] = ()
+    archive: str = "/var/lib/jobreaper/archive.sqlite"  # or a URL, which may hold a password
+    archive_expire_after: float = 730 * 86400.0
 
     def for_queue(self, queue: str) -> Policy:
         own = dict(self.queues).get(queue, {})

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import yaml
 
 from jobreaper import units
+from jobreaper.config import passwords
 from jobreaper.config.policy import ENFORCE, OBSERVE, REAP, REPORT, Rule, Spare
 from jobreaper.errors import PolicyError
 from jobreaper.light_typing import Any
@@ -27,7 +28,7 @@ Reader = Callable[[yaml.Node], Any]
 
 class _Mistake(Exception):
     def __init__(self, node: yaml.Node, problem: str) -> None:
-        super().__init__(f"{node.start_mark.line + 1}: {problem}")
+        super().__init__(f"{node.start_mark.line + 1}: {passwords.hidden(problem)}")
 
 
 def parse(content: bytes, path: str) -> dict[str, Any]:
@@ -137,6 +138,21 @@ def _path(node: yaml.Node) -> str:
 
 def _log(node: yaml.Node) -> str:
     return "syslog" if _text(node).lower() == "syslog" else _path(node)
+
+
+def _archive(node: yaml.Node) -> str:
+    if re.match(r"postgres(ql)?(\+psycopg2)?://", _text(node)):
+        return _text(node)
+    if not _text(node).startswith("/"):
+        raise ValueError("expected an absolute path, or a URL that starts with postgresql://")
+    return _path(node)
+
+
+def _archive_age(node: yaml.Node) -> float:
+    """`12m` is likelier meant as months than as the minutes that would empty the archive."""
+    if (seconds := _with_unit(node)) < units.seconds("1d"):
+        raise ValueError(f"{_text(node)!r} is under the least, 1d (m is minutes)")
+    return seconds
 
 
 def _wait(node: yaml.Node) -> float:
@@ -403,6 +419,8 @@ _TOP_KEYS: dict[str, Reader] = {
     "log": _log,
     "expire_after": _with_unit,
     "spool_limit": _size,
+    "archive": _archive,
+    "archive_expire_after": _archive_age,
     "devices": _devices,
     "signal_witness": _switch,
     "metrics_file": _or_none(_path, ""),

@@ -15,9 +15,10 @@ _LONGEST_VALUE = 60
 
 
 def comparable(policy: Policy) -> dict[str, Any]:
-    """The settings in force, however its files are written. `reboot` is for one admin host."""
+    """The settings in force, however its files are written. Some are for an admin host only."""
     settings = _plain(policy._replace(queues=(), rules=(), spare=()))
-    del settings["reboot"]
+    # The archive's URL may also hold a password.
+    del settings["reboot"], settings["archive"], settings["archive_expire_after"]
     rules = {rule.name: rule for rule in policy.rules}
     settings["spare"] = _plain({entry.name: entry for entry in policy.spare})
     return {**settings, "rules": _plain(rules), "queues": _plain(dict(policy.queues))}
