@@ -124,7 +124,7 @@ def test_a_hook_that_is_the_first_to_see_a_job_writes_its_whole_record(node, lea
     job.terminate_unwatched()
     assert node.signalled() == {job.script, *strays}
     assert kinds(job)[:2] == ["start", "terminate"] and job.summary["how"] == "terminated"
-    assert node.disk.path("/home/ana/.jobreaper").exists() == leaves_stray
+    assert node.disk.path("/home/ana/.jobreaper/job-7.node1.txt").exists() == leaves_stray
 
 
 def test_a_second_end_hook_leaves_the_job_to_the_first(node):

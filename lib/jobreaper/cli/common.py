@@ -54,25 +54,14 @@ def gather(
     options: argparse.Namespace, request: dict[str, Any], policy: Policy
 ) -> tuple[list[Any], int]:
     """The records that the nodes of `-w` have, and 1 if any node did not answer."""
-    from functools import partial
-
-    from jobreaper.cluster import calls, records
+    from jobreaper.cluster import records
     from jobreaper.lifecycle import unseen_end
 
-    names = nodes(options)
-    request = {"verb": "records", **request}
-    answer = partial(records.answer, complete=unseen_end.added_to_each)
-    replies, unreached = calls.ask_all(names, request, answer, policy.ssh_timeout)
+    found, unreached = records.ask(
+        nodes(options), request, policy, complain, unseen_end.added_to_each
+    )
     complain_of(unreached)
-    found = {}
-    for node in filter(replies.__contains__, names):
-        for complaint in replies[node]["complaints"]:
-            complain(f"{node}: {complaint}")
-        # A shared home shows every node the same records.
-        for record in replies[node]["records"]:
-            home = record["job"]["node"] if "path" in record else record["node"]
-            found[home, record.get("path") or record["record"]] = record
-    return list(found.values()), int(bool(unreached))
+    return found, int(bool(unreached))
 
 
 def this_node() -> str:

@@ -213,8 +213,7 @@ def _tell(tracked: TrackedJob, cleanup: Cleanup, policy: Policy, log_finds: bool
     job, writer = tracked.job, cleanup.writers[tracked.job.key]
     if writer.events and (log_finds or cleanup.stuck(job) or writer.fault):
         tell_admin(job, cleanup, policy, "leftovers_found")
-    if tracked.left_behind or cleanup.left_behind(job):
-        _tell_owner(tracked, policy, wait=False)
+    _tell_owner(tracked, cleanup, policy, wait=False)
 
 
 def tell_admin(job: Job, cleanup: Cleanup, policy: Policy, event: str) -> None:
@@ -233,11 +232,19 @@ def tell_admin(job: Job, cleanup: Cleanup, policy: Policy, event: str) -> None:
     job_start.log_lost_events(writer, job, policy)
 
 
-def _tell_owner(tracked: TrackedJob, policy: Policy, *, wait: bool) -> None:
-    if policy.for_queue(tracked.job.queue).owner_report:
+def _tell_owner(tracked: TrackedJob, cleanup: Cleanup, policy: Policy, *, wait: bool) -> None:
+    job, writer = tracked.job, cleanup.writers[tracked.job.key]
+    left_behind = tracked.left_behind or cleanup.left_behind(job)
+    # A job whose record is closed comes here again only if it has left something.
+    has_grown = tracked.state == job_files.ENDED and bool(writer.events)
+    is_due = left_behind or has_grown or entries.concern_owner(writer.events)
+    if is_due and policy.for_queue(job.queue).owner_report:
         from jobreaper.lifecycle import owner_report
 
-        owner_report.leave_report(tracked.spool, tracked.job, wait=wait)
+        awaited = writer.events[-1] if writer.is_late else None
+        owner_report.leave_report(
+            tracked.spool, job, wait=wait, copy_only=not left_behind, awaited=awaited
+        )
 
 
 # For an end hook, before or in place of `end`.
@@ -343,8 +350,7 @@ def terminate_untracked(
     cleanup.writers[job.key].add("end", how=TERMINATED, exit_status=None)
     cleanup.flush()
     tell_admin(job, cleanup, policy, "job_terminated")
-    if cleanup.left_behind(job):
-        _tell_owner(tracked, policy, wait=True)
+    _tell_owner(tracked, cleanup, policy, wait=True)
 
 
 def observes(tracked: TrackedJob, policy: Policy) -> bool:

@@ -12,13 +12,13 @@ from jobreaper.cluster import Message
 from jobreaper.config.policy import ENFORCE, Policy
 from jobreaper.errors import Failure
 from jobreaper.kernel import memory, proc
-from jobreaper.lifecycle import job_start, on_request
+from jobreaper.lifecycle import job_start, on_request, owner_report
 from jobreaper.lifecycle.cleanup import Cleanup, count
 from jobreaper.lifecycle.on_request import tracked_here
 from jobreaper.model import OBSERVED, SPARED, Fate, Job, Process, ProcessId, TrackedJob, Verdict
 from jobreaper.reaping.search import own_callers
 from jobreaper.schedulers import base
-from jobreaper.spool import entries, reading
+from jobreaper.spool import append, entries, reading
 from jobreaper.state import job_files
 
 
@@ -53,6 +53,7 @@ def run(request: Message, policy: Policy) -> Message:
             fates = foreseen_fates(cleanup)
         else:
             on_request.finish(cleanup, without_report(policy), age, log_finds=True)
+            refresh_copies(cleanup, policy)
             fates = [fate for each in cleanup.fates.values() for fate in each]
     return _reply(cleanup, fates, began)
 
@@ -64,6 +65,12 @@ def foreseen_fates(cleanup: Cleanup) -> list[Fate]:
 
 def without_report(policy: Policy) -> Policy:
     return policy._replace(owner_report=False, queues=())
+
+
+def refresh_copies(cleanup: Cleanup, policy: Policy) -> None:
+    """Or the copy in her home would go on saying that what was reaped now still runs."""
+    grown = (each for each in cleanup.tracked_jobs if cleanup.writers[each.job.key].events)
+    owner_report.refresh_copies({f"{t.spool}/{append.record_name(t.job)}" for t in grown}, policy)
 
 
 def check_caller(job: Job) -> None:

@@ -110,6 +110,7 @@ def _reap(
             if each.started is not None:
                 cleanup.add_start(each.part, at=each.started)
         job_end.finish(cleanup, on_node.without_report(policy))
+        on_node.refresh_copies(cleanup, policy)
     return [fate for each in cleanup.fates.values() for fate in each], cleanup.commands
 
 

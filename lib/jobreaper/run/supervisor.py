@@ -97,6 +97,8 @@ def _load_what_the_end_needs() -> None:
     import jobreaper.residue.mounts
     import jobreaper.residue.scratch_folders
     import jobreaper.residue.temporary_files
+    import jobreaper.spool.causes
+    import jobreaper.spool.home_copies
     import jobreaper.spool.reading
     import jobreaper.state.refused_ends
     import jobreaper.state.user_folders  # noqa: F401

@@ -116,3 +116,30 @@ def guarded(examine: Callable[[], list[Event]]) -> list[Event]:
         return children.within(_PATIENCE, examine)
     except OSError as error:
         return [append.stamped("fault", error=f"the cause of the end was not examined: {error}")]
+
+
+def concern_owner(events: Iterable[Event]) -> bool:
+    """Whether they show that a job did not end cleanly, or left something."""
+    return any(shows_failure(event) or _shows_something_left(event) for event in events)
+
+
+def shows_failure(event: Event) -> bool:
+    """An end that is merely unexplained is none: where slurmd has no log, each clean end is so."""
+    if event["event"] == "end":
+        return bool(event["how"] != "exited" or event["exit_status"] or event.get("signal"))
+    if event["event"] not in ("order", "answer"):
+        return False
+    from jobreaper.spool import causes  # a clean job has no use for it
+
+    if event["cause"] == causes.EXIT:
+        return bool(event.get("exit_status"))
+    return event["cause"] not in ("", causes.UNKNOWN) or bool(event.get("by_server"))
+
+
+def _shows_something_left(event: Event) -> bool:
+    kind = event["event"]
+    if kind == "nodes":
+        return bool(event["unreached"]) or any(any(n["fates"].values()) for n in event["reached"])
+    if kind in ("mounts", "shared", "temporary"):
+        return any(each["tie"] for each in event["mounts" if kind == "mounts" else "objects"])
+    return kind in ("leftover", "cleared")

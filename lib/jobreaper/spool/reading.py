@@ -69,7 +69,7 @@ def of_job(spools: Iterable[str], label: str, complain: Complain) -> list[Record
         # Grid Engine calls a job that is no array `ID.1` as well.
         tasks = [""] if task is None else [f"{file_name(task)}_", *["0_sge_"] * (task == "1")]
         paths += [f"{folder}/{name}" for name in names if name.startswith(tuple(tasks))]
-    return sorted(_read_all(paths, complain), key=_started)
+    return sorted(read_all(paths, complain), key=started)
 
 
 def was_tracked(spool: str, job: Job, since: float) -> bool:
@@ -101,14 +101,14 @@ def newest(spools: Iterable[str], complain: Complain, since: float = 0.0) -> Ite
 
     With `since`, those that were last written at or after that time.
     """
-    each = (_read_all(_written_since(_indexed(spool), since), complain) for spool in spools)
-    return heapq.merge(*each, key=_started, reverse=True)
+    each = (read_all(_written_since(_indexed(spool), since), complain) for spool in spools)
+    return heapq.merge(*each, key=started, reverse=True)
 
 
 def last_begun(spool: str, count: int, since: float) -> Iterator[Record]:
     """Of so many newest records, those that were last written at or after that time."""
     paths = _written_since(islice(_indexed(spool), count), since)
-    return _read_all(paths, lambda complaint: None)
+    return read_all(paths, lambda complaint: None)
 
 
 def _written_since(paths: Iterable[str], since: float) -> Iterator[str]:
@@ -129,11 +129,11 @@ def read(path: str) -> Record:
     return record.parse(content, path)
 
 
-def _started(found: Record) -> float:
+def started(found: Record) -> float:
     return float(found.events[0]["time"])
 
 
-def _read_all(paths: Iterable[str], complain: Complain) -> Iterator[Record]:
+def read_all(paths: Iterable[str], complain: Complain) -> Iterator[Record]:
     for path in paths:
         try:
             yield read(path)
@@ -182,7 +182,13 @@ def each(
     if request.get("job") is not None:
         labels = (request["job"], *request.get("other_jobs", ()))
         return complete(record for label in labels for record in of_job(places, label, complain))
-    recent = newest(places, complain, request.get("since") or 0.0)
+    return matching(newest(places, complain, request.get("since") or 0.0), request, complete)
+
+
+def matching(
+    recent: Iterable[Record], request: Mapping[str, Any], complete: Complete = iter
+) -> Iterator[Record]:
+    """The first `count` that pass a request's filters, but for `since`."""
     wanted = complete(record for record in recent if _passes(record, request))
     explained = _with_answers(wanted, min(request.get("count") or _BATCH, _BATCH))
     if causes := request.get("causes"):

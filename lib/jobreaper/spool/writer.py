@@ -18,6 +18,7 @@ class RecordWriter:
     def __init__(self, spool: str, job: Job, patience: float = 0.5) -> None:
         self.events: list[Event] = []
         self.fault = ""
+        self.is_late = False  # the spool is slow, and may not have the events yet
         self.lost_start: Callable[[], Event] | None = None  # for a record that has yet to begin
         self._spool = spool
         self._job = job
@@ -38,6 +39,7 @@ class RecordWriter:
             children.within(self._patience, lambda: self._append(batch), finish=True)
         except TimeoutError:
             self._patience = 0.0  # the writers go on by themselves
+            self.is_late = True
         except OSError as error:
             self.fault = str(error)
 

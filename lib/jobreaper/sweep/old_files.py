@@ -11,6 +11,7 @@ from jobreaper import files
 from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
+from jobreaper.lifecycle import owner_report
 from jobreaper.light_typing import NamedTuple
 from jobreaper.report import text
 from jobreaper.residue import scratch_folders
@@ -34,11 +35,11 @@ def tidy_spool(sweep: Sweep) -> None:
     found = job_files.find()
     would = "would have " if dry_run else ""
     if sweep.last.boot_id != proc.boot_id():
-        if count := _close_from_before_boot(policy.spool, dry_run=dry_run):
+        if count := _close_from_before_boot(policy, dry_run=dry_run):
             closed = text.counted(count, "record")
             sweep.tell(None, f"{would}closed {closed} from before the last boot")
         sweep.last.boot_id = proc.boot_id()
-    count, unreadable = _write_refused_ends(dry_run=dry_run)
+    count, unreadable = _write_refused_ends(policy, dry_run=dry_run)
     for error in unreadable:
         sweep.tell(None, str(error), undone=True)
     if count:
@@ -73,8 +74,8 @@ def tidy_scratch_folders(sweep: Sweep) -> None:
             sweep.tell(None, f"{path} is still in the trash beside it, for {why}", undone=True)
 
 
-def _close_from_before_boot(spool: str, *, dry_run: bool) -> int:
-    count, boot_id = 0, proc.boot_id()
+def _close_from_before_boot(policy: Policy, *, dry_run: bool) -> int:
+    closed, spool, boot_id = [], policy.spool, proc.boot_id()
     for file in _files(spool):
         with suppress(OSError, Failure):
             found = reading.read(path := f"{spool}/{file.name}")
@@ -86,23 +87,25 @@ def _close_from_before_boot(spool: str, *, dry_run: bool) -> int:
                         append.write_events(
                             opened.fileno(), [append.of_part(end, p) for p in parts]
                         )
-                count += 1
-    return count
+                closed.append(path)
+    if not dry_run:
+        owner_report.refresh_copies(closed, policy)
+    return len(closed)
 
 
-def _write_refused_ends(*, dry_run: bool) -> tuple[int, list[Unreadable]]:
+def _write_refused_ends(policy: Policy, *, dry_run: bool) -> tuple[int, list[Unreadable]]:
     """Gives the number of records closed, and the notes that could not be read."""
     count, unreadable = 0, []
     for key in refused_ends.job_keys():
         try:
             with suppress(OSError):  # the spool may refuse again
-                count += _write_refused_end(key, dry_run)
+                count += _write_refused_end(key, policy, dry_run)
         except Unreadable as error:
             unreadable.append(error)
     return count, unreadable
 
 
-def _write_refused_end(key: str, dry_run: bool) -> bool:
+def _write_refused_end(key: str, policy: Policy, dry_run: bool) -> bool:
     if not (noted := refused_ends.read(key)):
         return False
     path, end = noted
@@ -113,6 +116,7 @@ def _write_refused_end(key: str, dry_run: bool) -> bool:
         if is_open:
             with open(os.open(path, append.APPEND_FLAGS), "rb") as opened:
                 append.write_events(opened.fileno(), [end])
+            owner_report.refresh_copies([path], policy)
         refused_ends.remove(key)
     return is_open
 

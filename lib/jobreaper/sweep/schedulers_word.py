@@ -6,6 +6,7 @@ import time
 from itertools import islice
 
 from jobreaper import files
+from jobreaper.lifecycle import owner_report
 from jobreaper.spool import answers, reading
 from jobreaper.spool.record import ENDED
 from jobreaper.sweep import Sweep
@@ -23,6 +24,7 @@ def keep(sweep: Sweep) -> None:
     questioner = answers.Questioner()
     while (batch := list(islice(ended, _BATCH))) and not files.writable_by_others(spool):
         told = questioner.answers(batch)
-        for record in batch:
-            if record.path in told and told[record.path] not in record.of_kind("answer"):
-                answers.keep(record.path, told[record.path])
+        news = [r.path for r in batch if r.path in told and told[r.path] not in r.of_kind("answer")]
+        for path in news:
+            answers.keep(path, told[path])
+        owner_report.refresh_copies(news, sweep.policy)
