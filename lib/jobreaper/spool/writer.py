@@ -44,7 +44,10 @@ class RecordWriter:
             self.fault = str(error)
 
     def write_now(self) -> None:
-        """As `flush`, for a caller that is itself a child under a deadline. Raises OSError."""
+        """As `flush`, for a caller that is itself a child under a deadline. Raises OSError.
+
+        The record stays open until that child exits.
+        """
         batch, self._flushed = self.events[self._flushed :], len(self.events)
         self._append(batch)
 
@@ -61,12 +64,6 @@ class RecordWriter:
             raise OSError(f"spool refused, as others than root can write to {weak}")
         files.make_folders(os.path.dirname(path))
         record = os.open(path, append.APPEND_FLAGS | os.O_CREAT, 0o600)
-        try:
-            self._write(record, name, batch, shared=shared)
-        finally:
-            os.close(record)
-
-    def _write(self, record: int, name: str, batch: list[Event], *, shared: bool) -> None:
         is_new = os.fstat(record).st_size == 0
         if is_new:
             if self.lost_start and all(event["event"] != "start" for event in self.events):
