@@ -18,6 +18,8 @@ Requires:       python%{python_version}dist(pyyaml) >= 5.4
 Requires(post): %{python}
 Requires(preun): %{python}
 Recommends:     openssh-clients
+Suggests:       python%{python_version}dist(sqlalchemy) >= 1.4
+Suggests:       python%{python_version}dist(psycopg2)
 Provides:       bundled(python3dist(clustershell)) = 1.10.1
 Provides:       bundled(python3dist(structlog)) = 24.4.0
 
