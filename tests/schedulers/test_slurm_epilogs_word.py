@@ -8,7 +8,7 @@ import pytest
 
 from jobreaper.config.policy import Policy
 from jobreaper.model import Job, TrackedJob
-from jobreaper.schedulers.slurm import adapter, hook, steps_in_record
+from jobreaper.schedulers.slurm import adapter, hook, logs, steps_in_record
 from jobreaper.schedulers.slurm.conf import Conf
 
 LAUNCH = "Launching batch job 7 for UID 2001"
@@ -19,7 +19,7 @@ TASK_PROLOG = Path(__file__).parents[2] / "hooks/slurm_task_prolog"
 
 @pytest.fixture
 def epilog(mocker, tmp_path):
-    """Gives the cause that the node reads, the status, and why it may not have seen all."""
+    """Gives the cause that the node reads, the status, any gap, and whether a kill was seen."""
     mocker.patch.object(steps_in_record, "adopts_logins", return_value=False)
 
     def run(code, *log, conf="", reports=b"", was_late=False):
@@ -33,7 +33,8 @@ def epilog(mocker, tmp_path):
         called = hook._Hook(given, Conf(f"{tmp_path}/conf"), Policy(), "", 0)
         how = called._how_it_ended(tracked, 0, reports, was_late=was_late)
         cause = next((each["cause"] for each in how.facts if each["event"] == "order"), None)
-        return cause, how.exit_status, called._gap(how, has_task_epilog=True)
+        gap = called._gap(how, has_task_epilog=True)
+        return cause, how.exit_status, gap, logs.shows_kill(how, job.id)
 
     return run
 
@@ -64,6 +65,26 @@ def test_the_0_that_every_epilog_gets_under_run_in_job_is_no_status(epilog, flag
 )
 def test_only_a_log_with_no_killed_step_shows_that_all_was_seen(epilog, code, log, is_all_seen):
     assert epilog(code, *log)[2] == ("" if is_all_seen else steps_in_record.MAY_HAVE_KILLED)
+
+
+@pytest.mark.parametrize(
+    ("code", "log", "is_seen"),
+    [
+        (0, [], False),
+        (768, [], False),
+        (0, ["a log at a level that shows no launch"], False),
+        (0, [LAUNCH, "[7.0] stepd_cleanup: done with step (rc[0x100]:", DONE], False),
+        (
+            0,
+            [LAUNCH, "[7.batch] error: *** JOB 7 ON n1 CANCELLED AT 2026-01-31T10:00:00 ***"],
+            True,
+        ),
+        (0, [LAUNCH, STEP_KILLED, DONE], True),
+        (0, [STEP_KILLED], True),
+    ],
+)
+def test_her_other_jobs_are_told_only_of_a_kill_that_was_seen(epilog, code, log, is_seen):
+    assert epilog(code, *log)[2:] == (steps_in_record.MAY_HAVE_KILLED, is_seen)
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def losses(record: Record) -> list[str]:
 def possible_losses(record: Record) -> list[str]:
     labels = [each["job"] for each in reversed(record.of_kind(NEIGHBOUR_KILLED))]
     told = (
-        f"The scheduler killed all processes of her {name_jobs(labels)} here, before a hook could"
+        f"The scheduler killed processes of her {name_jobs(labels)} here, before a hook could"
         " look. If this job used a server from there, such as tmux or an ssh master, it lost it."
     )
     return [told] if labels else []

@@ -171,7 +171,7 @@ class _Hook:
 
     def _end(self, released_at: float, held: set[str]) -> None:
         from jobreaper.lifecycle import job_end  # a start needs only half of the library
-        from jobreaper.schedulers.slurm import steps_in_record
+        from jobreaper.schedulers.slurm import logs, steps_in_record
 
         reports = steps_in_record.take_reports(self._id)
         was_late = task_notes.take_late_mark(self._id)
@@ -199,7 +199,8 @@ class _Hook:
             unchecked = {} if reports else {ending[-1].job.key: gap}
             with _node_held(self._id, more):
                 job_end.end(ending, self._policy, how, unchecked=unchecked)
-            if gap == steps_in_record.MAY_HAVE_KILLED and self._proctrack() == step_notes.CGROUP:
+            is_unseen = gap == steps_in_record.MAY_HAVE_KILLED and logs.shows_kill(how, self._id)
+            if is_unseen and self._proctrack() == step_notes.CGROUP:
                 from jobreaper.schedulers.slurm import lost_servers
 
                 lost_servers.tell_of_unseen(ending[-1], self._terms(ending[-1]).kill_wait)

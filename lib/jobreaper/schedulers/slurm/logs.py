@@ -75,6 +75,13 @@ def ending(tracked: TrackedJob, told: Told) -> base.Ending:
     return ends.judge(tracked.job, told, lines, said)
 
 
+def shows_kill(how: base.Ending, job_id: str) -> bool:
+    """Whether Slurm was seen to end the job or a step. A missing log shows nothing."""
+    lines = parse((line for fact in how.facts for line in fact.get("lines", ())), job_id)
+    is_logged = any(e.kind in (ORDER, OVER_MEMORY) and e.step != "extern" for e in lines)
+    return is_logged or how.how == base.TERMINATED
+
+
 def _is_uneventful(lines: list[Line]) -> bool:
     """The Epilog is given 0 for a job that Slurm ended too, so 0 needs the log to bear it out."""
     kinds = {line.kind for line in lines}
