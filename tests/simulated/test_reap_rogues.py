@@ -13,6 +13,7 @@ from tests.simulated.logins import Login
 from tests.simulated.node import ANA, BEN
 from tests.simulated.processes import IGNORES_TERM
 from tests.simulated.stand_ins import forget_last_command
+from tests.simulated.test_containers import Podman
 from tests.simulated.test_ps import leave_all_kinds
 from tests.simulated.test_shared_servers import serve
 
@@ -238,3 +239,15 @@ def test_what_holds_up_a_jobs_end_is_reaped_and_the_end_is_left_to_its_hook(node
     assert (node.signalled(), job.events("end"), job.watch.state) == ({stray}, [], "running")
     job.end(exit_status=3)
     assert (job.summary["exit_status"], job.fates()) == (3, {"stray": "ended"})
+
+
+@pytest.mark.parametrize("user", ["ana", str(ANA.uid)])
+def test_a_user_is_named_for_her_jobs_container_too(node, user):
+    node.set_policy(mode="observe")
+    job = slurm_job(node)
+    own = Podman(node, job.script)
+    job.end()
+    observed(node, "8", BEN)
+    assert commands.listed(node, users=[user], verdicts=["rogue"]) == {own.conmon, own.main}
+    reap_rogues(node, users=[user])
+    assert (node.signalled(), own.conmon.lives) == ({own.main}, False)

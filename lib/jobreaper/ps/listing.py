@@ -56,6 +56,7 @@ def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
     gone = _of_gone_users(table, policy, request.get("verdicts") or VERDICTS)
     rows = rows_of(table, policy, survey, commands.of, gone)
     is_filtered = any(map(request.get, FILTERS))
+    request = {**request, "users": with_subordinate_uids(request.get("users") or (), table)}
     return {
         "processes": [e for e in rows if _passes(e, request)] if is_filtered else rows,
         "unknown": [each["verdict"] for each in rows].count(UNKNOWN),
@@ -106,6 +107,17 @@ def _passes(row: Row, request: Mapping[str, Any]) -> bool:
 def is_among(users: Collection[str], uid: int, name: str) -> bool:
     """As `--user` gives them. With none given, everybody is."""
     return not users or name in users or str(uid) in users
+
+
+def with_subordinate_uids(users: Collection[str], table: ProcessTable) -> set[str]:
+    """`--user` covers the uids under which her jobs run containers."""
+    if not users:
+        return set()
+    pairs = {(e.process.uid, e.job.uid) for e in table.entries if e.job}
+    known = table.node.accounts
+    owners = {uid: owner for uid, owner in pairs if uid != owner and known.belongs_to(uid, owner)}
+    names = accounts.names_of(set(owners.values()))
+    return {*users, *(str(uid) for uid, o in owners.items() if is_among(users, o, names[o]))}
 
 
 def _serves(manager: Mapping[str, Any], jobs: Collection[str]) -> bool:

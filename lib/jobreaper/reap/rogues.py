@@ -70,13 +70,14 @@ def _chosen(table: ProcessTable, verdict: str, request: Message) -> list[tuple[J
     """As the same options of `ps` choose them. Without root, only those of the caller's jobs."""
     found = [each for each in table.entries if each.verdict == verdict]
     names = accounts.names_of({each.process.uid for each in found})
+    users = listing.with_subordinate_uids(request["users"], table)
     tracked_keys = {tracked.job.key for tracked in table.tracked_jobs}
     return [
         (job, process)
         for process, _, job, *_ in found
         if job
         and os.geteuid() in (0, job.uid)
-        and listing.is_among(request["users"], process.uid, names[process.uid])
+        and listing.is_among(users, process.uid, names[process.uid])
         and (job.key in tracked_keys or not request["tracked"])
     ]
 
