@@ -7,7 +7,7 @@ import pytest
 
 from jobreaper.config.policy import Policy
 from jobreaper.model import scratch_variables
-from jobreaper.ssh import tmpdir
+from jobreaper.ssh import install, tmpdir
 
 
 @pytest.fixture(params=["/bin/sh", "/bin/bash"])
@@ -47,3 +47,24 @@ def test_the_shells_files_change_only_if_some_queue_asks():
     policy = Policy(scratch="/scratch")
     assert tmpdir.files_for(policy) == tmpdir.files_for(Policy(scratch_tmpdir=True)) == []
     assert tmpdir.files_for(policy._replace(queues=(("long", {"scratch_tmpdir": True}),)))
+
+
+def test_a_command_by_ssh_gets_it_in_silence_and_uninstall_restores_the_files(tmp_path, mocker):
+    profile, bashrc = tmp_path / "profile.d/jobreaper.sh", tmp_path / "bash.bashrc"
+    bashrc.write_text(debians := '[ -z "$PS1" ] && return\nshopt -s checkwinsize\n')
+    mocker.patch.object(tmpdir, "FILES", (str(profile), str(bashrc)))
+
+    def wire(paths):
+        for change in install._set_tmpdir(paths):
+            change.make()
+
+    wire(tmpdir.FILES)
+    assert install._set_tmpdir(tmpdir.FILES) == []
+    env = dict.fromkeys(("JOB_SCRATCH", "JOBREAPER_TMPDIR"), str(tmp_path))
+    for path in (profile, bashrc):
+        command = ["/bin/bash", "--norc", "-c", f'. {path}; printf %s "$TMPDIR"']
+        assert subprocess.check_output(command, env=env, stderr=subprocess.STDOUT) == bytes(
+            tmp_path
+        )
+    wire(())
+    assert (profile.exists(), bashrc.read_text()) == (False, debians)
