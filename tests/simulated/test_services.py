@@ -127,6 +127,7 @@ def task(node):
         node.start("shell", node.start("login"), uid=BEN.uid),
     ]
     commands.install("slurm", batch="enforce", trial="observe")
+    node.start("slurmd", cgroup="/system.slice/slurmd.service")
     set_rule(node)
     return timed_task(node)
 
@@ -164,6 +165,21 @@ def test_what_the_system_or_the_admin_runs_stays(node, task):
     node.start("nameless", uid=54321)
     timed_task(node, user=SLURM)
     timed_task(node, user=ROOT)
+    sweep(node)
+    assert node.signalled() == {task}
+
+
+@pytest.mark.parametrize("unit", ["slurm-exporter", "ocsinventory-agent", "pbs_metrics"])
+def test_so_does_a_unit_that_is_only_named_like_a_schedulers(node, task, unit):
+    agent = node.start("agent", uid=ANA.uid, cgroup=f"/system.slice/{unit}.service")
+    assert shown(node, agent) == ("service", f"{unit}.service")
+    sweep(node)
+    assert node.signalled() == {task}
+
+
+def test_so_does_a_task_of_a_cron_that_runs_in_dockers_container(node, task):
+    cron = node.start("cron", node.daemon("containerd-shim"))
+    node.start("backup", node.start("cron", cron), uid=ANA.uid)
     sweep(node)
     assert node.signalled() == {task}
 
@@ -219,12 +235,17 @@ def test_another_user_cannot_pass_her_starting_job_off_as_his(node, task):
     assert sweep(node) == [] and node.signalled() == set()
 
 
+def remove_slurm(node):
+    commands.uninstall("slurm")
+    node.processes.exit(node.daemon("slurmd"))
+
+
 @pytest.mark.parametrize(
     ("trouble", "said"),
     [
         (lambda node: setattr(node.servers, "are_down", True), "squeue got no answer"),
         (lambda node: node.servers.nodes.remove("node1"), "has no node named node1"),
-        (lambda node: commands.uninstall("slurm"), "no scheduler runs on this host"),
+        (remove_slurm, "no scheduler runs on this host"),
         (lambda node: listed_by_slurm(node, user=BEN, nodes=""), "did not say whose job 9 is"),
     ],
 )
@@ -279,6 +300,22 @@ def test_an_entry_spares_until_its_time_is_up(node, task):
     assert node.signalled() == {task, worker}
 
 
+@pytest.mark.parametrize("keys", [{}, {"user": ("ana",)}])
+def test_a_spared_program_keeps_its_container(node, task, monkeypatch, keys):
+    give_subordinate_uids(monkeypatch)
+    node.set_policy(spare=(Spare("licences", HOUR, program=("lmgrd",), **keys),))
+    monitor = node.start("conmon", uid=ANA.uid)
+    first = node.start("entrypoint", monitor, uid=100004)
+    kept = {monitor, first, node.start("lmgrd", first, uid=100004), node.start("logger", first)}
+    kept.add(node.start("podman pause", uid=ANA.uid))
+    other = node.start("postgres", other_monitor := node.start("conmon", uid=ANA.uid), uid=100004)
+    sweep(node)
+    assert node.signalled() == {task, other, other_monitor}
+    node.clock.advance(HOUR)
+    sweep(node)
+    assert kept < node.signalled()
+
+
 def test_the_other_keys_narrow_it(node, task):
     set_rule(node, program="task", max_age=HOUR)
     user_unit(node)
@@ -288,10 +325,14 @@ def test_the_other_keys_narrow_it(node, task):
     assert node.signalled() == {task}
 
 
-def test_her_subordinate_uids_go_and_stay_with_her(node, task, monkeypatch):
+def give_subordinate_uids(monkeypatch):
     read = listing.accounts.read
     ranges = {ANA.uid: (range(100000, 165536),)}
     monkeypatch.setattr(listing.accounts, "read", lambda *a: read(*a)._replace(subordinate=ranges))
+
+
+def test_her_subordinate_uids_go_and_stay_with_her(node, task, monkeypatch):
+    give_subordinate_uids(monkeypatch)
     container = node.start("container", task, uid=100004)
     listed_by_slurm(node)
     sweep(node)

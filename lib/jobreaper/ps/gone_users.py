@@ -13,7 +13,7 @@ from jobreaper.kernel import accounts, memory, network, proc, sessions
 from jobreaper.model import Process, ProcessId
 from jobreaper.ps import job_states
 from jobreaper.ps.table import ProcessTable
-from jobreaper.reaping import presence
+from jobreaper.reaping import mount_servers, presence
 from jobreaper.reaping.spare_search import SpareSearch
 from jobreaper.schedulers import base
 from jobreaper.spool import reading
@@ -55,13 +55,21 @@ def _left_by_owner(table: ProcessTable, policy: Policy) -> dict[int, list[Proces
     ]
     if not found:
         return {}
-    # An entry that spares a user spares her subordinate uids.
-    as_owners = [(each._replace(uid=owners[each.uid]), None) for each in found]
-    spared = SpareSearch(policy.spare, {}).exemptions(as_owners)
+    spared = _spared(table, policy, owners) if policy.spare else ()
     left: dict[int, list[Process]] = {}
     for process in (each for each in found if each.pid not in spared):
         left.setdefault(owners[process.uid], []).append(process)
     return _without(left, _present(table, owners))
+
+
+def _spared(table: ProcessTable, policy: Policy, owners: dict[int, int]) -> set[int]:
+    """The pids that an entry covers, with their containers and their users' FUSE servers."""
+    whose = {e.process: owners[e.process.uid] for e in table.entries if e.process.uid in owners}
+    # An entry that spares a user spares her subordinate uids.
+    as_owners = [(process._replace(uid=owner), None) for process, owner in whose.items()]
+    covered = SpareSearch(policy.spare, {}).exemptions(as_owners)
+    needed = mount_servers.needed_by(covered, whose)
+    return {*covered, *mount_servers.with_offspring(needed, whose)}
 
 
 def _owners(table: ProcessTable) -> dict[int, int]:

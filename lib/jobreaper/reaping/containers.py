@@ -6,9 +6,9 @@ only changes the order of the signals, and what stays with a process that is exe
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Mapping
 
-from jobreaper.model import Exemption, Process, ProcessId, Verdict, eldest_first
+from jobreaper.model import Exemption, Process, ProcessId, eldest_first
 
 # podman's. Once its container has gone, one has podman clean up, and then exits.
 CONMON = frozenset(("conmon", "conmonrs"))
@@ -31,22 +31,23 @@ def is_cleaning_up(process: Process, parent: Process | None) -> bool:
     return process.name == "podman" and parent is not None and parent.name in CONMON
 
 
-def kept_for_exempt(leftovers: Collection[Verdict]) -> dict[ProcessId, Exemption]:
-    """The monitors above each exempt process, and the helpers of its job.
+def kept_for_exempt(
+    whose: Mapping[Process, Hashable], exempt: Collection[int]
+) -> dict[ProcessId, Exemption]:
+    """The monitors above each of the `exempt` pids, and the helpers of the same job or user.
 
     Without its container's first process, the kernel would kill it.
     """
-    by_pid = {each.process.pid: each for each in leftovers}
-    exempt_below = {pid: pid for pid, each in by_pid.items() if each.exemption}
-    kept, by_job = {}, {}
-    for process in sorted((each.process for each in leftovers), key=eldest_first, reverse=True):
-        if exempt := exempt_below.get(process.pid):
-            exempt_below.setdefault(process.ppid, exempt)
+    by_pid = {process.pid: process for process in whose}
+    exempt_below = {pid: pid for pid in exempt}
+    kept, for_helpers = {}, {}
+    for process in sorted(whose, key=eldest_first, reverse=True):
+        if pid := exempt_below.get(process.pid):
+            exempt_below.setdefault(process.ppid, pid)
             if process.name in MONITORS:
-                kept[process.id] = Exemption(f"pid {exempt} needs its container")
-                by_job[by_pid[process.pid].job.identity] = kept[process.id]
-    for each in leftovers:
-        parent = by_pid.get(each.process.ppid)
-        if each.job.identity in by_job and is_helper(each.process, parent and parent.process):
-            kept[each.process.id] = by_job[each.job.identity]
+                kept[process.id] = Exemption(f"pid {pid} needs its container")
+                for_helpers[whose[process]] = kept[process.id]
+    for process, owner in whose.items():
+        if owner in for_helpers and is_helper(process, by_pid.get(process.ppid)):
+            kept[process.id] = for_helpers[owner]
     return kept

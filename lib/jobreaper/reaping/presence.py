@@ -30,6 +30,15 @@ def must_stay(process: Process, service: Service | None, node: Node) -> bool:
         return True
     if not (launcher := node.launcher_of(process)):
         return False
+    if _is_in_docker(process, node):  # which may have a cron or a user manager of its own
+        return True
     if launcher.name in CRON_AND_AT:  # its own fork may have taken her uid
         return process.name == launcher.name and process.ppid == launcher.pid
     return node.accounts.is_system(launcher.uid)
+
+
+def _is_in_docker(process: Process, node: Node) -> bool:
+    launcher = node.launcher_of(process)
+    while launcher and launcher.name != "containerd-shim":
+        launcher = node.launcher_of(launcher)
+    return launcher is not None
