@@ -16,6 +16,7 @@ class Servers:
     def __init__(self):
         self.are_down = False
         self.nodes = ["node1", "node2", "node3"]  # as Slurm names them
+        self.hosts = {}  # of those whose NodeHostname is not that name
         self.questions = []
         self.meanwhile = lambda: None  # what happens while a question is out
         self.slurm_jobs = {}  # by id: the values for squeue's format
@@ -47,6 +48,8 @@ class Servers:
         return "\n".join(["JOBID", *("|".join(job[each[0]] for each in fields) for job in jobs)])
 
     def _sinfo(self, arguments):
+        if "NodeHost" in arguments[-1]:
+            return "".join(f"{name}|{self.hosts.get(name, name)}\n" for name in self.nodes)
         return "".join(f"{name}|idle|none\n" for name in self.nodes)
 
     def _sacct(self, arguments):
