@@ -106,6 +106,17 @@ def test_ps_calls_rogue_the_container_that_a_command_then_ends(node, hooked, com
     assert (node.signalled(), own.conmon.lives) == ({own.main}, False)
 
 
+@pytest.mark.parametrize("uid", [subordinate_uids(ANA.uid)[4], BEN.uid])
+@pytest.mark.parametrize("is_elder", [True, False])
+def test_another_uid_with_an_untracked_jobs_variables_hides_no_rogue(node, uid, is_elder):
+    """As after `podman run --env-host --user 5`."""
+    job = slurm_job(node, hooked=False)
+    uids = [uid, ANA.uid] if is_elder else [ANA.uid, uid]
+    left = {each: node.start("left", uid=each, environment=job.environment) for each in uids}
+    job.vanish()
+    assert left[ANA.uid] in rogues(node)
+
+
 def test_a_container_of_the_jobs_ssh_login_ends_too(node):
     commands.install("slurm")
     job = slurm_job_elsewhere(node, nodes=("node2", "node1"))

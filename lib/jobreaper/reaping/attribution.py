@@ -33,6 +33,8 @@ class Index:
         self._tags = {job.tracking.tag: job for job in jobs if job.tracking.tag}
         self._anchors = {job.tracking.anchor.pid: job for job in jobs if job.tracking.anchor}
         self._marks = {mark: job for job in jobs for mark in job.tracking.marks}
+        # Anybody can carry a mark, so one may name a job for each uid.
+        self._own_marks = {(mark, job.uid): job for job in jobs for mark in job.tracking.marks}
         self._hints = {hint: job for job in jobs for hint in job.tracking.hints}
 
     def claims(self, process: Process, elders: Mapping[int, Verdict]) -> list[tuple[Job, str]]:
@@ -67,7 +69,7 @@ class Index:
         elif leader and _passes_on(leader, process):
             yield leader.job, model.SESSION
         for mark in process.marks:
-            job = self._marks.get(mark)
+            job = self._own_marks.get((mark, process.uid)) or self._marks.get(mark)
             if job and not marks.are_of_another_run(process.marks, job.tracking.marks):
                 yield job, model.MARK
         for mark in process.marks:
