@@ -1,6 +1,7 @@
 """As `parsers.py`, for the replies and logs of schedulers and the kernel."""
 
 import os
+import re
 import time
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -10,12 +11,14 @@ from unittest import mock
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, oom, witness
 from jobreaper.model import Job
-from jobreaper.schedulers import commands
+from jobreaper.schedulers import base, commands
 from jobreaper.schedulers.htcondor import adapter as htcondor
 from jobreaper.schedulers.htcondor import logs as condor_logs
 from jobreaper.schedulers.sge import logs as sge_logs
+from jobreaper.schedulers.sge import qmaster
 from jobreaper.schedulers.sge import server as sge_server
 from jobreaper.schedulers.sge.folder import JobFolder
+from jobreaper.schedulers.slurm import accounting as slurm_accounting
 from jobreaper.schedulers.slurm import adapter as slurm
 from jobreaper.schedulers.slurm import logs as slurm_logs
 from jobreaper.schedulers.slurm import server as slurm_server
@@ -23,8 +26,10 @@ from jobreaper.schedulers.torque import adapter as torque
 from jobreaper.schedulers.torque import logs as torque_logs
 from jobreaper.schedulers.torque import running_jobs as torque_jobs
 from jobreaper.schedulers.torque import server as torque_server
+from jobreaper.why import accounting as why_accounting
 from tests import parsers
 from tests.parsers import put
+from tests.support import REPOSITORY
 
 PARSERS = {}
 accepts = partial(parsers.accepts, among=PARSERS)
@@ -61,7 +66,7 @@ def sge_qstat(content, folder):
 
 @accepts(
     b"=====\nqname  q\nhostname  a\nowner  root\njobname  n\ntaskid  2\ngranted_pe  p\n"
-    b"qsub_time  Fri Jan  2 03:04:05 2026\nstart_time  Fri Jan  2 03:04:06 2026\n"
+    b"jobnumber  7\nqsub_time  Fri Jan  2 03:04:05 2026\nstart_time  Fri Jan  2 03:04:06 2026\n"
     b"end_time  Fri Jan  2 03:04:07 2026\n",
 )
 def sge_qacct(content, folder):
@@ -163,3 +168,52 @@ def kernel_log(content, folder):
 def signal_trace(content, folder):
     with mock.patch.object(witness, "_text", lambda: os.fsdecode(content)):
         return witness.read()
+
+
+def captured(name, pattern):
+    """The part of a real daemon's output that tells of one job."""
+    text = (REPOSITORY / "tests/schedulers/accounting" / name).read_text()
+    return re.search(pattern, text)[0].encode()
+
+
+def accounted(scheduler, label, uid=2001, **replies):
+    """Both questions, as far as the answer that `why` prints."""
+    part = base.REGISTERED[scheduler].accounting()
+    with answering(**replies), mock.patch.object(slurm_accounting, "_END", "|sep|"):
+        with suppress(Failure):
+            part.latest_failure(uid, 1, 30)
+        job = part.find(label, label, "", 30)
+        return job and why_accounting.answer(job)
+    return None
+
+
+@accepts(captured("sacct", r"(?m)^6\|.*\n"), captured("squeue", r"(?m)^6\|.*\n"))
+def slurm_past_job(content, folder):
+    return accounted("slurm", "6", sacct=content)
+
+
+@accepts(
+    captured("sge-accounting", r".*:s\.sh:6:.*\n"), captured("qacct", r"(?s)=+\n[^=]*number +6 .*")
+)
+def sge_past_job(content, folder):
+    put(folder / "act_qmaster", b"")
+    put(folder / "accounting", content)
+    if content.startswith(b"="):
+        os.remove(folder / "accounting")
+    with mock.patch.object(qmaster, "common_folder", lambda: str(folder)):
+        return accounted("sge", "6", qacct=content)
+
+
+@accepts(
+    captured("torque-accounting", r".*;E;4\..*\n"),
+    captured("torque-qstat.xml", r"<Job><Job_Id>4\..*?</Job>"),
+)
+def torque_past_job(content, folder):
+    put(folder / "server_priv/accounting/20260102", content)
+    with mock.patch.object(torque_server.mom, "homes", lambda: [folder]):
+        return accounted("torque", "4", qstat=content)
+
+
+@accepts(captured("condor_history.json", r"(?s).*"))
+def condor_past_job(content, folder):
+    return accounted("htcondor", "4", uid=0, condor_history=content.replace(b"Total", b""))

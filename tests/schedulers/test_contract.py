@@ -13,7 +13,7 @@ from jobreaper import install
 from jobreaper.config.policy import ENFORCE, OBSERVE
 from jobreaper.errors import Failure
 from jobreaper.model import NAME_LENGTH, Job, TrackedJob
-from jobreaper.schedulers import base, marks
+from jobreaper.schedulers import base, commands, marks
 from jobreaper.schedulers.base import InstallRequest
 from jobreaper.state import install_notes, job_files
 from tests.simulated.stand_ins import state_paths
@@ -28,6 +28,7 @@ REQUIRED_PARTS = {
 }
 OPTIONAL_PARTS = {
     "history": base.History,
+    "accounting": base.Accounting,
     "drain": base.Drain,
     "central_wiring": base.CentralWiring,
     "own_config": base.OwnConfig,
@@ -281,6 +282,26 @@ def test_a_failing_server_does_not_say_that_a_job_never_was(scheduler, sample, t
     if history := scheduler.history():
         with pytest.raises(Failure, match="cannot connect"):
             history.look_up(*sample.job)
+
+
+@pytest.mark.parametrize("answer", ["failing", "garbled", "hanging"])
+def test_an_accounting_that_cannot_be_asked_never_says_no(scheduler, sample, tmp_path, answer):
+    put_programs(tmp_path, scheduler, BAD_ANSWERS[answer])
+    (tmp_path / "default/common").mkdir(parents=True)
+    (tmp_path / "default/common/act_qmaster").touch()
+    patience = 0.2 if answer == "hanging" else 30
+    if accounting := scheduler.accounting():
+        with pytest.raises(Failure) as found:
+            accounting.find(*sample.job, patience)
+        with pytest.raises(Failure) as failed:
+            accounting.latest_failure(os.getuid(), 1, patience)
+        assert commands.NotInstalled not in (found.type, failed.type)
+
+
+def test_a_missing_accounting_is_told_from_a_failing_one(scheduler, sample):
+    if accounting := scheduler.accounting():
+        with pytest.raises(commands.NotInstalled):
+            accounting.find(*sample.job, 30)
 
 
 def test_a_trial_job_goes_to_the_node_and_queue_asked_for(scheduler):

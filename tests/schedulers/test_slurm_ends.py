@@ -74,6 +74,11 @@ def moment(minute):
     return f"2026-01-31T10:{minute:02}:00"
 
 
+@pytest.fixture(autouse=True)
+def plain_delimiter(mocker):
+    mocker.patch.object(accounting, "_END", "|")
+
+
 @pytest.fixture
 def ask(mocker, tmp_path):
     """About an attempt that ran from 10:10 to 10:20."""
@@ -82,7 +87,9 @@ def ask(mocker, tmp_path):
 
     def run(*runs, log=(), uid=2001):
         (tmp_path / "log").write_text("".join(f"[{moment(at)}.1] {line}\n" for at, line in log))
-        rows = (f"7|6_1|2001|{state}|{moment(a)}|{moment(b)}|0:0|1:00|n1|x" for state, a, b in runs)
+        rows = (
+            f"7|6_1|2001|{state}|{moment(a)}|{moment(b)}|0:0|1:00|n1|x|" for state, a, b in runs
+        )
         said = {"squeue": "", "sacct": "\n".join(rows)}
         mocker.patch.object(server, "ask", lambda program, *_, patience: said[program])
         started, ended = (time.mktime((2026, 1, 31, 10, at, 0, 0, 0, -1)) for at in (10, 20))
@@ -119,7 +126,7 @@ def test_a_cancelled_job_keeps_the_status_that_only_the_controller_has(mocker):
     times = f"{moment(10)}|{moment(20)}"
     said = {
         "squeue": f"7|7|2001|CANCELLED|{times}|15|1:00|n1|x|",
-        "sacct": f"7|7|2001|CANCELLED by 0|{times}|0:0|1:00|n1|x",
+        "sacct": f"7|7|2001|CANCELLED by 0|{times}|0:0|1:00|n1|x|",
     }
     mocker.patch.object(server, "ask", lambda program, *_, patience: said[program])
     mocker.patch.object(adapter, "local_conf", return_value=None)

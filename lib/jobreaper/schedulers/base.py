@@ -22,6 +22,7 @@ LIVE = "live"
 OVER = "over"
 UNKNOWN = "unknown"
 STARTING = "starting"  # or dropped without a trace here, which only its scheduler could tell
+WAITING = "waiting"  # in the queue; only an `Accounted` job is that
 
 # How a job ended, as far as its end hook saw.
 EXITED = "exited"
@@ -109,6 +110,9 @@ class Scheduler(ABC):
         return False
 
     def history(self) -> History | None:
+        return None
+
+    def accounting(self) -> Accounting | None:
         return None
 
     def drain(self) -> Drain | None:
@@ -227,6 +231,19 @@ class Server(Protocol):
 class History(Protocol):
     def look_up(self, label: str, job_id: str, task: str) -> PastJob | None:
         """For `reap`: whose a job was, where it ran, and whether it still does."""
+
+
+class Accounting(Protocol):
+    """For `why`, where no record is to be had. It needs no wiring and no rights, and may block.
+
+    None means that the scheduler knows no such job. Each raises Failure if it could not be asked,
+    and `commands.NotInstalled` if this host belongs to no cluster of its.
+    """
+
+    def find(self, label: str, job_id: str, task: str, patience: float) -> Accounted | None:
+        """The latest job of that id. Raises UsageError for an array with no task."""
+
+    def latest_failure(self, uid: int, since: float, patience: float) -> Accounted | None: ...
 
 
 class Drain(Protocol):
@@ -368,6 +385,26 @@ class PastJob(NamedTuple):
     ended: float | None = None  # only where the scheduler could not confirm the end
     doubt: str = ""
     facts: Any = None  # for the adapter's `reviser` on each node
+
+
+class Accounted(NamedTuple):
+    """One run of a job, on its scheduler's word alone."""
+
+    scheduler: str
+    label: str
+    uid: int  # -1 if its owner's account is gone
+    user: str
+    name: str
+    state: str  # WAITING, LIVE or OVER
+    nodes: tuple[str, ...] = ()  # its first node first; none if it has not run
+    started: float = 0.0  # seconds since the epoch; 0 if not known
+    ended: float = 0.0
+    answer: Answer = Answer("", "")  # of one that is over
+    doubt: str = ""  # why one of the scheduler's sources gave no answer
+
+    @property
+    def running(self) -> bool:
+        return self.state == LIVE
 
 
 class Queue(NamedTuple):

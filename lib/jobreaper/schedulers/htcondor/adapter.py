@@ -96,6 +96,11 @@ class HTCondor(base.Scheduler):
 
         return limits
 
+    def accounting(self) -> base.Accounting:
+        from jobreaper.schedulers.htcondor import past_jobs
+
+        return past_jobs
+
     def history(self) -> base.History:
         from jobreaper.schedulers.htcondor import server
 

@@ -21,11 +21,11 @@ _CLOCK_SLACK = 5.0  # between a node and the schedd
 _MOST_SCANNED = 10_000  # of the latest jobs in the history
 # The name may be the owner's word, and goes into a command's arguments.
 _GLOBAL_ID = re.compile(r"(\w[\w.@-]*)#\d+\.\d+#\d+", re.ASCII)
-_ATTRIBUTES = (
+ATTRIBUTES = (
     *("GlobalJobId", "JobStatus", "LastJobStatus", "NumShadowStarts", "JobCurrentStartDate"),
     *("RemoveReason", "HoldReason", "HoldReasonCode", "NumHolds", "LastVacateTime", "ExitCode"),
 )
-_IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD = 1, 2, 3, 4, 5
+IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 _HOLDS = {  # by HoldReasonCode
     19: (causes.HOOK_FAILED, "It was held, as the site's PREPARE_JOB hook failed."),
     34: (causes.MEMORY_LIMIT, "It was held for using more memory than it had asked for."),
@@ -41,17 +41,17 @@ def ask_causes(ends: Sequence[RecordedEnd], patience: float) -> dict[RecordedEnd
     for end in ends:
         if found := _GLOBAL_ID.fullmatch(end.name):
             by_schedd[found[1]].add(end.name)
-    ads: dict[str, Mapping[str, Any]] = {}
+    known: dict[str, Mapping[str, Any]] = {}
     for schedd, names in by_schedd.items():
         with suppress(Failure):  # another schedd may still answer
             address = "" if schedd == proc.node_name() else _address_of(schedd, deadline)
             queue = ("-address", address) if address else ()
-            ads |= _ads(names, deadline, "condor_q", *queue, "-allusers")
-            if gone := names - set(ads):
+            known |= _named(names, deadline, "condor_q", *queue, "-allusers")
+            if gone := names - set(known):
                 history = ("-name", address) if address else ()
                 limits = ("-limit", str(len(gone)), "-scanlimit", str(_MOST_SCANNED))
-                ads |= _ads(gone, deadline, "condor_history", *history, *limits)
-    answers = {end: explain(end, ads[end.name]) for end in ends if end.name in ads}
+                known |= _named(gone, deadline, "condor_history", *history, *limits)
+    answers = {end: explain(end, known[end.name]) for end in ends if end.name in known}
     return {end: answer for end, answer in answers.items() if answer}
 
 
@@ -68,11 +68,14 @@ def _run(deadline: float, program: str, *options: str) -> str:
     return commands.run(commands.beside(HTCONDOR.program, program), *options, patience=patience)
 
 
-def _ads(names: set[str], deadline: float, program: str, *options: str) -> dict[str, Any]:
-    """By GlobalJobId."""
+def _named(names: set[str], deadline: float, program: str, *options: str) -> dict[str, Any]:
     constraint = " || ".join(f'GlobalJobId == "{name}"' for name in sorted(names))
-    wanted = ("-constraint", constraint, "-json", "-attributes", ",".join(_ATTRIBUTES))
-    text = _run(deadline, program, *options, *wanted)
+    return ads(ATTRIBUTES, deadline, program, *options, "-constraint", constraint)
+
+
+def ads(attributes: Sequence[str], deadline: float, program: str, *options: str) -> dict[str, Any]:
+    """By GlobalJobId."""
+    text = _run(deadline, program, *options, "-json", "-attributes", ",".join(attributes))
     try:
         return {ad["GlobalJobId"]: ad for ad in json.loads(text.strip() or "[]")}
     except (ValueError, KeyError, TypeError):
@@ -89,24 +92,24 @@ def explain(end: RecordedEnd, ad: Mapping[str, Any]) -> Answer | None:
             evidence = "Its schedd has started it again since, and has never held it."
             return Answer(causes.PREEMPTED, _EVICTED, evidence=evidence)
         return None
-    if number.get("LastJobStatus") != _RUNNING:
+    if number.get("LastJobStatus") != RUNNING:
         return None
     status = number.get("JobStatus")
-    if status == _REMOVED:
-        return _with_reason(causes.DELETED, "It was removed.", ad.get("RemoveReason"))
-    if status == _HELD:
+    if status == REMOVED:
+        return with_reason(causes.DELETED, "It was removed.", ad.get("RemoveReason"))
+    if status == HELD:
         hold = _HOLDS.get(number.get("HoldReasonCode", 0), (causes.HELD, "It was put on hold."))
-        return _with_reason(*hold, ad.get("HoldReason"))
-    if status == _IDLE and end.ordered and number.get("LastVacateTime", -1) >= began:
+        return with_reason(*hold, ad.get("HoldReason"))
+    if status == IDLE and end.ordered and number.get("LastVacateTime", -1) >= began:
         return Answer(causes.PREEMPTED, _EVICTED, evidence="Its schedd lists it as vacated.")
     # A shell's status above that may stand for a command's death.
-    if status == _COMPLETED and (code := number.get("ExitCode", 128)) < 128:
+    if status == COMPLETED and (code := number.get("ExitCode", 128)) < 128:
         text, evidence = f"It exited by itself, with status {code}.", "Its schedd says so."
         return Answer(causes.EXIT, text, evidence=evidence, exit_status=code)
     return None
 
 
-def _with_reason(cause: str, text: str, reason: object) -> Answer:
+def with_reason(cause: str, text: str, reason: object) -> Answer:
     who = re.search(r"\(by user ([^\s()]+)\)$", str(reason))
     evidence = f"schedd: {reason}" if reason else ""
     return Answer(cause, text, evidence=evidence, cancelled_by=who[1] if who else "")

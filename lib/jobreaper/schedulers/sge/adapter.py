@@ -148,6 +148,11 @@ class GridEngine(base.Scheduler):
 
         return limits
 
+    def accounting(self) -> base.Accounting:
+        from jobreaper.schedulers.sge import past_jobs
+
+        return past_jobs
+
     def history(self) -> base.History:
         from jobreaper.schedulers.sge import server
 

@@ -43,7 +43,23 @@ _WHO_DELETED = "The qmaster's messages say who asked, at loglevel log_info."
 _FAILED_TASK_ADVICE = "`jobreaper show` and the execd's messages on that task's node say how."
 
 # Values of `failed` in the accounting; see sge_status(5).
-_HARD_LIMIT, _BY_SIGNAL = "37", "100"
+HARD_LIMIT, BY_SIGNAL = "37", "100"
+# The places of a line's fields in that file, by qacct's names; see accounting(5).
+_FIELDS = {
+    "hostname": 1,
+    "owner": 3,
+    "jobname": 4,
+    "jobnumber": 5,
+    "qsub_time": 8,
+    "start_time": 9,
+    "end_time": 10,
+    "failed": 11,
+    "exit_status": 12,
+    "granted_pe": 33,
+    "taskid": 35,
+    "category": 39,
+    "pe_taskid": 41,
+}
 
 
 class _Message(NamedTuple):
@@ -68,13 +84,28 @@ class _Entry(NamedTuple):
 def ask_causes(ends: Sequence[RecordedEnd], patience: float) -> dict[RecordedEnd, Answer]:
     if not (ordered := [end for end in ends if end.ordered]):
         return {}
-    settings = commands.environment()
-    root, cell = (
-        settings.get("SGE_ROOT", "/var/lib/gridengine"),
-        settings.get("SGE_CELL", "default"),
-    )
-    answers = explain(ordered, f"{root}/{cell}/common")
+    answers = explain(ordered, common_folder())
     return {end: answer for end, answer in zip(ordered, answers) if answer}
+
+
+def common_folder() -> str:
+    settings = commands.environment()
+    root = settings.get("SGE_ROOT", "/var/lib/gridengine")
+    return f"{root}/{settings.get('SGE_CELL', 'default')}/common"
+
+
+def deletion(end: RecordedEnd) -> Answer | None:
+    """If the messages can be read, and have a request from before the end of that run."""
+    spool = _spool_folder(common_folder())
+    messages = _messages(_tail(f"{spool}/messages") if spool else [], {end.id})[end.id]
+    requests = [
+        each
+        for each in messages
+        if each.cause == causes.DELETED
+        and each.task in ("", end.task or "1")
+        and each.time <= end.ended
+    ]
+    return _by_messages(end, requests)
 
 
 def explain(ends: Sequence[RecordedEnd], common: str) -> list[Answer | None]:
@@ -93,7 +124,7 @@ def explain(ends: Sequence[RecordedEnd], common: str) -> list[Answer | None]:
         if is_silent and end.log_was_read:
             evidence = "Neither execd nor qmaster logged a limit, a failed task or rescheduling."
             answer = Answer(causes.DELETED, "It was deleted.", _WHO_DELETED, evidence)
-        answers.append(answer or _by_accounting(end, entries[end.id, end.task or "0"], is_silent))
+        answers.append(answer or _by_accounting(end, entries[end.id, end.task], is_silent))
     return answers
 
 
@@ -135,16 +166,20 @@ def _by_accounting(end: RecordedEnd, entries: list[_Entry], is_silent: bool) -> 
             return Answer(causes.REQUEUED, _SENTENCES[causes.REQUEUED], evidence=evidence)
         return None
     evidence = f"The accounting has `failed {own.failed}`."
-    if own.failed == _HARD_LIMIT:
-        h_rt = re.search(r"\bh_rt=(\d+)(?![^, ])", own.requests)
-        if h_rt and (end.ordered or end.ended) - end.started >= int(h_rt[1]) - 1:
-            text = "The execd ended it for passing its h_rt limit."
-            return Answer(causes.TIME_LIMIT, text, "Ask for more with `-l h_rt=...`.", evidence)
-        text = "The execd ended it for passing its h_rt, h_cpu or h_vmem limit."
-        return Answer(causes.UNKNOWN, text, "qacct shows what it had used.", evidence)
-    if own.failed == _BY_SIGNAL and (is_silent or not own.is_parallel):
+    if own.failed == HARD_LIMIT:
+        return of_hard_limit(end, own.requests, evidence)
+    if own.failed == BY_SIGNAL and (is_silent or not own.is_parallel):
         return Answer(causes.DELETED, "It was deleted.", _WHO_DELETED, evidence)
     return None
+
+
+def of_hard_limit(end: RecordedEnd, requests: str, evidence: str) -> Answer:
+    h_rt = re.search(r"\bh_rt=(\d{1,10})(?![^, ])", requests)
+    if h_rt and (end.ordered or end.ended) - end.started >= int(h_rt[1]) - 1:
+        text = "The execd ended it for passing its h_rt limit."
+        return Answer(causes.TIME_LIMIT, text, "Ask for more with `-l h_rt=...`.", evidence)
+    text = "The execd ended it for passing its h_rt, h_cpu or h_vmem limit."
+    return Answer(causes.UNKNOWN, text, "qacct shows what it had used.", evidence)
 
 
 def _spool_folder(common: str) -> str:
@@ -177,15 +212,27 @@ def _messages(lines: list[str], ids: set[str]) -> dict[str, list[_Message]]:
 def _entries(lines: list[str], ids: set[str]) -> dict[tuple[str, str], list[_Entry]]:
     """By job id and array task; without the entries of parallel tasks."""
     found = defaultdict(list)
-    for fields in (line.split(":") for line in lines):
-        if len(fields) > 41 and fields[5] in ids and fields[41] == "NONE":
+    for entry in map(accounting_entry, lines):
+        if entry and entry["jobnumber"] in ids and entry["pe_taskid"] == "NONE":
             with suppress(ValueError):
-                submitted, started, ended = map(int, fields[8:11])
-                entry = _Entry(
-                    submitted, started, ended, fields[11], fields[33] != "NONE", fields[39]
+                times = (int(entry[name]) for name in ("qsub_time", "start_time", "end_time"))
+                submitted, started, ended = times
+                is_parallel = entry["granted_pe"] != "NONE"
+                found[entry["jobnumber"], entry["taskid"]].append(
+                    _Entry(
+                        submitted, started, ended, entry["failed"], is_parallel, entry["category"]
+                    )
                 )
-                found[fields[5], fields[35]].append(entry)
     return found
+
+
+def accounting_entry(line: str) -> dict[str, str] | None:
+    """With the names and values that qacct gives."""
+    fields = line.split(":")
+    if len(fields) <= max(_FIELDS.values()):
+        return None
+    entry = {name: fields[place] for name, place in _FIELDS.items()}
+    return {**entry, "taskid": ""} if entry["taskid"] == "0" else entry
 
 
 def _epoch(stamp: str) -> float:

@@ -23,7 +23,7 @@ NOTE = ""  # Grid Engine keeps no word of who disabled a queue, or why
 # Options of qstat that hide jobs, and that no option of ours undoes.
 _FILTERS = {b"-l", b"-pe", b"-qs", b"-U"}
 _ACCOUNTED = (
-    *("qname", "hostname", "owner", "jobname", "taskid"),
+    *("qname", "hostname", "owner", "jobname", "jobnumber", "taskid"),
     *("qsub_time", "start_time", "end_time"),
 )
 _TIME_FORMATS = (
@@ -37,7 +37,7 @@ _TIME_FORMATS = (
 def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     if not job_id.isdigit() or not re.fullmatch(r"[\d.]+", label):
         return None
-    qacct = commands.beside("qconf", "qacct")
+    commands.beside("qconf", "qacct")  # raises NotInstalled, which is no doubt
     try:
         entries = [
             e
@@ -48,15 +48,12 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     except Failure as failure:
         entries, doubt = [], str(failure)
     is_running = None if doubt else bool(entries)
-    if not (entries := entries or _accounted(qacct, job_id, task)):
+    if not (entries := entries or _accounted(job_id, task)):
         if doubt:
             raise Failure(doubt)
         return None
     last = entries[-1]
-    if last["taskid"].isdigit() and not task:
-        raise UsageError(f"job {job_id} is an array: name one task")
-    if not last["taskid"].isdigit() and task not in ("", "1"):
-        raise UsageError(f"job {job_id} is no array, and has no task {task}")
+    check_task(job_id, last["taskid"], task)
     task = task if last["taskid"].isdigit() else ""
     hosts = tuple(dict.fromkeys(entry["hostname"] for entry in entries))
     job = GRID_ENGINE.past_job(
@@ -76,10 +73,17 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
         if last.get("granted_pe", "NONE") != "NONE":
             exec_hosts = commands.run(commands.beside("qconf", "qconf"), "-sel").split()
             places = tuple(dict.fromkeys((*hosts, *exec_hosts)))
-    started = min(_epoch(entry["start_time"]) for entry in entries)
+    started = min(epoch(entry["start_time"]) for entry in entries)
     return PastJob(
         GRID_ENGINE.with_marks(job), started, places, is_running, doubt=doubt, facts=gid_range
     )
+
+
+def check_task(job_id: str, own: str, asked: str) -> None:
+    if own.isdigit() and not asked:
+        raise UsageError(f"job {job_id} is an array: name one task")
+    if not own.isdigit() and asked not in ("", "1"):
+        raise UsageError(f"job {job_id} is no array, and has no task {asked}")
 
 
 def reviser(job: Job, gid_range: Any) -> Revise:
@@ -115,9 +119,13 @@ def _is_under_a_shepherd(process: Process) -> bool:
 
 
 def running(patience: float = commands.PATIENCE) -> list[dict[str, str]]:
+    return listed(patience, "-q", "*", "-s", "rs")
+
+
+def listed(patience: float, *choice: str) -> list[dict[str, str]]:
     """In the accounting's terms. `qstat -j` will not do: it exits 0 when the qmaster is down."""
     _refuse_filters(_FILTERS)
-    everything = ("-u", "*", "-q", "*", "-s", "rs", "-g", "t", "-xml")
+    everything = ("-u", "*", *choice, "-g", "t", "-xml")
     root = commands.xml(
         commands.beside("qconf", "qstat"), *everything, root="job_info", patience=patience
     )
@@ -131,6 +139,8 @@ def running(patience: float = commands.PATIENCE) -> list[dict[str, str]]:
             "qname": entry.findtext("queue_name", "").partition("@")[0],
             "hostname": entry.findtext("queue_name", "").partition("@")[2],
             "taskid": entry.findtext("tasks", ""),
+            "state": entry.findtext("state", ""),
+            "master": entry.findtext("master", ""),
             "start_time": entry.findtext("JAT_start_time", ""),
         }
         for entry in root.iter("job_list")
@@ -153,24 +163,32 @@ def _refuse_filters(filters: set[bytes]) -> None:
                 raise Failure(f"{min(found).decode()} in {path} hides jobs from qstat")
 
 
-def _accounted(qacct: str, job_id: str, task: str) -> list[dict[str, str]]:
-    text = commands.run(
-        qacct, "-j", job_id, empty_if=r".*(not found|no jobs running since startup).*"
-    )
+def qacct(*choice: str, empty_if: str, patience: float = commands.PATIENCE) -> list[dict[str, str]]:
+    program = commands.beside("qconf", "qacct")
+    text = commands.run(program, *choice, empty_if=empty_if, patience=patience)
     blocks = re.split(r"(?m)^=+$", text)[1:]
+    if text.strip() and not blocks:
+        raise Failure("qacct's answer is no list of jobs")
     entries = [dict(re.findall(r"(?m)^(\w+) +(.*?) *$", block)) for block in blocks]
     if lacking := [name for name in _ACCOUNTED for entry in entries if name not in entry]:
         raise Failure(f"qacct's answer has no {lacking[0]}")
+    return entries
+
+
+def _accounted(job_id: str, task: str) -> list[dict[str, str]]:
+    entries = qacct("-j", job_id, empty_if=r".*(not found|no jobs running since startup).*")
     entries = [e for e in entries if not task or e["taskid"] == task or not e["taskid"].isdigit()]
     # Ids are reused. A job's tasks are accounted before the job itself, which gives its time.
-    since = _epoch(entries[-1]["qsub_time"]) if entries else 0
+    since = epoch(entries[-1]["qsub_time"]) if entries else 0
     earliest = min(
-        (_epoch(e["qsub_time"]) for e in entries if _epoch(e["end_time"]) >= since), default=0
+        (epoch(e["qsub_time"]) for e in entries if epoch(e["end_time"]) >= since), default=0
     )
-    return [entry for entry in entries if _epoch(entry["qsub_time"]) >= earliest]
+    return [entry for entry in entries if epoch(entry["qsub_time"]) >= earliest]
 
 
-def _epoch(text: str) -> float:
+def epoch(text: str) -> float:
+    if re.fullmatch(r"[0-9]{10}([0-9]{3})?", text):  # as in the file; Univa's has milliseconds
+        return float(text[:10])
     for form in _TIME_FORMATS:
         with suppress(ValueError):
             return time.mktime(time.strptime(text.partition(".")[0], form))

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import pwd
+import os
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.light_typing import NamedTuple
+from jobreaper.schedulers import inquiry
 from jobreaper.schedulers.base import Answer, RecordedEnd
 from jobreaper.schedulers.slurm import adapter, server, statuses
 from jobreaper.schedulers.slurm.conf import Conf
 from jobreaper.schedulers.slurm.statuses import SENTENCES, Status
 from jobreaper.spool import causes
+
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%S"
+NO_NODES = ("", "None assigned")
 
 _CAUSES = {
     "CANCELLED": causes.DELETED,
@@ -29,6 +33,9 @@ _CAUSES = {
 _OF_A_REQUEUE = (causes.PREEMPTED, causes.REQUEUED, causes.NODE_FAILURE)
 _SQUEUE = "JobID JobArrayID UserID State StartTime EndTime exit_code TimeLimit NodeList Name"
 _SACCT = "JobIDRaw JobID UID State Start End ExitCode Timelimit NodeList JobName"
+# It ends each field. A job's name may hold any text, also a line break, but cannot foresee this.
+_END = f"|{os.urandom(8).hex()}|"
+_FOLDED_AT = 128
 _CLOCKS_DIFFER = 5.0  # seconds, between a node and the controller
 # From Slurm's order to the Epilog. By default, a requeued job waits twice that before it reruns.
 _TIME_TO_DIE = 60.0
@@ -58,52 +65,63 @@ def ask_causes(ends: Sequence[RecordedEnd], patience: float) -> dict[RecordedEnd
     """One question to the controller, and one to the accounting for what that leaves open."""
     deadline = time.monotonic() + patience
     ends = [end for end in ends if adapter.is_id(end.id)]
-    listed = _listed({end.id for end in ends}, patience)
-    runs = {end: run for end in ends if (run := _run_of(end, listed))}
+    known = listed(patience, *_these(ends)) if ends else []
+    runs = {end: run for end in ends if (run := _run_of(end, known))}
     # Only the accounting has earlier attempts, and says who cancelled.
     if rest := [end for end in ends if end not in runs or runs[end].cause == causes.DELETED]:
-        accounted = _accounted({end.id for end in rest}, max(deadline - time.monotonic(), 0))
+        kept = []
+        with suppress(Failure):  # a site need keep no accounts, and the controller's word holds
+            kept = accounted(max(deadline - time.monotonic(), 0), *_these(rest))
         for end in rest:
-            if run := _run_of(end, accounted):
+            if run := _run_of(end, kept):
                 # It may list a cancelled job with 0, where the controller has the script's status.
                 runs[end] = run._replace(code=runs.get(end, run).code)
     conf = adapter.local_conf() if runs else None
-    answers = {end: _answer(end, run, conf) for end, run in runs.items()}
+    answers = {end: explain(end, run, conf) for end, run in runs.items()}
     # A later attempt still has the job's name.
-    by_job = {(run.id, run.uid): run for run in listed}
+    by_job = {(run.id, run.uid): run for run in known}
     for end in (each for each in ends if each not in answers):
         if run := by_job.get((end.id, str(end.uid))):
             answers[end] = Answer("", "", name=run.name, label=run.label)
     return answers
 
 
-def _listed(job_ids: Collection[str], patience: float) -> list[Run]:
-    if not job_ids:
-        return []
-    fields = ",".join(f"{field}:|" for field in _SQUEUE.split())
+def _these(ends: Sequence[RecordedEnd]) -> tuple[str, str]:
+    return "-j", ",".join({end.id for end in ends})
+
+
+def listed(patience: float, *choice: str) -> list[Run]:
+    """By the controller."""
+    fields = ",".join(f"{field}:{_END}" for field in _SQUEUE.split())
     options = ("--noheader", "--all", "--local", "--states=all", "--array", f"--Format={fields}")
     try:
-        text = server.ask("squeue", *options, "-j", ",".join(job_ids), patience=patience)
+        return _runs("squeue", server.ask("squeue", *options, *choice, patience=patience))
     except Failure as failure:
         if "Invalid job id" not in str(failure):
             raise
         return []
-    return list(_runs("squeue", (line.removesuffix("|") for line in text.split("\n"))))
 
 
-def _accounted(job_ids: Collection[str], patience: float) -> list[Run]:
-    options = ("-nXP", "--duplicates", "-o", ",".join(_SACCT.split()), "-j", ",".join(job_ids))
-    try:
-        text = server.ask("sacct", *options, patience=patience)
-    except Failure:  # a site need keep no accounts, and the controller's word holds without
-        return []
-    return list(_runs("sacct", iter(text.split("\n"))))
+def accounted(patience: float, *choice: str) -> list[Run]:
+    options = ("-nXp", f"--delimiter={_END}", "--duplicates", "-o", ",".join(_SACCT.split()))
+    runs = _runs("sacct", server.ask("sacct", *options, *choice, patience=patience))
+    return [run._replace(code=_either_status(run.code)) for run in runs]
 
 
-def _runs(source: str, lines: Iterator[str]) -> Iterator[Run]:
+def _either_status(code: str) -> str:
+    """sacct takes 128 off any status that is as large: it lists `exit 137` as 9:0."""
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,2}):0", code)) or int(found[1]) >= _FOLDED_AT:
+        return code
+    return f"{found[1]} or {int(found[1]) + _FOLDED_AT}"
+
+
+def _runs(source: str, text: str) -> list[Run]:
     count = len(Run._fields) - 1
-    rows = (line.split("|", count - 1) for line in lines)
-    return (Run(source, *row) for row in rows if len(row) == count)
+    *fields, rest = text.split(_END)
+    if rest.strip() or len(fields) % count:
+        raise Failure(f"{source}'s answer is no list of jobs")
+    rows = (fields[start : start + count] for start in range(0, len(fields), count))
+    return [Run(source, job_id.strip(), *others) for job_id, *others in rows]
 
 
 def _run_of(end: RecordedEnd, runs: Sequence[Run]) -> Run | None:
@@ -114,15 +132,15 @@ def _run_of(end: RecordedEnd, runs: Sequence[Run]) -> Run | None:
         run
         for run in runs
         if (run.id, run.uid) == (end.id, str(end.uid))
-        and run.nodes not in ("", "None assigned")
-        and 0 < _seconds(run.start) <= end.ended + _CLOCKS_DIFFER
-        and not 0 < _seconds(run.end) < earliest_end
+        and run.nodes not in NO_NODES
+        and 0 < seconds(run.start) <= end.ended + _CLOCKS_DIFFER
+        and not 0 < seconds(run.end) < earliest_end
         and (end.cause != causes.REQUEUED or run.cause in _OF_A_REQUEUE)
     ]
-    return min(same, key=lambda run: abs(_seconds(run.end) - end.ended), default=None)
+    return min(same, key=lambda run: abs(seconds(run.end) - end.ended), default=None)
 
 
-def _answer(end: RecordedEnd, run: Run, conf: Conf | None) -> Answer:
+def explain(end: RecordedEnd, run: Run, conf: Conf | None) -> Answer:
     status = statuses.of_text(run.code)
     evidence = f"{run.source} lists it as {run.state}."
     is_killed = run.state == "FAILED" and status.signal == "KILL"
@@ -135,6 +153,8 @@ def _answer(end: RecordedEnd, run: Run, conf: Conf | None) -> Answer:
     ):
         number = status.number if run.state == "FAILED" else 0
         answer = Answer(causes.EXIT, f"It exited with status {number}.", exit_status=number)
+    elif run.state == "FAILED" and " or " in run.code:
+        answer = Answer(causes.EXIT, f"It exited with status {run.code}: sacct lists both alike.")
     elif run.state == "FAILED" and status.signal not in ("", "HUP"):  # see OF_CONTROLLER
         answer = Answer(causes.SIGNAL, f"It died of {status.signal}.", exit_status=status.number)
         if status.signal not in statuses.NO_WARNINGS:
@@ -173,7 +193,7 @@ def _of_order(end: RecordedEnd, run: Run, status: Status, conf: Conf | None) -> 
     if status.signal == "KILL" and run.cause != causes.OOM:
         evidence += " It died of KILL, which Slurm sends to a job that still runs after KillWait."
     return answer._replace(
-        evidence=evidence.strip(), cancelled_by="" if uid is None else _account(uid)
+        evidence=evidence.strip(), cancelled_by="" if uid is None else inquiry.name_of(uid)
     )
 
 
@@ -186,8 +206,7 @@ def _who_cancelled(run: Run, conf: Conf | None) -> tuple[int | None, str]:
         text = files.read_log(conf.value("SlurmctldLogFile"), follow=True) if conf else ""
     # It logs every request, also refused ones and those for another signal.
     moments = "|".join(
-        time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(_seconds(run.end) - before))
-        for before in (0, 1)
+        time.strftime(TIME_FORMAT, time.localtime(seconds(run.end) - before)) for before in (0, 1)
     )
     names = "|".join(map(re.escape, (run.id, run.label, re.split("[_+]", run.label)[0])))
     then = rf"^\[(?:{moments})[^]]*\] "
@@ -199,23 +218,17 @@ def _who_cancelled(run: Run, conf: Conf | None) -> tuple[int | None, str]:
     return found[0] if len(found) == 1 else (None, "")
 
 
-def _account(uid: int) -> str:
-    with suppress(KeyError, OverflowError):
-        return pwd.getpwuid(uid).pw_name
-    return f"uid {uid}"
-
-
 def _time_left(run: Run) -> str:
     if not (limit := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", run.limit)):
         return " It had no time limit to be warned of." if run.limit == "UNLIMITED" else ""
-    days, hours, minutes, seconds = (int(each or 0) for each in limit.groups())
-    allowed = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    left = allowed - (_seconds(run.end) - _seconds(run.start))
+    days, hours, minutes, rest = (int(each or 0) for each in limit.groups())
+    allowed = ((days * 24 + hours) * 60 + minutes) * 60 + rest
+    left = allowed - (seconds(run.end) - seconds(run.start))
     return f" That was {left:.0f} s before its time limit of {run.limit}." if left >= 0 else ""
 
 
-def _seconds(moment: str) -> float:
+def seconds(moment: str) -> float:
     """0 for `Unknown`, `None` and the like."""
     with suppress(ValueError, OverflowError):
-        return time.mktime(time.strptime(moment, "%Y-%m-%dT%H:%M:%S"))
+        return time.mktime(time.strptime(moment, TIME_FORMAT))
     return 0.0

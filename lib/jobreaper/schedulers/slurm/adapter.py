@@ -120,6 +120,11 @@ class Slurm(base.Scheduler):
 
         return install
 
+    def accounting(self) -> base.Accounting:
+        from jobreaper.schedulers.slurm import past_jobs
+
+        return past_jobs
+
     def history(self) -> base.History:
         from jobreaper.schedulers.slurm import server
 

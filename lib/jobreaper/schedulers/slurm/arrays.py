@@ -12,7 +12,7 @@ from jobreaper.errors import Failure
 from jobreaper.schedulers.slurm import server
 
 _PATIENCE = 3.0
-_LABEL = r"([0-9]{1,10})([_+][0-9]{1,10})?"
+LABEL = r"([0-9]{1,10})([_+][0-9]{1,10})?"
 
 
 def own_ids(label: str) -> dict[str, str]:
@@ -20,7 +20,7 @@ def own_ids(label: str) -> dict[str, str]:
 
     Empty for any other job, and if Slurm does not answer.
     """
-    if not (named := re.fullmatch(_LABEL, label)):
+    if not (named := re.fullmatch(LABEL, label)):
         return {}
     options = ("--noheader", "--all", "--local", "--states=all", "--array", "--format=%i|%A")
     listed = _ask("squeue", *options, "-j", label)
@@ -40,5 +40,5 @@ def _ask(*command: str) -> dict[str, str]:
     with suppress(Failure):  # it does not know the job, keeps no accounts, or is down
         lines = server.ask(*command, patience=_PATIENCE).split()
         rows = (line.partition("|") for line in lines)
-        return {k: v for k, _, v in rows if re.fullmatch(_LABEL, k) and v.isdecimal()}
+        return {k: v for k, _, v in rows if re.fullmatch(LABEL, k) and v.isdecimal()}
     return {}

@@ -19,7 +19,7 @@ NOTE = DRAIN_NOTE
 ENDING = "COMPLETING"  # Slurm has begun to end the job, and still holds its nodes
 
 # The controller remembers such a job for a while. In any other state, known or not, it is live.
-_ENDED = (
+ENDED = (
     "BOOT_FAIL",
     "CANCELLED",
     "COMPLETED",
@@ -48,7 +48,7 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     row = find(label) if adapter.is_id(label) else None
     if not row or not row.nodes or row.nodes.startswith(("None", "(")):
         return None
-    nodes = tuple(_hosts(row.nodes))
+    nodes = tuple(hosts(row.nodes))
     job = SLURM.past_job(
         job_id,
         "",
@@ -87,7 +87,7 @@ def find(label: str, patience: float = commands.PATIENCE) -> Row | None:
 def queued_jobs(patience: float) -> Queue:
     """A task gives its own number and its array's. Raises Failure on any doubt."""
     rows = jobs("%A|%F|%T", patience=patience)
-    return Queue({n for *numbers, state in rows if state not in _ENDED for n in numbers})
+    return Queue({n for *numbers, state in rows if state not in ENDED for n in numbers})
 
 
 def node_states() -> dict[str, NodeState]:
@@ -128,6 +128,8 @@ def ask(program: str, *arguments: str, patience: float = commands.PATIENCE) -> s
     try:
         return commands.run(*(("env", *hidden) if hidden else ()), *command, patience=patience)
     except Failure as failure:
+        if "Could not establish a configuration source" in str(failure):
+            raise commands.NotInstalled(f"{program} finds no slurm.conf") from None
         raise Failure(
             str(failure) if program in str(failure) else f"{program}: {failure}"
         ) from None
@@ -147,16 +149,16 @@ def jobs(fields: str, *choice: str, patience: float = commands.PATIENCE) -> list
 
 def _holds_nodes(state: str) -> bool:
     """Its Epilog runs while it is completing."""
-    return state.partition(" ")[0] not in (*_ENDED, "PENDING")
+    return state.partition(" ")[0] not in (*ENDED, "PENDING")
 
 
 def on_nodes(patience: float = commands.PATIENCE) -> dict[str, list[str]]:
     """The jobs that may have processes, with their nodes."""
     rows = jobs("%A|%T|%N", patience=patience)
-    return {job: _hosts(nodes) for job, state, nodes in rows if _holds_nodes(state)}
+    return {job: hosts(nodes) for job, state, nodes in rows if _holds_nodes(state)}
 
 
-def _hosts(nodes: str) -> list[str]:
+def hosts(nodes: str) -> list[str]:
     try:
         return expand_hostlist(nodes)
     except ValueError as error:

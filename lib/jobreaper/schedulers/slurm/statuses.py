@@ -29,6 +29,7 @@ WARNING = "a warning before the time limit, to a job that asks for one with `--s
 NO_WARNINGS = ("KILL", "SEGV", "BUS", "ILL", "FPE", "ABRT", "PIPE", "SYS", "TRAP", "XFSZ")
 
 _BY_SIGNAL = 128
+_LONGEST_CODE = 20  # characters
 _LAST_SIGNAL = 31  # above lie the remains of Slurm's own error numbers
 
 
@@ -57,6 +58,6 @@ def of_code(code: int | None) -> Status:
 def of_text(text: str) -> Status:
     """From `3:0` or `0:15`. The squeue of Slurm 22.05 prints the wait status itself."""
     first, colon, signalled = text.partition(":")
-    if not first.isdecimal() or (colon and not signalled.isdecimal()):
+    if len(text) > _LONGEST_CODE or not first.isdecimal() or (colon and not signalled.isdecimal()):
         return Status()
     return of_code(int(first) << 8 | int(signalled) if colon else int(first))

@@ -108,6 +108,11 @@ class Torque(base.Scheduler):
 
         return limits
 
+    def accounting(self) -> base.Accounting:
+        from jobreaper.schedulers.torque import past_jobs
+
+        return past_jobs
+
     def history(self) -> base.History:
         from jobreaper.schedulers.torque import server
 

@@ -45,7 +45,7 @@ def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
     lines = _log_lines(tracked)
     leader = (adapter.details_of(tracked).leader or [0])[0]
     sent = _signals_to(leader, lines) if leader and lines is not None else None
-    order = _by_status(status or 0) or _by_log(status, sent, lines or [], tracked.job.label)
+    order = by_status(status or 0) or _by_log(status, sent, lines or [], tracked.job.label)
     if not order and status is None:
         text = "The MOM was restarted while it ran, and so never learnt its status."
         order = log_order(causes.UNKNOWN, text, "Read the job's output.")
@@ -60,7 +60,7 @@ def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
     return [excerpt, *filter(None, [order])]
 
 
-def _by_status(status: int) -> Event | None:
+def by_status(status: int) -> Event | None:
     if status >= 0:
         return None
     advice = "Read the job's error output, the MOM's log and syslog."

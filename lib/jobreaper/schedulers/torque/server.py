@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import html
 import os
 import pwd
 import re
+import time
 from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
@@ -13,12 +15,10 @@ from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import accounts
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import DRAIN_NOTE, WHOLE_NODE, NodeState, PastJob, Queue
-from jobreaper.schedulers.torque import mom
+from jobreaper.schedulers.torque import accounting, mom
 from jobreaper.schedulers.torque.adapter import TORQUE
 
 NOTE = DRAIN_NOTE
-
-_ACCOUNTING_DAYS = 90
 
 
 def look_up(label: str, job_id: str, task: str) -> PastJob | None:
@@ -29,7 +29,7 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     name = f"{job_id}[{task}]" if task else job_id
     qstat = commands.beside("pbsnodes", "qstat")
     text = commands.run(qstat, "-f", "-x", name, empty_if=".*Unknown Job Id.*")
-    fields = _from_status(text) if text else _from_accounting(name)
+    fields = from_status(text) if text else _from_accounting(name)
     if not fields or not fields["exec_host"]:
         return None
     nodes = mom.hosts(fields["exec_host"])
@@ -48,37 +48,22 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     return PastJob(TORQUE.with_marks(job), started, nodes, running)
 
 
-def _from_status(text: str) -> dict[str, str]:
+def from_status(text: str) -> dict[str, str]:
     # Not by an XML parser: an account or a job's variable may hold a control character.
-    names = "Job_Id Job_Name Job_Owner euser queue exec_host start_time job_state"
+    names = "Job_Id Job_Name Job_Owner euser queue exec_host job_state"
+    names += " start_time comp_time exit_status"
     found = {name: re.search(f"<{name}>([^<]*)<", text) for name in names.split()}
-    fields = {name: match[1] if match else "" for name, match in found.items()}
+    fields = {name: html.unescape(match[1]) if match else "" for name, match in found.items()}
     if not fields["job_state"]:
         raise Failure("qstat's answer holds no job")
     return {**fields, "euser": fields["euser"] or fields["Job_Owner"].partition("@")[0]}
 
 
 def _from_accounting(name: str) -> dict[str, str] | None:
-    """Only on the server's host, and as a rule only for root."""
-    end_of_job = re.compile(rf"[^;]*;E;({re.escape(name)}\.[^;]*);(.*)")
-    for home in mom.homes():
-        folder = f"{home}/server_priv/accounting"
-        with suppress(OSError):
-            days = sorted(filter(str.isdigit, os.listdir(folder)), reverse=True)
-            for day in days[:_ACCOUNTING_DAYS]:
-                with open(f"{folder}/{day}", encoding="utf-8", errors="surrogateescape") as file:
-                    ends = list(filter(None, map(end_of_job.match, file)))
-                if ends:
-                    pairs = dict(reversed(re.findall(r"(\S+?)=(\S*)", ends[-1][2])))
-                    return {
-                        "Job_Id": ends[-1][1],
-                        "Job_Name": pairs.get("jobname", ""),
-                        "euser": pairs.get("user", ""),
-                        "queue": pairs.get("queue", ""),
-                        "exec_host": pairs.get("exec_host", ""),
-                        "start_time": pairs.get("start", ""),
-                        "job_state": "C",
-                    }
+    with suppress(Failure, OSError):
+        run = accounting.of_last_run(name, time.monotonic() + commands.PATIENCE)
+        if accounting.ENDED in run:
+            return run[accounting.ENDED].fields()
     return None
 
 

@@ -1,0 +1,70 @@
+"""The server's accounting files. They are on its host alone, and as a rule only for root."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from jobreaper.errors import Failure
+from jobreaper.light_typing import NamedTuple
+from jobreaper.schedulers import inquiry
+from jobreaper.schedulers.torque import mom
+
+QUEUED, STARTED, DELETED, ENDED = "Q", "S", "D", "E"
+
+_DAYS = 90
+_STAMP = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d[.\d]*;"
+# A job's account is written as it was typed, also with spaces and line breaks.
+_BETWEEN = rf"\n(?={_STAMP})".encode()
+
+
+class Entry(NamedTuple):
+    kind: str
+    label: str
+    text: str
+
+    def fields(self) -> dict[str, str]:
+        """Of an end, by qstat's names. The account follows the user, and may imitate any field."""
+        pairs = dict(word.partition("=")[::2] for word in self.text.split())
+        user = re.match(r"user=(\S*)", self.text)
+        return {
+            "Job_Id": self.label,
+            "Job_Name": pairs.get("jobname", ""),
+            "euser": user[1] if user else "",
+            "queue": pairs.get("queue", ""),
+            "exec_host": pairs.get("exec_host", ""),
+            "start_time": pairs.get("start", ""),
+            "comp_time": pairs.get("end", ""),
+            "exit_status": pairs.get("Exit_status", ""),
+            "job_state": "C",
+        }
+
+
+def of_last_run(name: str, deadline: float) -> dict[str, Entry]:
+    """By kind. Ids come round again, so nothing before that run's start counts."""
+    found: dict[str, Entry] = {}
+    for entry in entries(f";{name}.", deadline):
+        if entry.label.partition(".")[0] == name:
+            found.setdefault(entry.kind, entry)
+            if entry.kind in (STARTED, QUEUED):
+                break
+    return found
+
+
+def entries(word: str, deadline: float) -> Iterator[Entry]:
+    """Those that hold the word, latest first. Raises Failure or OSError if they cannot be read."""
+    for path in _files()[:_DAYS]:
+        for text in inquiry.entries_from_end(path, word, deadline, _BETWEEN):
+            if found := re.fullmatch(rf"(?s){_STAMP}(\w);([^;\n]*);(.*)", text):
+                yield Entry(*found.groups())
+
+
+def _files() -> list[str]:
+    for home in mom.homes():
+        folder = f"{home}/server_priv/accounting"
+        with suppress(OSError):
+            if days := sorted(filter(str.isdigit, os.listdir(folder)), reverse=True):
+                return [f"{folder}/{day}" for day in days]
+    raise Failure("Torque's accounting files are not on this host, or are only for root")
