@@ -21,11 +21,11 @@ class Children:
         """As a child's exit would, this undoes its variables and closes its files."""
         if not self._node.can_fork:
             raise BlockingIOError("Resource temporarily unavailable")
-        environment, outer_open, opened = dict(os.environ), os.open, {}
+        environment, outer_open, opened = dict(os.environ), os.open, set()
 
         def noting_open(path, flags, *more, **options):
             descriptor = outer_open(path, flags, *more, **options)
-            opened[descriptor] = flags
+            opened.add(descriptor)
             return descriptor
 
         os.open, results = noting_open, []
@@ -36,18 +36,13 @@ class Children:
             return results, f"{type(error).__name__}: {error}"
         finally:
             os.open = outer_open
-            for descriptor, flags in opened.items():
+            for descriptor in opened:
                 with suppress(OSError):
-                    self._close(descriptor, flags)
+                    os.close(descriptor)
             if dict(os.environ) != environment:
                 os.environ.clear()
                 os.environ.update(environment)
         return results, ""
-
-    def _close(self, descriptor, flags):
-        if flags & os.O_APPEND:  # records expire by their date, which must be the node's
-            os.utime(descriptor, (self._node.clock.wall,) * 2)
-        os.close(descriptor)
 
 
 class Background:

@@ -58,8 +58,12 @@ class Proc(_Part):
             self._process(pid).tag = tag
         return is_free
 
+    def has_devices(self, patterns):
+        living = self.node.processes.living.values()
+        return any(path.startswith("/dev/") for each in living for path in each.open_files)
+
     def devices(self, processes, patterns):
-        held = {each.pid: self._process(each.pid).open_files for each in processes}
+        held = {each.pid: p.open_files for each in processes if (p := self._process(each.pid))}
         return {pid: [p for p in paths if p.startswith("/dev/")] for pid, paths in held.items()}
 
     def listening_ports(self):
@@ -145,6 +149,9 @@ class Users(_Part):
             of_schedulers=frozenset(of_schedulers),
             subordinate={uid: (subordinate_uids(uid),) for uid in owners if uid},
         )
+
+    def group_names_of(self, uids):
+        return {user.uid: f"{user.name}-lab" for user in LOCAL_USERS if user.uid in uids}
 
     def names_of(self, uids):
         names = {user.uid: user.name for user in self._everyone()}

@@ -30,6 +30,9 @@ class SimulatedProcess:
     title: str = ""  # what it has written over its command line
     folder: str = "/"
     open_files: tuple[str, ...] = ()
+    cpus: float = 0.0  # that it keeps busy, all its life
+    children_cpu_seconds: float = 0.0
+    resident_pages: int = 256
 
     saves_for: float | None = 0.001  # seconds from TERM to its exit
     on_term: Callable[[], object] = lambda: None
@@ -60,6 +63,9 @@ class SimulatedProcess:
     @property
     def lives(self):
         return self.ended_at is None
+
+    def cpu_seconds(self, uptime):
+        return self.cpus * (uptime - self.start * TICK)
 
     @property
     def state(self):
@@ -93,6 +99,9 @@ class ProcessTable:
         for process in (each for each in processes if each.lives):
             process.ended_at = self._clock.uptime
             del self.living[process.pid]
+            if parent := self.living.get(process.ppid):
+                parent.children_cpu_seconds += process.cpu_seconds(process.ended_at)
+                parent.children_cpu_seconds += process.children_cpu_seconds
             for child in self.children_of(process):
                 child.ppid = self._adopter(process).pid
 

@@ -1,5 +1,7 @@
 """The text of /proc's files, so that the library's own parsers read the table."""
 
+from tests.simulated.clock import TICK
+
 _NOBODYS_LOGIN = 4294967295
 
 
@@ -18,7 +20,9 @@ def read(node, path):
 
 def _stat(node, process):
     fields = [process.state, process.ppid, process.pgid, process.sid, *[0] * 18, 0]
-    fields[17], fields[19], fields[21] = 1, process.start, 256  # threads, start, resident pages
+    fields[11] = int(process.cpu_seconds(node.clock.uptime) / TICK)
+    fields[13] = int(process.children_cpu_seconds / TICK)
+    fields[17], fields[19], fields[21] = 1, process.start, process.resident_pages  # 1 thread
     return f"{process.pid} ({process.name}) {' '.join(map(str, fields))}"
 
 

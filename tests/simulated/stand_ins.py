@@ -33,6 +33,7 @@ from jobreaper.kernel import (
 )
 from jobreaper.report import log
 from jobreaper.schedulers import commands
+from jobreaper.spool import append
 from tests.simulated import kernel
 from tests.simulated.children import Background, Children
 
@@ -75,6 +76,7 @@ def _of_library(node):
         sockets.streams: lambda pid: (*node.processes.living[pid].open_files, "", "", "")[:3],
         memory.group: lambda pid: node.visible(pid).uid,
         resources.stuck: lambda processes: {each.id for each in processes if each.state == "D"},
+        resources.has_devices: files.has_devices,
         resources.devices: files.devices,
         resources.listening_ports: files.listening_ports,
         # These two are private, so that the real `kill` checks the permits.
@@ -92,6 +94,7 @@ def _of_library(node):
         accounts.among: users.among,
         accounts.become: users.become,
         accounts.group_of: lambda uid: uid,
+        accounts.group_names_of: users.group_names_of,
         accounts.nameless_groups: lambda gids: list(gids),
         network.own_addresses: addresses.own_addresses,
         network.addresses_of: addresses.addresses_of,
@@ -111,7 +114,18 @@ def _of_library(node):
         commands.beside: node.servers.beside,
         calls.ask_over_ssh: node.other_nodes.ask,
         log.get_ready: lambda: None,
+        append.write_lines: _dated(append.write_lines, node),
     }
+
+
+def _dated(write_lines, node):
+    """Records expire by their date, which must be the node's."""
+
+    def write_and_date(descriptor, lines):
+        write_lines(descriptor, lines)
+        os.utime(descriptor, (node.clock.wall,) * 2)
+
+    return write_and_date
 
 
 def _of_python(node):

@@ -24,7 +24,11 @@ def copies(node, folder="*"):
 
 def is_up_to_date(job):
     (copy,) = copies(job.node)
-    return (copy.job, copy.events) == (job.record.job, job.record.events)
+    for_her = [event for event in job.record.events if event["event"] != "owner"]
+    return (copy.job, [e for e in copy.events if e["event"] != "owner"]) == (
+        job.record.job,
+        for_her,
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,8 @@ def test_it_is_spared_until_its_time_from_the_jobs_end_is_up(node, start):
     assert told["spared_until"] == pytest.approx(told["time"] + HOUR, abs=5)
 
     node.clock.advance(HOUR - MINUTE)
-    events = job.record.events
-    assert sweep(node) == [] and job.record.events == events
+    events = job.events("leftover", "reaped", "signal", "end")
+    assert sweep(node) == [] and job.events("leftover", "reaped", "signal", "end") == events
     for brief in (False, True):
         row = ps_row(node, daemon, brief=brief)
         assert (row["verdict"], row["spare"]) == ("spared", "licences")

@@ -29,8 +29,22 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would be done")
 
 
+class _OneOrMore(argparse.Action):
+    """One value stays a string, which is all that a node of an earlier release takes."""
+
+    def __call__(
+        self, parser: object, options: argparse.Namespace, value: Any, flag: object = None
+    ) -> None:
+        earlier = getattr(options, self.dest)
+        if earlier is not None:
+            value = [*([earlier] if isinstance(earlier, str) else earlier), value]
+        setattr(options, self.dest, value)
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--spool", metavar="DIR", help="read this spool alone")
+    parser.add_argument(
+        "--spool", metavar="DIR", action=_OneOrMore, help="read only this spool; may be repeated"
+    )
     add_nodes(parser, "read these nodes, over ssh, in place of this one")
     add_policy(parser)
     add_json(parser)

@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from functools import reduce
 from itertools import chain, islice
+from operator import or_
 
 from jobreaper import config, units
 from jobreaper.cli import common
@@ -15,12 +17,15 @@ from jobreaper.lifecycle import unseen_end
 from jobreaper.light_typing import Any
 from jobreaper.report import job_report, nodes, text
 from jobreaper.spool import causes, observed, reading
+from jobreaper.spool.record import RUNNING
 
 EXAMPLE = "jobreaper list --cause signal --since 7d --count node,sender"
 
 _DEFAULT_COUNT = 20
 _LONGEST_NAME = 24
 _GROUPINGS = ("cause", "user", "node", "queue", "sender")
+
+_Counts = Counter[tuple[Any, ...]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--all", dest="count", action="store_const", const=None, help="every record"
     )
     parser.add_argument("-u", "--user", help="only this user's jobs")
-    parser.add_argument("--leftovers", action="store_true", help="only jobs with processes to reap")
+    parser.add_argument(
+        "--leftovers", action="store_true", help="only jobs that left processes behind"
+    )
     parser.add_argument(
         "--cause",
         dest="causes",
@@ -85,10 +92,15 @@ def run(options: argparse.Namespace) -> int:
         records = reading.each(request, policy, common.complain, unseen_end.added_to_each)
         jobs, status = map(reading.summary, records), 0
     if options.count_by:
-        _print_counts(jobs, options.count_by, as_json=options.json)
+        counts = (
+            _of_any_node(jobs, options.count_by)
+            if options.leftovers
+            else _of_first_nodes(jobs, options.count_by)
+        )
+        _print_counts(counts, options.count_by, as_json=options.json)
         return status
     shown = list(islice(jobs := iter(jobs), None if options.nodes else options.count))
-    counts = Counter(job["cause"] for job in chain(shown, jobs)).most_common()
+    by_cause = Counter(job["cause"] for job in chain(shown, jobs)).most_common()
     groups = _agreeing(shown)[: options.count]
     if options.json:
         common.print_json([job for group in groups for job in group])
@@ -97,8 +109,8 @@ def run(options: argparse.Namespace) -> int:
         rows = (_row(group[-1], nodes.fold(job["node"] for job in group)) for group in groups)
         common.print_lines(text.table([head, *rows]))
         if options.causes:
-            told = ", ".join(f"{number} {cause}" for cause, number in counts)
-            print(f"\n{sum(number for _, number in counts)} in all: {told}")
+            told = ", ".join(f"{number} {cause}" for cause, number in by_cause)
+            print(f"\n{sum(number for _, number in by_cause)} in all: {told}")
     else:
         print("No records.")
     return status
@@ -137,9 +149,32 @@ def _kind_row(kind: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _print_counts(jobs: Iterable[dict[str, Any]], keys: list[str], *, as_json: bool) -> None:
-    ended = (job for job in jobs if job["cause"])
-    counts = Counter(tuple(job[key] for key in keys) for job in ended).most_common()
+def _of_first_nodes(jobs: Iterable[dict[str, Any]], keys: list[str]) -> _Counts:
+    """Only there has a job a cause, so each counts once."""
+    return Counter(tuple(job[key] for key in keys) for job in jobs if job["cause"])
+
+
+def _of_any_node(jobs: Iterable[dict[str, Any]], keys: list[str]) -> _Counts:
+    """A job may leak on any of its nodes, and counts once in each row that it belongs to."""
+    by_job = defaultdict(list)
+    for job in (each for each in jobs if each["cause"] or each["state"] != RUNNING):
+        by_job[job["scheduler"], job["job"], job["uid"]].append(job)
+    counts: _Counts = Counter()
+    for records in by_job.values():
+        first = max(records, key=lambda job: bool(job["cause"]))
+        by_node: dict[str, _Counts] = defaultdict(Counter)
+        for job in records:
+            told = (
+                job if job["cause"] else {**job, "cause": first["cause"], "sender": first["sender"]}
+            )
+            by_node[job["node"]][tuple(told[key] for key in keys)] += 1
+        # Two records on one node are two attempts.
+        counts += reduce(or_, by_node.values())
+    return counts
+
+
+def _print_counts(counted: _Counts, keys: list[str], *, as_json: bool) -> None:
+    counts = counted.most_common()
     if as_json:
         common.print_json([{**dict(zip(keys, values)), "jobs": count} for values, count in counts])
     else:

@@ -34,6 +34,18 @@ def group_of(uid: int) -> int:
     return int(found.get(uid) or -1)
 
 
+def group_names_of(uids: Collection[int]) -> dict[int, str]:
+    """Each user's primary group, by number if it has no name. Missing is not known."""
+
+    def of_user(uid: int) -> str:
+        gid = pwd.getpwuid(uid).pw_gid
+        with suppress(KeyError):
+            return grp.getgrgid(gid).gr_name
+        return str(gid)
+
+    return {uid: name for uid, name in _look_up(sorted(uids), of_user).items() if name}
+
+
 def name_of(uid: int) -> str:
     return names_of([uid])[uid]
 

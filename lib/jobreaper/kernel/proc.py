@@ -35,6 +35,13 @@ class Mount(NamedTuple):
         return f"{self.id} {self.device} {self.type} {self.path}"
 
 
+class CpuUsed(NamedTuple):
+    """In seconds."""
+
+    own: float
+    of_children: float  # those that have ended, and that it has waited for
+
+
 def read_file(path: str) -> bytes:
     """Several times cheaper than `open`, which counts at thousands of processes."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -246,6 +253,20 @@ def current(identity: ProcessId) -> Process | None:
     """That very process, if it still lives."""
     process = basics(identity.pid)
     return process if process and process.start == identity.start and process.alive else None
+
+
+def cpu_used(identity: ProcessId) -> CpuUsed | None:
+    """None if that very process has gone."""
+    try:
+        fields = read_file(f"/proc/{identity.pid}/stat").rpartition(b") ")[2].split()
+    except OSError:
+        return None
+    if len(fields) < 20 or int(fields[19]) != identity.start:
+        return None
+    user, system, childrens_user, childrens_system = map(int, fields[11:15])
+    return CpuUsed(
+        (user + system) / TICKS_PER_SECOND, (childrens_user + childrens_system) / TICKS_PER_SECOND
+    )
 
 
 def lives(process: Process) -> bool:

@@ -30,9 +30,13 @@ def stuck(processes: Iterable[Process]) -> set[ProcessId]:
     }
 
 
+def has_devices(patterns: Sequence[str]) -> bool:
+    return any(next(glob.iglob(pattern), None) for pattern in patterns)
+
+
 def devices(processes: Iterable[Process], patterns: Sequence[str]) -> dict[int, list[str]]:
     """By pid, the open files that match a pattern. To follow their links could block."""
-    if not any(next(glob.iglob(pattern), None) for pattern in patterns):
+    if not has_devices(patterns):
         return {}
     wanted = re.compile("|".join(map(fnmatch.translate, patterns)))
     held = {

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from jobreaper.config.policy import ENFORCE, Policy
-from jobreaper.kernel import ipc, memory, proc
+from jobreaper.kernel import clock, ipc, memory, proc
 from jobreaper.lifecycle import job_start
 from jobreaper.light_typing import TYPE_CHECKING
 from jobreaper.model import (
@@ -26,6 +26,7 @@ from jobreaper.model import (
     TrackedJob,
     Verdict,
     eldest_first,
+    is_leak,
 )
 from jobreaper.reaping import current_mode
 from jobreaper.reaping.decision import Callers, Orders
@@ -37,6 +38,7 @@ from jobreaper.spool.writer import RecordWriter
 from jobreaper.state import job_files
 
 if TYPE_CHECKING:
+    from jobreaper.lifecycle.measures import Measures
     from jobreaper.reaping.server_search import ServerSearch
 
 _MOST_TELLING_FIRST = (STUCK, SPARED, OBSERVED, ENDED)
@@ -69,6 +71,7 @@ class Cleanup:
     ) -> None:
         self.tracked_jobs = tracked_jobs
         self._persons_policy = policy if by_person else None
+        self._devices = policy.devices
         self.writers = {each.job.key: RecordWriter(each.spool, each.job) for each in tracked_jobs}
         self.fates: dict[str, list[Fate]] = {key: [] for key in self.writers}
         self.waiting_mounts: dict[str, tuple[str, ...]] = {}  # as residue/mounts.py notes them
@@ -190,7 +193,14 @@ class Cleanup:
     def _run_stages(
         self, main: int, launchers_elsewhere: bool, within: float, once_warned: Callable[[], None]
     ) -> None:
-        from jobreaper.reaping.stages import Stages  # a job that ends clean has no use for it
+        from jobreaper.lifecycle.measures import Measures  # a clean job has no use for these
+        from jobreaper.reaping.stages import Stages
+
+        began = clock.now()
+        detached = _detached((each.process for each in self.verdicts), main)
+        left = [each for each in self.verdicts if each.is_the_jobs and each.process.id in detached]
+        measures = Measures(left, self._devices, within)
+        within = max(0.0, within - (clock.now() - began))
 
         first = self._persons_policy or self.tracked_jobs[0]
         known_stuck = {identity for tracked in self.tracked_jobs for identity in tracked.stuck}
@@ -208,7 +218,7 @@ class Cleanup:
         self.was_cut_short = stages.was_cut_short
         for key, fates in self.fates.items():
             if new := [fate for fate in fates if fate.verdict.process.id not in known_stuck]:
-                self._add_fates(self.writers[key], new, main)
+                self._add_fates(self.writers[key], new, main, measures)
 
     def _add_signal(self, stage: Stage, reached: list[Verdict]) -> None:
         for key, verdicts in _by_job(reached).items():
@@ -220,17 +230,33 @@ class Cleanup:
         if self._write_as_it_goes:
             self.flush()
 
-    def _add_fates(self, writer: RecordWriter, fates: list[Fate], main: int) -> None:
+    def _add_fates(
+        self, writer: RecordWriter, fates: list[Fate], main: int, measures: Measures
+    ) -> None:
         detached = _detached((fate.verdict.process for fate in fates), main)
         visible = (fate for fate in fates if not fate.verdict.process.is_hidden)
-        ranked = sorted(visible, key=lambda fate: _MOST_TELLING_FIRST.index(fate.outcome))
+        # Leaks come before the job's own tree, so that a later run lists the same ones.
+        ranked = (
+            sorted(visible, key=lambda fate: fate.verdict.process.id not in detached)
+            if main
+            else list(visible)
+        )
+        ranked.sort(key=lambda fate: _MOST_TELLING_FIRST.index(fate.outcome))
         listed = ranked[: entries.MAX_LEFTOVERS]
         for fate in listed:
             is_detached = fate.verdict.process.id in detached
-            writer.add("leftover", **entries.leftover(fate, self.commands, detached=is_detached))
+            fields = entries.leftover(fate, self.commands, detached=is_detached)
+            writer.add("leftover", **fields, **measures.of(fate))
         unread = sorted(each.pid for each in self._unread | self.search.logins_met.unread)
-        omitted = len(fates) - len(listed)
-        writer.add("reaped", fates=count(fates), omitted=omitted, unread=unread[: entries.MAX_PIDS])
+        hidden = (fate for fate in fates if fate.verdict.process.is_hidden)
+        omitted = [*ranked[entries.MAX_LEFTOVERS :], *hidden]
+        writer.add(
+            "reaped",
+            fates=count(fates),
+            omitted=len(omitted),
+            omitted_leaks=measures.summed([each for each in omitted if _is_leak(each, detached)]),
+            unread=unread[: entries.MAX_PIDS],
+        )
 
     # After the signals.
 
@@ -317,11 +343,19 @@ def _by_job(verdicts: Iterable[Verdict]) -> defaultdict[str, list[Verdict]]:
     return grouped
 
 
+def _is_leak(fate: Fate, detached: Collection[ProcessId]) -> bool:
+    process, exemption = fate.verdict.process, fate.verdict.exemption
+    by_entry = bool(exemption and exemption.entry)
+    return is_leak(fate.outcome, detached=process.id in detached, by_entry=by_entry)
+
+
 def _detached(processes: Iterable[Process], main: int) -> set[ProcessId]:
+    if not main:
+        return {process.id for process in processes}
     attached = {main}
     detached = set()
     for process in sorted(processes, key=eldest_first):
-        if main and (process.pid == main or process.ppid in attached):
+        if process.pid == main or process.ppid in attached:
             attached.add(process.pid)
         else:
             detached.add(process.id)

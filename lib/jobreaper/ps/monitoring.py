@@ -7,12 +7,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from jobreaper import files
+from jobreaper.light_typing import TYPE_CHECKING
 from jobreaper.ps.listing import Row
 from jobreaper.ps.table import ROGUE, VERDICTS
 from jobreaper.report import text
+from jobreaper.spool import causes
+
+if TYPE_CHECKING:
+    from jobreaper.state.counters import Counters
 
 _MAX_SERIES = 100
 _NAMED_IN_LINE = 5
+
+_Series = Sequence[tuple[Mapping[str, str], int]]  # labels, and their value
 
 
 def check_line(
@@ -41,7 +48,9 @@ def check_line(
     return f"WARNING: {count}{text.escaped(told).replace('|', '?')}{doubt} | processes={len(found)}"
 
 
-def write(path: str, rows: Sequence[Row], doubts: Sequence[str]) -> None:
+def write(
+    path: str, rows: Sequence[Row], doubts: Sequence[str], counters: Counters | None = None
+) -> None:
     rogues = [each for each in rows if each["verdict"] == ROGUE]
     verdicts = Counter(each["verdict"] for each in rows)
     kinds = Counter((each["job"], each["user"], each["name"]) for each in rogues)
@@ -83,15 +92,30 @@ def write(path: str, rows: Sequence[Row], doubts: Sequence[str]) -> None:
             "scheduler_unknown", "1 if the scheduler could not be asked.", [({}, int(bool(doubts)))]
         ),
         *_gauge("last_sweep_timestamp_seconds", "When this was written.", [({}, int(time.time()))]),
+        *(_counters(counters) if counters else ()),
     ]
     files.replace(path, "".join(f"{line}\n" for line in lines).encode())
 
 
-def _gauge(
-    name: str, meaning: str, series: Sequence[tuple[Mapping[str, str], int]]
-) -> Iterator[str]:
+def _counters(counters: Counters) -> Iterator[str]:
+    # Prometheus sees no rise in a series that first appears with its first job.
+    by_cause = [({"cause": cause}, counters.jobs.get(cause, 0)) for cause in causes.ALL]
+    yield from _metric("counter", "jobs_total", "Ended jobs whose first node this was.", by_cause)
+    yield from _metric(
+        "counter",
+        "reaped_processes_total",
+        "Processes that were left behind, and reaped.",
+        [({}, counters.reaped)],
+    )
+
+
+def _gauge(name: str, meaning: str, series: _Series) -> Iterator[str]:
+    return _metric("gauge", name, meaning, series)
+
+
+def _metric(kind: str, name: str, meaning: str, series: _Series) -> Iterator[str]:
     yield f"# HELP jobreaper_{name} {meaning}"
-    yield f"# TYPE jobreaper_{name} gauge"
+    yield f"# TYPE jobreaper_{name} {kind}"
     # Two names can look alike once escaped, and a repeated series spoils the whole file.
     totals: Counter[str] = Counter()
     for labels, value in series:

@@ -15,8 +15,10 @@ PROCESS_COLUMNS = ("PID", "CPU", "MEM", "EVIDENCE", "FATE", "COMMAND")
 _USUAL_PROCESSES = 30
 _USUAL_EVENTS = 20
 _NAMED_PIDS = 5
-_NOT_TIED = "not tied; its owner's, from its time"
+_NOT_TIED = "not tied; may be another job's"
+_GB_HOUR = (1 << 30) * 3600
 _MOUNT_FATES = {"served": "left, with its server", "dead": "left; its server has gone"}
+_FATES = {"stuck": "STUCK", "ended": "reaped", "observed": "observed", "spared": "spared"}
 _HOW = {
     "exited": "ended",
     "terminated": "was terminated",
@@ -32,6 +34,7 @@ def tell(record: Record, *, everything: bool = False, also_on: Sequence[str] = (
         _heading(record, summary, also_on),
         timeline(record, everything),
         _processes(record, everything),
+        _use(record),
         _mounts(record),
         _objects(record, "shared", "SHARED MEMORY AND IPC"),
         _objects(record, "temporary", "TEMPORARY FILES"),
@@ -45,8 +48,7 @@ def tell(record: Record, *, everything: bool = False, also_on: Sequence[str] = (
 
 def outcome(fates: dict[str, int]) -> str:
     """`3 reaped, 1 spared`, or nothing."""
-    words = {"stuck": "STUCK", "ended": "reaped", "observed": "observed", "spared": "spared"}
-    return ", ".join(f"{fates[fate]} {word}" for fate, word in words.items() if fates[fate])
+    return ", ".join(f"{fates[fate]} {word}" for fate, word in _FATES.items() if fates[fate])
 
 
 def gist(record: Record) -> Hashable:
@@ -63,6 +65,26 @@ def gist(record: Record) -> Hashable:
         *summary["fates"].values(),
         *fates,
     )
+
+
+def _use(record: Record) -> list[str]:
+    rows = [
+        (
+            each["name"] or "(others)",
+            _FATES.get(each["fate"]) or each["fate"],
+            text.duration(each["cpu_seconds"]),
+            f"{each['byte_seconds'] / _GB_HOUR:.2f}",
+            " ".join(each["devices"]) or "-",
+        )
+        for each in record.use_after_end()
+    ]
+    if not rows:
+        return []
+    until = text.moment(record.of_kind("use")[-1]["time"])
+    return [
+        f"CPU and MEM above are as when found. From the job's end until {until}, at least:",
+        *text.table([("PROGRAM", "FATE", "CPU", "GB HOURS", "DEVICES"), *rows]),
+    ]
 
 
 def _mounts(record: Record) -> list[str]:
@@ -127,8 +149,9 @@ def _heading(record: Record, summary: dict[str, Any], also_on: Sequence[str]) ->
     found = outcome(summary["fates"]) or (nothing if summary["state"] == ENDED else "")
     remarks = [
         f"Processes: {found}." if found else "",
+        _own_processes(record),
         _tracking(record),
-        f"Each node has as many; {summary['node']} is shown." if also_on else "",
+        f"The counts are for each node; {summary['node']} is shown." if also_on else "",
         "Observe mode: jobreaper added no signal." if summary["mode"] == "observe" else "",
     ]
     return [
@@ -137,6 +160,11 @@ def _heading(record: Record, summary: dict[str, Any], also_on: Sequence[str]) ->
         f"{life}.",
         " ".join(filter(None, remarks)),
     ]
+
+
+def _own_processes(record: Record) -> str:
+    own = sum(not each["detached"] and each["fate"] != "stuck" for each in record.leftovers())
+    return f"{own} {'was' if own == 1 else 'were'} the job's own, and no leak." if own else ""
 
 
 def _tracking(record: Record) -> str:
@@ -187,6 +215,8 @@ def _tell_witnessed(event: Event) -> str:
 
 
 def _tell_signal(event: Event) -> str:
+    if event["signal"] == "KILL" and not event["sent"]:
+        return "KILL would follow only for a process that had not exited by then"
     noun = ("launcher", "launchers") if event["to"] == "launchers" else ("process", "processes")
     pids = " ".join(map(str, event["pids"][:_NAMED_PIDS]))
     more = " ..." if event["count"] > _NAMED_PIDS else ""
@@ -274,13 +304,15 @@ def _fate(leftover: Event) -> str:
         return f"stuck, gone within {seconds}"
     if leftover["signal"] == "KILL":
         return "killed"
-    return f"left {seconds} after {leftover['signal']}" if leftover["signal"] else "left by itself"
+    return (
+        f"exited {seconds} after {leftover['signal']}" if leftover["signal"] else "exited by itself"
+    )
 
 
 def _forwarding(record: Record) -> list[str]:
     routes = [route for start in record.of_kind("start")[:1] for route in start["forwarding"]]
     rows = [(route["on"], route["signal"], " > ".join(route["path"])) for route in routes]
-    return text.table([("ON", "SIGNAL", "IS FORWARDED SO"), *rows]) if rows else []
+    return text.table([("ON", "SIGNAL", "GOES THROUGH"), *rows]) if rows else []
 
 
 def _gaps(record: Record) -> list[str]:
@@ -288,14 +320,14 @@ def _gaps(record: Record) -> list[str]:
     gaps = []
     if record.ended_before_stages():
         gaps.append(
-            "The job was told to end, and did so before our stages began: it died of a"
-            " notification, or terminate_method could not start and it got KILL."
+            "The job was told to end, and did so before jobreaper could signal it: it died of"
+            " the scheduler's warning signal, or terminate_method could not start and it got KILL."
         )
     if steps := [e.get("step") for e in record.of_kind("leftover") if e.get("owners_word")]:
         names = " ".join(dict.fromkeys(map(str, steps)))
         gaps.append(
             f"{len(steps)} found at the end of step {names}, before the scheduler's KILL."
-            " That hook runs as the owner, so this is her word."
+            " That hook runs as the owner, so this is her word: root has not checked it."
         )
     gaps += (event["reason"] for event in record.of_kind("unchecked"))
     if omitted := sum(event["omitted"] for event in passes):

@@ -88,6 +88,7 @@ def _load_what_the_end_needs() -> None:
     """The library imports these only when it uses them. By then an upgrade may have moved them."""
     import jobreaper.lifecycle.handed_servers
     import jobreaper.lifecycle.kernel_events
+    import jobreaper.lifecycle.measures
     import jobreaper.lifecycle.owner_report
     import jobreaper.lifecycle.server_records
     import jobreaper.reaping.mount_servers

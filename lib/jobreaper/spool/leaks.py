@@ -22,24 +22,37 @@ class Omitted(NamedTuple):
     cpu_rate: float | None = None
 
 
+def are_in(record: Record) -> bool:
+    """For a listing, in which what was spared for any reason is of interest too."""
+    is_spared = (each["detached"] and each["fate"] == SPARED for each in record.leftovers())
+    return bool(listed(record) or omitted(record)) or any(is_spared)
+
+
 def listed(record: Record) -> list[Event]:
-    return [
-        each
-        for each in record.leftovers()
-        if each["fate"] in FATES
-        and is_leak(
-            STUCK if each.get("was_stuck") else each["fate"],
-            detached=each["detached"],
-            by_entry="spare" in each,
-        )
-    ]
+    return list(filter(_is_leak, record.leftovers()))
+
+
+def _is_leak(leftover: Event) -> bool:
+    fate = STUCK if leftover.get("was_stuck") else leftover["fate"]
+    by_entry = "spare" in leftover
+    return fate in FATES and is_leak(fate, detached=leftover["detached"], by_entry=by_entry)
 
 
 def omitted(record: Record) -> list[Omitted]:
-    """One that lives on is met again by the next run of the stages, and must not count twice."""
+    """At least so many. Each run of the stages meets again what lives on, and may list others."""
     ended: list[Omitted] = []
     living: list[Omitted] = []
-    for run in _omitted_by_run(record):
+    fates: dict[tuple[int, int], str] = {}  # of those listed so far
+    for reaped, before in _runs(record):
+        shown = {
+            (each["pid"], each["start"]): each["fate"]
+            for each in before
+            if each["event"] == "leftover" and _is_leak(each)
+        }
+        living = _less(living, len(shown.keys() - fates.keys()))
+        listed_earlier = sum(fates[each] != ENDED for each in fates.keys() - shown.keys())
+        run = _less(_omitted_by(reaped, before), listed_earlier)
+        fates.update(shown)
         ended += (each for each in run if each.fate == ENDED)
         if _total(run) >= _total(living):
             living = [each for each in run if each.fate != ENDED]
@@ -52,40 +65,42 @@ def _total(groups: list[Omitted]) -> int:
     return sum(each.number for each in groups)
 
 
-def _less(groups: list[Omitted], gone: int) -> list[Omitted]:
-    """Which of them have gone is not known, and so neither is the memory of the rest."""
+def _less(groups: list[Omitted], number: int) -> list[Omitted]:
+    """Which ones are taken away is not known, and so neither is the memory of the rest."""
     rest = []
     for each in groups:
-        if each.number > gone:
-            rest.append(Omitted(each.fate, each.owners_word, each.number - gone) if gone else each)
-        gone = max(0, gone - each.number)
+        if not number:
+            rest.append(each)
+        elif each.number > number:
+            rest.append(Omitted(each.fate, each.owners_word, each.number - number))
+        number = max(0, number - each.number)
     return rest
 
 
-def _omitted_by_run(record: Record) -> Iterator[list[Omitted]]:
+def _runs(record: Record) -> Iterator[tuple[Event, list[Event]]]:
+    """Each `reaped` event, with the events that led to it."""
     since_last: dict[tuple[str, bool], list[Event]] = defaultdict(list)
     for event in record.of_kind("terminate", "leftover", "reaped"):
         writer = (event.get("part", ""), bool(event.get("owners_word")))
-        if event["event"] != "reaped":
+        if event["event"] == "reaped":
+            yield event, since_last.pop(writer, [])
+        else:
             since_last[writer].append(event)
-            continue
-        before = since_last.pop(writer, [])
-        if fits(told := event.get("omitted_leaks"), _OMITTED_LEAKS):
-            yield [
-                Omitted(each["fate"], writer[1], each["count"], each["rss_bytes"], each["cpu_rate"])
-                for each in told or ()
-                if each["fate"] in FATES
-            ]
-        elif event["omitted"]:
-            yield _by_counts(event, before)
 
 
-def _by_counts(reaped: Event, before: list[Event]) -> list[Omitted]:
-    """For a run that gave no `omitted_leaks`. One that met the job's own tree tells too little."""
+def _omitted_by(reaped: Event, before: list[Event]) -> list[Omitted]:
+    owners_word = bool(reaped.get("owners_word"))
+    if fits(reaped.get("omitted_leaks"), _OMITTED_LEAKS):
+        return [
+            Omitted(each["fate"], owners_word, each["count"], each["rss_bytes"], each["cpu_rate"])
+            for each in reaped["omitted_leaks"]
+            if each["fate"] in FATES
+        ]
+    # There are only counts. If the run met the job's own tree, they do not tell what was a leak.
     shown = Counter(each["fate"] for each in before if each["event"] == "leftover")
     met_own_tree = any(not each.get("detached") for each in before)
     return [
-        Omitted(fate, bool(reaped.get("owners_word")), reaped["fates"][fate] - shown[fate])
+        Omitted(fate, owners_word, reaped["fates"][fate] - shown[fate])
         for fate in ((STUCK,) if met_own_tree else FATES)
-        if fate != SPARED and reaped["fates"][fate] > shown[fate]
+        if reaped["omitted"] and fate != SPARED and reaped["fates"][fate] > shown[fate]
     ]

@@ -16,7 +16,7 @@ from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import network, proc
 from jobreaper.light_typing import Any
 from jobreaper.model import Job, file_name
-from jobreaper.spool import answers, append, diagnosis, record
+from jobreaper.spool import answers, append, diagnosis, leaks, record
 from jobreaper.spool.record import Record
 
 MAX_RECORD_BYTES = 32 << 20
@@ -202,13 +202,16 @@ def _with_answers(records: Iterator[Record], at_once: int) -> Iterator[Record]:
         yield from questioner.with_answers(batch)
 
 
-def spools(chosen: str | None, policy: Policy) -> list[str]:
+def spools(chosen: str | Sequence[str] | None, policy: Policy) -> list[str]:
     """The node's spool, and for a user the one in her home too."""
     if chosen is None:
         return [policy.spool] if os.geteuid() == 0 else [policy.spool, append.home_spool()]
-    if not os.path.isdir(chosen):
-        raise UsageError(f"{chosen}: no such folder")
-    return [chosen]
+    folders: dict[str, str] = {}
+    for folder in [chosen] if isinstance(chosen, str) else chosen:
+        if not os.path.isdir(folder):
+            raise UsageError(f"{folder}: no such folder")
+        folders.setdefault(os.path.realpath(folder), folder)
+    return list(folders.values())
 
 
 def summary(record: Record) -> dict[str, Any]:
@@ -224,4 +227,4 @@ def _passes(record: Record, request: Mapping[str, Any]) -> bool:
         return False
     if request.get("on") and not network.is_among(record.job["node"], request["on"]):
         return False
-    return not request.get("leftovers") or any(record.summary()["fates"].values())
+    return not request.get("leftovers") or leaks.are_in(record)

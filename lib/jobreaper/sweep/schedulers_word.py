@@ -11,7 +11,7 @@ from jobreaper.spool import answers, reading
 from jobreaper.spool.record import ENDED
 from jobreaper.sweep import Sweep
 
-_LATELY = 1800.0  # seconds for which an end is asked about
+LATELY = 1800.0  # seconds for which an end is asked about
 _BATCH = 200
 
 
@@ -19,7 +19,7 @@ def keep(sweep: Sweep) -> None:
     spool = sweep.policy.spool
     if sweep.dry_run:
         return
-    recent = reading.newest([spool], lambda complaint: None, since=time.time() - _LATELY)
+    recent = reading.newest([spool], lambda complaint: None, since=time.time() - LATELY)
     ended = (record for record in recent if record.state() == ENDED)
     questioner = answers.Questioner()
     while (batch := list(islice(ended, _BATCH))) and not files.writable_by_others(spool):

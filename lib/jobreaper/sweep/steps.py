@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from jobreaper.config.policy import Policy
@@ -12,16 +13,20 @@ from jobreaper.ps import listing, monitoring
 from jobreaper.ps.table import ProcessTable
 from jobreaper.report import log
 from jobreaper.state import job_files
+from jobreaper.state.counters import Counters
 from jobreaper.state.last_sweep import Action, LastSweep
 from jobreaper.sweep import (
     Sweep,
+    counting,
     held_up_jobs,
     lost_jobs,
     lost_logins,
     old_files,
+    owners_groups,
     rule_actions,
     schedulers_word,
     snapshots,
+    stray_use,
 )
 
 _PATIENCE = 60.0
@@ -53,6 +58,7 @@ def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
         sweep.tell(None, doubt, undone=True)
     steps: list[Callable[[Sweep], None]] = [
         lost_jobs.continue_supervisors,
+        stray_use.add_up,  # before a stray whose time is up is reaped
         partial(lost_jobs.finish, started=started),
         held_up_jobs.reap,
         lost_logins.finish,
@@ -60,6 +66,8 @@ def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
         snapshots.take,
         snapshots.note_signals,
         schedulers_word.keep,
+        owners_groups.keep,
+        counting.count,  # before records expire
         old_files.tidy_spool,
         old_files.tidy_login_claims,
         old_files.tidy_scratch_folders,
@@ -79,7 +87,12 @@ def _write_metrics(sweep: Sweep) -> None:
     if policy.metrics_file and not sweep.dry_run:
         if sweep.actions and not table.doubts:
             table = ProcessTable(policy)  # the steps may have ended processes
-        monitoring.write(policy.metrics_file, listing.rows_of(table, policy), table.doubts)
+        counters = None
+        with suppress(Failure, OSError):  # the step that counts has told of it
+            counters = Counters.load()
+        monitoring.write(
+            policy.metrics_file, listing.rows_of(table, policy), table.doubts, counters
+        )
 
 
 def _save_for_next_sweep(sweep: Sweep) -> None:

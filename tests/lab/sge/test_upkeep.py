@@ -162,7 +162,8 @@ def test_a_lost_job_in_observe_mode_is_listed_and_not_signalled(lab, grid, space
     lab.call("node1", "jobreaper sweep")
     before = lab.closed_record("node1", job)["events"]
     assert lab.run("node1", "jobreaper sweep") == ""
-    assert lab.closed_record("node1", job)["events"] == before
+    after = lab.closed_record("node1", job)["events"]
+    assert [event for event in after if event["event"] != "use"] == before
     assert ([each["pid"] for each in lab.processes("node1", "--rogue")], main.heard) == (
         [main.pid],
         [],

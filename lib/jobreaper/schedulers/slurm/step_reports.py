@@ -21,6 +21,7 @@ _LONGEST_STEP = 20
 _MOST_SIGNALS = 100
 _MOST_EVIDENCE = 10
 _MOST_SERVERS = 10
+_MOST_DEVICES = 16
 _MOST_PROCESSES = 1 << 22  # the kernel has no more pids
 _FIELDS = {
     "signal": ("signal", "to", "count", "pids", "sent"),
@@ -30,6 +31,7 @@ _FIELDS = {
         *("evidence", "detached", "fate", "reason", "signal", "seconds"),
     ),
 }
+_OPTIONAL_FIELDS = {"spare": str, "cpu_rate": record.NUMBER, "devices": [str]}
 # One that is stuck is still there, and the Epilog sees that for itself.
 _FATES = (ENDED, OBSERVED, SPARED)
 
@@ -86,8 +88,11 @@ def _report(text: bytes) -> dict[str, Any] | None:
 
 def _rebuilt(event: Event, step: str, earliest: float, latest: float) -> Event:
     fields = {name: _bounded(event[name]) for name in _FIELDS[event["event"]]}
-    if isinstance(event.get("spare"), str):
-        fields["spare"] = _bounded(event["spare"])
+    for name, shape in _OPTIONAL_FIELDS.items():
+        if record.fits(event.get(name), shape):
+            fields[name] = _bounded(event[name])
+    if "devices" in fields:
+        fields["devices"] = fields["devices"][:_MOST_DEVICES]
     if "evidence" in fields:
         fields["evidence"] = fields["evidence"][:_MOST_EVIDENCE]
     uptime = min(max(earliest, event["uptime"]), latest)
