@@ -80,7 +80,7 @@ class OtherNodes:
         self.leftovers = {}
         self.calls = []
 
-    def ask(self, requests, connect, work):
+    def ask(self, requests, connect, work, settings=None, limit=0):
         answers = Answers({}, {})
         for node, request in requests.items():
             self.calls.append(

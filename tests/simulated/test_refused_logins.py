@@ -14,7 +14,7 @@ NODES = ("node1", "node2", "node3")
 def refusals(node, monkeypatch):
     """ssh's last line, by node."""
 
-    def ask(requests, connect, work):
+    def ask(requests, connect, work, settings=None, limit=0):
         answers = node.other_nodes.ask(requests, connect, work)
         for name in reasons.keys() & requests.keys():
             del answers.replies[name]

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import base64
 import json
+import logging
+import math
 import os
 import re
 import resource
 import shlex
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
+from ClusterShell.Event import EventHandler
 from ClusterShell.NodeSet import NodeSet, NodeSetException
 from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
-from ClusterShell.Task import task_self
+from ClusterShell.Task import TimeoutError as Overdue
+from ClusterShell.Task import task_self, task_terminate
+from ClusterShell.Topology import TopologyError
 
-from jobreaper.cluster import REPLY_PREFIX, Answerer, Message, reply_to
+from jobreaper.cluster import REPLY_PREFIX, Answerer, Message, reply_to, site
+from jobreaper.cluster.site import Site
 from jobreaper.errors import UsageError
 from jobreaper.kernel import children, network, proc
 from jobreaper.light_typing import Any, NamedTuple
@@ -30,6 +38,17 @@ _AT_ONCE = 1024
 _DESCRIPTORS_EACH = 4
 _NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _LONGEST_REASON = 200
+_LONGEST_COMMAND = 100_000  # the kernel takes 128 KiB in one argument
+_GREETING_BYTES = 16 << 10  # what a login script may print beside a limited reply
+
+# ClusterShell keeps a line in memory however long it grows. So the limit lies between it and ssh,
+# in its `ssh_path`, which gateways use too. The call to a gateway itself carries many replies.
+_LIMITED_SSH = (
+    'case ${{@: -1}} in *" -m ClusterShell.Gateway "*) exec "$@";; esac;'
+    ' exec "$@" > >(head -c {limit}) 2> >(tail -c 2048 >&2)'
+)
+
+logging.getLogger("ClusterShell").addHandler(logging.NullHandler())  # we say what has failed
 
 
 class Answers(NamedTuple):
@@ -40,6 +59,7 @@ class Answers(NamedTuple):
 def expand(patterns: Iterable[str]) -> list[str]:
     """Node sets as admins type them: `node[01-32]`, `a,b`, `@group`."""
     try:
+        site.use_groups()
         nodes = NodeSet.fromlist(word for pattern in patterns for word in pattern.split())
     except (NodeSetException, GroupResolverError, GroupSourceError) as error:
         raise UsageError(f"not a node set: {error}") from None
@@ -57,78 +77,145 @@ def ask_all(
 
 
 def ask(
-    requests: Mapping[str, Message], here: Answerer, connect: float, work: float = WORK
+    requests: Mapping[str, Message],
+    here: Answerer,
+    connect: float,
+    work: float = WORK,
+    settings: Site | None = None,
+    limit: int = 0,
 ) -> Answers:
-    """For this node a child runs `here`, the function that cli/agent.py has for the verb."""
+    """For this node a child runs `here`, the function that cli/agent.py has for the verb.
+
+    By default the site's settings hold, but for its fanout: the nodes must share one grace.
+    """
     local = [node for node in requests if network.is_among(proc.node_name(), [node])]
     remote = {node: request for node, request in requests.items() if node not in local}
+    if remote and not settings:
+        settings = site.read()._replace(fanout=0)
     child = (
         children.Background(lambda: [reply_to(requests[local[0]], here)], work) if local else None
     )
-    answers = ask_over_ssh(remote, connect, work) if remote else Answers({}, {})
+    answers = ask_over_ssh(remote, connect, work, settings, limit) if remote else Answers({}, {})
     if child:
         try:
             (reply,) = child.results(work)
         except OSError as error:
             reply = {"error": str(error)}
-        _add_reply(answers, local[0], reply)
+        for node in local:
+            _add_reply(answers, node, reply)
     return answers
 
 
-def ask_over_ssh(requests: Mapping[str, Mapping[str, Any]], connect: float, work: float) -> Answers:
-    """Sends each node its request. It has `connect` seconds to let us in, then `work` more."""
-    answers = Answers({}, {})
-    groups = defaultdict(list)
-    for node, request in requests.items():
-        if _NODE_NAME.fullmatch(node):
-            groups[json.dumps(request)].append(node)
-        else:
-            answers.unreached[node] = "not a node's name"
+def ask_over_ssh(
+    requests: Mapping[str, Mapping[str, Any]],
+    connect: float,
+    work: float,
+    settings: Site | None = None,
+    limit: int = 0,
+) -> Answers:
+    """Sends each node its request. It has `connect` seconds to let us in, then `work` more.
+
+    With no `settings`, as from a hook, all are called at once and through no gateway. With a
+    `limit`, little more than that many bytes are taken from any.
+    """
     for variable in marks.FORWARDED:  # or our own login would be claimed for a job
         os.environ.pop(variable, None)
-    task = task_self()
-    # All at once, so that the nodes share one grace.
-    task.set_info("fanout", _fanout(len(requests)))
-    task.set_info("connect_timeout", max(1, round(connect)))
-    command = shlex.join([sys.executable, "-I", "-c", _AGENT])
-    workers = []
-    for text, nodes in groups.items():
-        worker = task.shell(command, nodes=",".join(nodes), timeout=connect + work, stderr=True)
-        worker.write(text.encode())
-        worker.set_write_eof()
-        workers.append((worker, nodes))
-    task.resume()
-    for worker, nodes in workers:
-        late = set(worker.iter_keys_timeout())
-        for node in nodes:
-            reply = _last_line(worker.node_buffer(node), REPLY_PREFIX)
-            try:
-                _add_reply(answers, node, json.loads(reply))
-            except ValueError:
-                reason = _last_line(worker.node_error(node))[:_LONGEST_REASON] or "no reply"
-                answers.unreached[node] = (
-                    f"no reply in {connect + work:.0f} s" if node in late else reason
-                )
+    groups = defaultdict(list)
+    for node in filter(_NODE_NAME.fullmatch, requests):
+        groups[json.dumps(requests[node]).encode()].append(node)
+    settings, patience = settings or Site(), connect + work
+    fanout = _fanout(min(len(requests), settings.fanout or _AT_ONCE))
+    output = _Output(patience, limit and limit + _GREETING_BYTES)
+    agent = shlex.join([sys.executable, "-I", "-c", _AGENT])
+    with prepared_task(settings._replace(fanout=fanout), connect, output.limit) as task:
+        task.set_default("stdout_msgtree", False)
+        task.set_default("stderr_msgtree", False)
+        for request, nodes in groups.items():
+            options = {"nodes": ",".join(nodes), "timeout": patience, "stderr": True}
+            # Not as input, all of which a gateway gives to the command that it started last.
+            piped = f"echo {base64.b64encode(request).decode()} | base64 -d | {agent}"
+            if settings.topology and len(piped) < _LONGEST_COMMAND:
+                task.shell(piped, handler=output, tree=True, **options)
+            else:
+                worker = task.shell(agent, handler=output, tree=False, **options)
+                worker.write(request)
+                worker.set_write_eof()
+        try:
+            # ClusterShell would wait for ever for a gateway that hangs.
+            task.resume(timeout=connect + patience * math.ceil(len(requests) / fanout))
+        except Overdue:
+            pass
+        except TopologyError as error:
+            output.silence = f"gateway {error}"
+    answers = Answers({}, {})
+    for node in requests:
+        _add_reply(answers, node, output.reply_of(node))
     return answers
+
+
+@contextmanager
+def prepared_task(settings: Site, connect: float, limit: int = 0) -> Iterator[Any]:
+    # As for `clush`. A gateway may have no program with the name of a venv's Python.
+    os.environ.setdefault("CLUSTERSHELL_GW_PYTHON_EXECUTABLE", "python3")
+    task = task_self()
+    limiter = shlex.join(["bash", "--norc", "-c", _LIMITED_SSH.format(limit=limit), "ssh"])
+    task.set_info("ssh_path", f"{limiter} {settings.ssh_path}" if limit else settings.ssh_path)
+    task.set_info("ssh_user", settings.ssh_user)
+    task.set_info("ssh_options", settings.ssh_options)
+    task.set_info("fanout", settings.fanout or site.USUAL_FANOUT)
+    task.set_info("connect_timeout", max(1, round(connect)))
+    task.set_info("grooming_delay", 0)  # gateways pass each line on at once
+    if settings.topology:
+        task.topology = settings.topology
+        task.router = site.Router(str(task.topology.root.nodeset), task.topology)
+    try:
+        yield task
+    finally:
+        task_terminate()  # the next call may have other settings
 
 
 def _add_reply(answers: Answers, node: str, reply: Message) -> None:
     if "error" in reply:
-        answers.unreached[node] = reply["error"]
+        answers.unreached[node] = str(reply["error"])
     else:
         answers.replies[node] = reply
 
 
-def _last_line(output: bytes | None, prefix: str = "") -> str:
-    lines = [line for line in os.fsdecode(output or b"").splitlines() if line.strip()]
-    return next(
-        (
-            line.rpartition(prefix)[2] if prefix else line
-            for line in reversed(lines)
-            if prefix in line
-        ),
-        "",
-    )
+class _Output(EventHandler):  # type: ignore[misc]
+    """Keeps each node's last reply, and its last line of errors."""
+
+    def __init__(self, patience: float, limit: int) -> None:
+        self.limit = limit
+        self.silence = f"no reply in {patience:.0f} s"
+        self._received: dict[str, int] = defaultdict(int)
+        self._replies: dict[str, bytes] = {}
+        self._errors: dict[str, str] = {}
+        self._exited: set[str] = set()
+
+    def ev_read(self, worker: Any, node: str, sname: str, msg: bytes) -> None:
+        if sname == "stdout":
+            self._received[node] += len(msg) + len(b"\n")
+            if reply := msg.partition(REPLY_PREFIX.encode())[2]:
+                self._replies[node] = reply
+        elif line := msg.strip():
+            self._errors[node] = os.fsdecode(line[:_LONGEST_REASON])
+
+    def ev_hup(self, worker: Any, node: str, rc: int) -> None:
+        self._exited.add(node)
+        if rc == os.EX_PROTOCOL:  # as ClusterShell tells it
+            self._errors[node] = "no reply from its gateway"
+
+    def reply_of(self, node: str) -> Message:
+        with suppress(ValueError, RecursionError):
+            if isinstance(reply := json.loads(self._replies.pop(node, b"")), dict):
+                return reply
+        if not _NODE_NAME.fullmatch(node):
+            return {"error": "not a node's name"}
+        if 0 < self.limit <= self._received[node]:
+            return {"error": f"its reply is larger than the limit of {self.limit >> 10} KiB"}
+        if node not in self._exited:
+            return {"error": self.silence}
+        return {"error": self._errors.get(node, "no reply")}
 
 
 def _fanout(count: int) -> int:

@@ -6,9 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from ClusterShell.Task import task_self
-
-from jobreaper.cluster import calls
+from jobreaper.cluster import calls, site
 from jobreaper.kernel import network, proc
 
 _WAIT = 5  # seconds for them to appear, as the same `install -w` may be writing them
@@ -25,19 +23,18 @@ def nodes_without(paths: Sequence[str], nodes: Sequence[str], connect: float) ->
     script = (
         f"for _ in $(seq {_WAIT}); do {test} && exit; sleep 1; done; echo not installed; exit 1"
     )
-    task = task_self()
-    task.set_info("connect_timeout", max(1, round(connect)))
-    worker = task.shell(
-        shlex.join(["sh", "-c", script]),
-        nodes=",".join(remote),
-        timeout=connect + calls.WORK,
-        stdin=False,
-        tree=False,
-    )
-    task.resume()
-    sound = {node for status, some in worker.iter_retcodes() if status == 0 for node in some}
-    return {
-        node: os.fsdecode(worker.node_buffer(node) or b"no reply").strip().rpartition("\n")[2]
-        for node in remote
-        if node not in sound
-    }
+    with calls.prepared_task(site.read(), connect) as task:
+        worker = task.shell(
+            shlex.join(["sh", "-c", script]),
+            nodes=",".join(remote),
+            timeout=connect + calls.WORK,
+            stdin=False,
+            tree=False,
+        )
+        task.resume()
+        sound = {node for status, some in worker.iter_retcodes() if status == 0 for node in some}
+        return {
+            node: os.fsdecode(worker.node_buffer(node) or b"no reply").strip().rpartition("\n")[2]
+            for node in remote
+            if node not in sound
+        }
