@@ -10,7 +10,7 @@ from pathlib import Path
 import completion
 import manual
 
-from jobreaper.install import timer
+from jobreaper.install import periodic, timer
 from jobreaper.wiring import hook_files
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -37,8 +37,8 @@ def lay_out(root: Path, python: str, libraries: str) -> Path:
         _write(root / _HOOKS / name, hook_files.render(name, python=python))
     (package / "hooks").symlink_to(os.path.relpath(root / _HOOKS, package))
     _write(root / "usr/bin/jobreaper", f"#!{python} -I\nimport jobreaper.__main__\n".encode())
-    for name, text in timer.units(python).items():
-        _write(root / timer.PACKAGED_UNITS.lstrip("/") / name, text.encode())
+    for name, text in timer.SWEEP.units(python).items():
+        _write(root / periodic.PACKAGED_UNITS.lstrip("/") / name, text.encode())
     (root / "var/spool/jobreaper").mkdir(parents=True)
     add_help(root / "usr/share")
     for page in list(root.glob("usr/share/man/*/*")):

@@ -7,9 +7,8 @@ import signal
 import sys
 from functools import partial
 
-from jobreaper.cluster import REPLY_PREFIX, Answerer, Message, records, reply_to
+from jobreaper.cluster import REPLY_PREFIX, Answerer, Message, reply_to
 from jobreaper.errors import Failure
-from jobreaper.lifecycle import on_request, unseen_end
 
 _LIFETIME = 12 * 3600  # above any policy's stages; the caller gives up long before
 
@@ -23,16 +22,26 @@ def main() -> int:
 
 def _answer(request: Message) -> Message:
     verb = request["verb"]
-    # An end hook on the job's first node waits for `end`, so that loads none of the commands.
-    answer = on_request.answer if verb == "end" else _verbs_of_commands().get(verb)
-    if not answer:
+    # These two load none of the other commands: an end hook on the job's first node waits for
+    # `end`, and `collect` comes every few minutes.
+    if verb == "end":
+        from jobreaper.lifecycle import on_request
+
+        return on_request.answer(request)
+    if verb == "collect":
+        from jobreaper.collect import on_node
+
+        return on_node.answer(request)
+    if not (answer := _verbs_of_commands().get(verb)):
         raise Failure(f"this node's jobreaper is too old for {verb!r}")
     return answer(request)
 
 
 def _verbs_of_commands() -> dict[str, Answerer]:
+    from jobreaper.cluster import records
     from jobreaper.doctor import node as doctor
     from jobreaper.install import rollout as install
+    from jobreaper.lifecycle import unseen_end
     from jobreaper.ps import listing as ps
     from jobreaper.reap import on_node as reap
     from jobreaper.reap import rogues

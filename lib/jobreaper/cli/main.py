@@ -28,6 +28,7 @@ COMMANDS = {
     "ps": "list every process with its job and a verdict",
     "reap": "clean up after a job on all its nodes, or end the rogues of all jobs",
     "sweep": "finish jobs whose end hook never came, and expire old records",
+    "collect": "pull the nodes' new records into the archive",
     "reboot": "reboot nodes a few at a time, each once it is empty",
     "install": "wire a scheduler, or ssh, on this node or many",
     "uninstall": "restore what was there before install",

@@ -14,7 +14,7 @@ from jobreaper.cluster import pacing
 from jobreaper.config.policy import OBSERVE, Policy, Wiring
 from jobreaper.doctor import differences, folders, in_use, spare_entries, time_limits
 from jobreaper.errors import Failure
-from jobreaper.install import timer
+from jobreaper.install import periodic, timer
 from jobreaper.kernel import abilities, network, proc, scan
 from jobreaper.light_typing import Any
 from jobreaper.report import text
@@ -26,7 +26,7 @@ from jobreaper.state.formats import Unreadable
 from jobreaper.state.last_sweep import LastSweep
 from jobreaper.wiring.findings import FAULTS, reinstall
 
-_SWEEP_OVERDUE = 5 * timer.MINUTES * 60
+_SWEEP_OVERDUE = 5 * timer.SWEEP.minutes * 60
 _PEERS_TRIED = 2
 _SSH_WORDS = ("ssh", "key", "denied", "no reply", " port ")
 
@@ -133,17 +133,19 @@ def _of_sweep(modes: Mapping[str, Wiring]) -> Iterator[Finding]:
     )
     silent_for = proc.uptime() - swept if swept else min(proc.uptime(), wired_for)
     has_cron = any(each.name in ("cron", "crond") for each in scan.processes({0}))
-    if not timer.is_set():
+    if not timer.SWEEP.is_set():
         problem = "nothing runs `sweep`: its timer is missing or off"
         yield Finding("sweep", problem, reinstall(targets[0], modes[targets[0]]))
     elif (
-        not timer.has_systemd() and not has_cron and not 0 < swept > proc.uptime() - _SWEEP_OVERDUE
+        not periodic.has_systemd()
+        and not has_cron
+        and not 0 < swept > proc.uptime() - _SWEEP_OVERDUE
     ):
         problem = "nothing runs `sweep`: there is no systemd, and no cron daemon runs"
         yield Finding("sweep", problem, "service cron start || service crond start")
     elif silent_for > _SWEEP_OVERDUE:
         problem = f"no `sweep` has come to its end for {text.duration(silent_for)}"
-        restart = "systemctl restart jobreaper-sweep.timer; " * timer.has_systemd()
+        restart = "systemctl restart jobreaper-sweep.timer; " * periodic.has_systemd()
         yield Finding("sweep", problem, f"{restart}jobreaper sweep")
 
 

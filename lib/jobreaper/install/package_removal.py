@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from jobreaper.install import rollout, timer
+from jobreaper.install import collect_timer, rollout, timer
 from jobreaper.kernel import chroot
 from jobreaper.schedulers import base, commands
 from jobreaper.schedulers.base import InstallRequest, Plan
@@ -20,7 +20,9 @@ def main() -> int:
     if by_hand := [name for name in base.REGISTERED if _points_into(name, folder)]:
         _say(f"{by_hand[0]} was wired by hand to {folder}, which would go: unwire it first")
         return 1
-    if timer.is_another_pythons():
+    if not collect_timer.COLLECT.is_another_pythons() and (plan := collect_timer.remove()).changes:
+        rollout.carry_out(plan, _say, dry_run=False)
+    if timer.SWEEP.is_another_pythons():
         _say("the wiring stays: it is that of a jobreaper under another Python")
         return 0
     for target in install_notes.targets():

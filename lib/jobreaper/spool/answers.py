@@ -122,5 +122,6 @@ def keep(path: str, answer: Event) -> None:
         before = os.fstat(descriptor)
         append.write_events(descriptor, [answer])
         os.utime(descriptor, ns=(before.st_atime_ns, before.st_mtime_ns))
+        os.utime(os.path.dirname(os.path.dirname(path)))  # so that `collect` looks at old records
     finally:
         os.close(descriptor)
