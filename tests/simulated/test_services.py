@@ -5,7 +5,7 @@ import pytest
 from jobreaper.config.policy import Rule, Spare
 from jobreaper.ps import listing
 from jobreaper.report import job_report
-from tests.simulated import commands
+from tests.simulated import commands, procfs
 from tests.simulated.clock import HOUR
 from tests.simulated.commands import ps_row, sweep
 from tests.simulated.jobs import slurm_job, slurm_job_elsewhere
@@ -177,6 +177,14 @@ def test_so_does_a_unit_that_is_only_named_like_a_schedulers(node, task, unit):
     assert node.signalled() == {task}
 
 
+def test_so_does_a_unit_on_a_node_with_only_cgroup_v1(node, task, monkeypatch):
+    monkeypatch.setitem(procfs._FILES, "cgroup", lambda _, each: f"1:name=systemd:{each.cgroup}")
+    node.start("licences", uid=ANA.uid, cgroup="/system.slice/licences.service")
+    untied = node.start("untied", uid=ANA.uid, cgroup="/system.slice/slurmd.service")
+    sweep(node)
+    assert node.signalled() == {task, untied}
+
+
 def test_so_does_a_task_of_a_cron_that_runs_in_dockers_container(node, task):
     cron = node.start("cron", node.daemon("containerd-shim"))
     node.start("backup", node.start("cron", cron), uid=ANA.uid)
@@ -235,17 +243,10 @@ def test_another_user_cannot_pass_her_starting_job_off_as_his(node, task):
     assert sweep(node) == [] and node.signalled() == set()
 
 
-def remove_slurm(node):
-    commands.uninstall("slurm")
-    node.processes.exit(node.daemon("slurmd"))
-
-
 @pytest.mark.parametrize(
     ("trouble", "said"),
     [
         (lambda node: setattr(node.servers, "are_down", True), "squeue got no answer"),
-        (lambda node: node.servers.nodes.remove("node1"), "has no node named node1"),
-        (remove_slurm, "no scheduler runs on this host"),
         (lambda node: listed_by_slurm(node, user=BEN, nodes=""), "did not say whose job 9 is"),
     ],
 )
@@ -254,6 +255,51 @@ def test_unknown_is_not_empty(node, task, trouble, said):
     (line,) = sweep(node)
     assert said in line and line.endswith("!") and node.signalled() == set()
     assert said in commands.ps(node)["doubts"][0]
+
+
+def no_slurmd(node):
+    node.processes.exit(node.daemon("slurmd"))
+
+
+def htcondor_host(node, *daemons):
+    commands.uninstall("slurm")
+    no_slurmd(node)
+    for name in ("condor_master", *daemons):
+        node.daemon(name)
+
+
+NO_COMPUTE_NODES = {
+    "a wired host whose slurmd does not run": no_slurmd,
+    "a login node with a slurmd": lambda node: node.servers.nodes.remove("node1"),
+    "an HTCondor submit host": lambda node: htcondor_host(node, "condor_schedd"),
+    "one that runs jobs too": lambda node: htcondor_host(node, "condor_schedd", "condor_startd"),
+    "an HTCondor central manager": lambda node: htcondor_host(node, "condor_collecto"),
+}
+
+
+@pytest.mark.parametrize("host", NO_COMPUTE_NODES)
+def test_a_host_that_only_shares_the_policy_is_left_alone_with_no_alarm(node, task, host):
+    NO_COMPUTE_NODES[host](node)
+    assert (sweep(node), node.signalled(), commands.ps(node)["doubts"]) == ([], set(), [])
+    (line,) = sweep(node, dry_run=True)
+    assert "no compute node" in line and not line.endswith("!")
+
+
+def test_it_holds_on_an_htcondor_execute_node(node, task):
+    htcondor_host(node, "condor_startd")
+    sweep(node)
+    assert node.signalled() == {task}
+
+
+@pytest.mark.parametrize("names", [["gpu7"], ["gpu6", "gpu7"]])
+def test_slurm_may_know_the_host_by_other_names(node, task, names):
+    node.servers.nodes = [*names, "node2"]
+    node.servers.hosts = dict.fromkeys(names, "node1.example.org")
+    listed_by_slurm(node, nodes="gpu7")
+    assert sweep(node) == [] and node.signalled() == set()
+    listed_by_slurm(node, nodes="node2")
+    sweep(node)
+    assert node.signalled() == {task}
 
 
 def test_a_scheduler_that_is_not_wired_is_asked_too(node, task):

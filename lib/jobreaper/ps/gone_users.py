@@ -5,19 +5,16 @@ Any doubt leaves everybody alone.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure
-from jobreaper.kernel import accounts, memory, network, proc, sessions
+from jobreaper.kernel import accounts, memory, proc, sessions
 from jobreaper.model import Process, ProcessId
-from jobreaper.ps import job_states
+from jobreaper.ps import job_owners
 from jobreaper.ps.table import ProcessTable
-from jobreaper.reaping import mount_servers, presence
+from jobreaper.reaping import mount_servers, presence, services
 from jobreaper.reaping.spare_search import SpareSearch
-from jobreaper.schedulers import base
-from jobreaper.spool import reading
-from jobreaper.state import install_notes
 
 
 def processes(
@@ -26,11 +23,12 @@ def processes(
     """The table is older than the question, so no job that it shows is missing from the answer.
 
     With `look_again`, a job or a login that has begun here while the question was out counts too.
+    Raises NoComputeNode.
     """
     try:
         left = _left_by_owner(table, policy)
         if left:
-            left = _without(left, set(_owners_of_listed_jobs(table)))
+            left = _without(left, set(job_owners.of_listed_jobs(table)))
         if left and look_again:
             later = ProcessTable(policy)
             left = _without(left, _present(later, _owners(later)))
@@ -47,11 +45,14 @@ def _without(left: dict[int, list[Process]], uids: Collection[int]) -> dict[int,
 def _left_by_owner(table: ProcessTable, policy: Policy) -> dict[int, list[Process]]:
     """Of the users of whom this node itself shows no job and no login."""
     owners = _owners(table)
+    # Under cgroup v1 the table lacks the unit of a process that has no login and no job's variable.
+    with_units = [e.process._replace(service=proc.service_of(e.process.pid)) for e in table.entries]
+    started_by = services.by_pid(with_units, table.node)
     found = [
         process
         for process, _, _ in table.rule_subjects()
         if process.uid in owners
-        and not presence.must_stay(process, table.services.get(process.pid), table.node)
+        and not presence.must_stay(process, started_by.get(process.pid), table.node)
     ]
     if not found:
         return {}
@@ -101,57 +102,3 @@ def _logging_in(servers: Sequence[Process], uids: Collection[int]) -> set[int]:
     named = {words[1] for words in map(str.split, titles.values()) if words[2:] == ["[priv]"]}
     names = accounts.names_of(uids)
     return {uid for uid in uids if uid in in_session or names[uid] in named}
-
-
-def _owners_of_listed_jobs(table: ProcessTable) -> Iterator[int]:
-    """A scheduler lists a job from before its first hook, in any queue, and on all its nodes."""
-    running = {e.process.name for e in table.entries if table.node.is_daemon(e.process)}
-    schedulers = [
-        each
-        for each in base.every()
-        if install_notes.has(each.name)
-        or any(name in running and name.startswith(each.service_words) for name in each.daemons)
-    ]
-    if not schedulers:
-        raise Failure("no scheduler runs on this host")
-    # The owners of these are known. A job that only a variable names may be forged, and one whose
-    # supervisor has yet to start anything of its owner's passes for root's.
-    supervised = (job for job in table.known.jobs if job.tracking.supervisors)
-    seen = [job for job in supervised if table.node.accounts.is_persons(job.uid)]
-    seen += (tracked.job for tracked in table.tracked_jobs)
-    for scheduler in schedulers:
-        present = {
-            scheduler.mark_of(job)
-            for job in seen
-            if job.scheduler == scheduler.name and table.known.may_run(job)
-        }
-        for mark, label in _jobs_here(scheduler).items():
-            if mark not in present:
-                yield _owner_of(scheduler, label)
-
-
-def _jobs_here(scheduler: base.Scheduler) -> dict[str, str]:
-    """Their labels, by their marks."""
-    errors: list[str] = []
-    if (listing := job_states.Listings(errors).of(scheduler.name)) is None:
-        raise Failure(errors[0])
-    name = proc.node_name()
-    here = {
-        mark: job.label
-        for mark, job in listing.items()
-        if not scheduler.lists_every_job or not job.nodes or network.is_among(name, job.nodes)
-    }
-    # A login node has no job either, nor has one that the scheduler knows by another name.
-    is_listed = any(network.is_among(name, job.nodes) for job in listing.values())
-    drain = scheduler.drain()
-    if drain and not is_listed and not network.is_among(name, drain.node_states()):
-        raise Failure(f"the scheduler has no node named {name}")
-    return here
-
-
-def _owner_of(scheduler: base.Scheduler, label: str) -> int:
-    job_id, task = reading.split_label(label)
-    history = scheduler.history()
-    if not (found := history.look_up(label, job_id, task or "") if history else None):
-        raise Failure(f"the scheduler did not say whose job {label} is")
-    return found.job.uid

@@ -81,10 +81,13 @@ def _of_gone_users(
     has_rule = any(rule.user_gone for rule in policy.rules)
     if not has_rule or not any(entry.verdict in verdicts for entry in table.entries):
         return ()
-    from jobreaper.ps import gone_users
+    from jobreaper.ps import gone_users, job_owners
 
     doubts: list[str] = []
-    found = gone_users.processes(table, policy, doubts)
+    try:
+        found = gone_users.processes(table, policy, doubts)
+    except job_owners.NoComputeNode:
+        return ()
     table.doubts += doubts
     return found
 

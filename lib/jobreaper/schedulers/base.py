@@ -49,6 +49,8 @@ class Scheduler(ABC):
     # Process names are as the kernel has them, cut at 15 bytes.
     supervisors: tuple[str, ...] = ()  # processes that each run one job
     daemons: tuple[str, ...]
+    execution_daemons: tuple[str, ...]  # of those: a compute node runs one
+    submit_daemons: tuple[str, ...] = ()  # of those: people work on a host that runs one
     accounts: tuple[str, ...] = ()  # the usual names of those that its daemons run as
     service_words: tuple[str, ...]  # one of these is in the name of each of its systemd units
     job_cgroups: tuple[str, ...] = ()  # patterns for the cgroups that it makes; group 1 is the id
@@ -136,6 +138,12 @@ class Scheduler(ABC):
     def wiring_by_hand(self, tracked: TrackedJob, installed: Wiring) -> Wiring:
         """For a job whose hooks `install` did not wire. They serve every queue until it does."""
         return installed or POLICY_ALONE
+
+    def hosts_of_nodes(self) -> dict[str, str] | None:
+        """By the name of each node that takes jobs, if it keeps such a list. Raises Failure."""
+        if not (drain := self.drain()):
+            return None
+        return {name: name for name, state in drain.node_states().items() if state.parts}
 
     def site_accounts(self) -> list[str]:
         """Accounts that this site has chosen for its daemons. May block."""

@@ -12,7 +12,7 @@ from jobreaper.lifecycle import job_end, job_start
 from jobreaper.lifecycle.cleanup import Cleanup
 from jobreaper.light_typing import TYPE_CHECKING
 from jobreaper.model import Job, Process, ProcessId, TrackedJob
-from jobreaper.ps import gone_users
+from jobreaper.ps import gone_users, job_owners
 from jobreaper.ps.table import ProcessTable
 from jobreaper.reaping import current_mode, rules
 from jobreaper.reaping.rules import Breach
@@ -62,7 +62,12 @@ def apply(sweep: Sweep) -> None:
 def _of_gone_users(sweep: Sweep) -> set[ProcessId]:
     """Asked anew for each rule, as the stages of the one before may have taken long."""
     doubts: list[str] = []
-    found = gone_users.processes(sweep.table, sweep.policy, doubts, look_again=True)
+    try:
+        found = gone_users.processes(sweep.table, sweep.policy, doubts, look_again=True)
+    except job_owners.NoComputeNode as reason:
+        if sweep.dry_run:  # a login node may share the policy, so this is no fault
+            sweep.tell(None, f"user_gone does not apply, as this is no compute node: {reason}")
+        return set()
     for doubt in doubts:
         sweep.tell(None, doubt, undone=True)
     return found

@@ -52,6 +52,8 @@ class HTCondor(base.Scheduler):
         *("condor_master", "condor_startd", "condor_procd", "condor_schedd", "condor_shadow"),
         *("condor_collecto", "condor_negotiat", "condor_shared_p"),
     )
+    execution_daemons = ("condor_startd",)
+    submit_daemons = ("condor_schedd",)
     accounts = ("condor",)
     service_words = ("condor",)
     has_queues = False

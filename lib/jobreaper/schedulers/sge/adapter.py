@@ -91,6 +91,7 @@ class GridEngine(base.Scheduler):
     supervisors = ("sge_shepherd",)
     traced_exits = ('comm == "sge_shepherd"', 'comm == "qrsh_starter"')
     daemons = ("sge_execd", "sge_qmaster", "sge_shadowd")
+    execution_daemons = ("sge_execd",)
     accounts = ("sgeadmin",)
     service_words = ("sge", "gridengine", "ocs", "uge")
     program = "qconf"

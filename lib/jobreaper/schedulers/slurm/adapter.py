@@ -59,6 +59,7 @@ class Slurm(base.Scheduler):
     details = Details
     supervisors = ("slurmstepd",)
     daemons = (*SLURMD, *SLURMCTLD, "slurmdbd", "slurmrestd", "slurmscriptd", "sackd", "munged")
+    execution_daemons = SLURMD
     accounts = ("slurm", "munge")
     service_words = ("slurm",)
     job_cgroups = (r"slurmstepd\.scope/job_(\d+)", r"^freezer:/slurm[^/]*/uid_\d+/job_(\d+)")
@@ -134,6 +135,11 @@ class Slurm(base.Scheduler):
         from jobreaper.schedulers.slurm import server
 
         return server
+
+    def hosts_of_nodes(self) -> dict[str, str]:
+        from jobreaper.schedulers.slurm import server
+
+        return server.hosts_of_nodes()
 
     def site_accounts(self) -> list[str]:
         """The controller runs as the SlurmUser."""

@@ -108,6 +108,13 @@ def node_states() -> dict[str, NodeState]:
     return by_node
 
 
+def hosts_of_nodes() -> dict[str, str]:
+    """Each NodeName's NodeHostname. A node that is in no partition is not listed."""
+    text = ask("sinfo", "--all", "--local", "-hN", "-O", "NodeList:|,NodeHost:")
+    rows = (line.strip().partition("|") for line in text.splitlines())
+    return {name: host for name, _, host in rows if host}
+
+
 def drain(node: str, parts: Collection[str], node_state: NodeState) -> None:
     ask("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={NOTE}")
 

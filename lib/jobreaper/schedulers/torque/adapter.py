@@ -56,6 +56,7 @@ class Torque(base.Scheduler):
     )
     details = Details
     daemons = ("pbs_mom", "pbs_server", "pbs_sched", "pbs_comm", "trqauthd", "maui", "moab")
+    execution_daemons = ("pbs_mom",)
     service_words = ("pbs", "torque")
     program = "pbsnodes"
     settings = ("PBS_HOME", "PBS_DEFAULT")
