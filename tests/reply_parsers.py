@@ -196,7 +196,7 @@ def slurm_past_job(content, folder):
     captured("sge-accounting", r".*:s\.sh:6:.*\n"), captured("qacct", r"(?s)=+\n[^=]*number +6 .*")
 )
 def sge_past_job(content, folder):
-    put(folder / "act_qmaster", b"")
+    put(folder / "act_qmaster", b"node1")
     put(folder / "accounting", content)
     if content.startswith(b"="):
         os.remove(folder / "accounting")

@@ -132,7 +132,7 @@ def test_slurms_latest_failure_is_her_own_and_recent(said):
 def cell(said, tmp_path):
     said["qstat"] = SAMPLES["sge-qstat.xml"]
     (common := tmp_path / "default/common").mkdir(parents=True)
-    (common / "act_qmaster").touch()
+    (common / "act_qmaster").write_text("node1\n")
     (common / "accounting").write_text(SAMPLES["sge-accounting"])
     return common
 
@@ -158,6 +158,12 @@ def cell(said, tmp_path):
 def test_grid_engine_ends(cell, label, expected, nodes):
     job = find("sge", label)
     assert (job.label, job.uid, outcome(job), " ".join(job.nodes)) == (label, ANA, expected, nodes)
+
+
+def test_a_package_that_nobody_has_set_up_is_no_scheduler(cell):
+    (cell / "act_qmaster").write_text("\n")
+    with pytest.raises(commands.NotInstalled):
+        find("sge", "1")
 
 
 def test_grid_engine_labels_of_no_job(cell):

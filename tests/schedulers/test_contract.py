@@ -288,7 +288,7 @@ def test_a_failing_server_does_not_say_that_a_job_never_was(scheduler, sample, t
 def test_an_accounting_that_cannot_be_asked_never_says_no(scheduler, sample, tmp_path, answer):
     put_programs(tmp_path, scheduler, BAD_ANSWERS[answer])
     (tmp_path / "default/common").mkdir(parents=True)
-    (tmp_path / "default/common/act_qmaster").touch()
+    (tmp_path / "default/common/act_qmaster").write_text("node1\n")
     patience = 0.2 if answer == "hanging" else 30
     if accounting := scheduler.accounting():
         with pytest.raises(Failure) as found:

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import dropwhile, takewhile
 
+from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.schedulers import base, commands, inquiry
 from jobreaper.schedulers.base import Accounted, Answer, RecordedEnd
@@ -23,6 +24,7 @@ from jobreaper.spool import causes
 Entry = dict[str, str]  # by qacct's names
 
 _DAY = 86400
+_LONGEST_NAME = 256
 _FOR_PARALLEL_TASKS = 2.0  # seconds
 # Values of `failed`; see sge_status(5).
 _NO_FAILURE, _MIGRATED, _RESCHEDULED = "0", "24", "25"
@@ -64,8 +66,12 @@ def latest_failure(uid: int, since: float, patience: float) -> Accounted | None:
 
 
 def _require_cell() -> None:
-    if not os.path.exists(f"{qmaster.common_folder()}/act_qmaster"):
-        raise commands.NotInstalled(f"{qmaster.common_folder()} names no qmaster")
+    """Debian's package leaves that file empty on a host that belongs to no cell."""
+    path = f"{qmaster.common_folder()}/act_qmaster"
+    with suppress(FileNotFoundError):
+        if files.read_plain(path, _LONGEST_NAME, follow=True).strip():
+            return
+    raise commands.NotInstalled(f"{path} names no qmaster")
 
 
 def _queued(job_id: str, task: str, patience: float) -> list[Accounted]:
