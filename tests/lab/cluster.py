@@ -165,7 +165,10 @@ class Lab:
         return Workspace(self)
 
     def records(self, node, job):
-        done = self.call(node, f"jobreaper show {shlex.quote(job)} --json")
+        show = f"jobreaper show {shlex.quote(job)} --json"
+        done = self.call(node, f"{show} --local")
+        if "unrecognized arguments" in done.stderr:  # an earlier release, which reads no more
+            done = self.call(node, show)
         return json.loads(done.stdout) if done.returncode == 0 else []
 
     def closed_record(self, node, job):

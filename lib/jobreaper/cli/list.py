@@ -11,13 +11,13 @@ from itertools import chain, islice
 from operator import or_
 
 from jobreaper import config, units
-from jobreaper.cli import common
+from jobreaper.cli import common, searching
 from jobreaper.config.policy import Policy
-from jobreaper.lifecycle import unseen_end
 from jobreaper.light_typing import Any
 from jobreaper.report import job_report, nodes, text
 from jobreaper.spool import causes, observed, reading
 from jobreaper.spool.record import RUNNING
+from jobreaper.why import sources
 
 EXAMPLE = "jobreaper list --cause signal --since 7d --count node,sender"
 
@@ -71,6 +71,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         const=["cause"],
         help=f"count all that match, by some of {', '.join(_GROUPINGS)} (default: cause)",
     )
+    searching.add_local(parser)
     common.add_reading(parser)
 
 
@@ -85,12 +86,12 @@ def run(options: argparse.Namespace) -> int:
     # Counts are of all that match, however few are shown.
     request["count"] = None if options.count_by or options.causes else options.count
     jobs: Iterable[dict[str, Any]]
+    listing = sources.Listing(policy, common.complain, only_here=options.local)
     if options.nodes:
         gathered, status = common.gather(options, request, policy)
         jobs = sorted(gathered, key=lambda job: job["started"], reverse=True)
     else:  # one at a time, as a spool may hold a million
-        records = reading.each(request, policy, common.complain, unseen_end.added_to_each)
-        jobs, status = map(reading.summary, records), 0
+        jobs, status = map(reading.summary, listing.each(request)), 0
     if options.count_by:
         counts = (
             _of_any_node(jobs, options.count_by)
@@ -111,6 +112,7 @@ def run(options: argparse.Namespace) -> int:
         if options.causes:
             told = ", ".join(f"{number} {cause}" for cause, number in by_cause)
             print(f"\n{sum(number for _, number in by_cause)} in all: {told}")
+        common.print_lines(searching.origin(options, listing.sources, policy))
     else:
         print("No records.")
     return status

@@ -4,14 +4,15 @@ import argparse
 from collections import defaultdict
 
 from jobreaper import config
-from jobreaper.cli import common
+from jobreaper.cli import common, searching
+from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure
-from jobreaper.lifecycle import unseen_end
 from jobreaper.report import job_report, nodes, text
 from jobreaper.spool import answers, reading
 from jobreaper.spool.record import Record
+from jobreaper.why import attempts, sources
 
-EXAMPLE = "jobreaper show 123.4 -w 'node[01-04]'"
+EXAMPLE = "jobreaper show 123.4"
 
 _USUAL_RECORDS = 3
 
@@ -23,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="every attempt, node and process, and the forwarding plan",
     )
+    searching.add_local(parser)
     common.add_reading(parser)
 
 
@@ -30,28 +32,59 @@ def run(options: argparse.Namespace) -> int:
     reading.split_label(options.job)
     policy = config.load(options.policy)
     labels = list(dict.fromkeys(common.jobs(options.job).values()))
-    request = {"job": labels[0], "other_jobs": labels[1:], "spool": options.spool}
-    if options.nodes:
-        found, status = common.gather(options, request, policy)
-        where = nodes.fold(common.nodes(options))
-        records = sorted(map(Record.from_json, found), key=lambda each: not each.is_of_first_node)
-    else:
-        read = reading.each(request, policy, common.complain, unseen_end.added_to_each)
-        records, status = list(read), 0
-        where = " or ".join(reading.spools(options.spool, policy))
-    if not records:
-        raise Failure(f"no record of job {options.job} in {where}")
+    search = searching.for_job(options, options.job, labels, policy, needs_cause=False)
+    if not (records := _to_show(search, options)):
+        raise Failure(_no_record(search, options, policy))
+    used = [search.source_of(each) for each in records]
     records = answers.Questioner().with_answers(records)
     if options.json:
         common.print_json(
             [
-                {**reading.summary(each), "leftovers": each.leftovers(), "events": each.events}
-                for each in records
+                {
+                    **reading.summary(each),
+                    "source": source,
+                    "leftovers": each.leftovers(),
+                    "events": each.events,
+                }
+                for each, source in zip(records, used)
             ]
         )
     else:
         _print(records, everything=options.all)
-    return status
+        told = ["", _schedulers_word(search)] if search.accounted else []
+        common.print_lines(map(text.escaped, [*told, *searching.origin(options, used, policy)]))
+    return int(bool(search.unreached))
+
+
+def _to_show(search: sources.Search, options: argparse.Namespace) -> list[Record]:
+    """Oldest first; of several nodes, the job's first node comes first."""
+    records = search.records
+    is_as_asked = options.nodes or all(search.source_of(r) == sources.SPOOL for r in records)
+    if not (options.all or is_as_asked):
+        records = attempts.of_latest_job(records)
+        job = search.accounted
+        if job and records and attempts.is_before(attempts.latest(records), job.started):
+            return []
+    if len({each.job["node"] for each in records}) > 1:
+        records.sort(key=lambda each: "" if each.is_of_first_node else each.job["node"])
+    return records
+
+
+def _no_record(search: sources.Search, options: argparse.Namespace, policy: Policy) -> str:
+    if search.records:
+        earlier = f"--all shows {text.counted(len(search.records), 'earlier record')}"
+        return f"no record of job {options.job}'s latest run; {earlier}. {_schedulers_word(search)}"
+    if search.accounted:
+        return f"no record of job {options.job}. {_schedulers_word(search)}"
+    where = nodes.fold(search.asked) or " or ".join(reading.spools(options.spool, policy))
+    return f"no record of job {options.job} in {where}{searching.doubt(search)}"
+
+
+def _schedulers_word(search: sources.Search) -> str:
+    from jobreaper.why import accounting
+
+    told = accounting.answer(search.accounted) if search.accounted else {}
+    return f"The scheduler says: {told['sentence']} [{told['cause']}]" if told else ""
 
 
 def _print(records: list[Record], *, everything: bool) -> None:

@@ -1,18 +1,20 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Iterator
 
 from jobreaper import config, files
-from jobreaper.cli import common
+from jobreaper.cli import common, searching
+from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure, UsageError
 from jobreaper.light_typing import Any
-from jobreaper.report import text
+from jobreaper.report import nodes, text
 from jobreaper.schedulers.sge import trace
 from jobreaper.schedulers.sge.adapter import GRID_ENGINE
 from jobreaper.spool import reading
-from jobreaper.why import on_node
+from jobreaper.why import story
 
 EXAMPLE = "jobreaper why 123"
 
@@ -20,43 +22,57 @@ _USUAL_STEPS = 40
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    subject = parser.add_mutually_exclusive_group(required=True)
-    subject.add_argument("job", metavar="JOB", nargs="?", help="as its scheduler's users name it")
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument(
+        "job",
+        metavar="JOB",
+        nargs="?",
+        help="as its scheduler's users name it (default: your latest failure)",
+    )
     subject.add_argument(
         "--trace",
         metavar="FILE",
         help="explain a Grid Engine shepherd's trace; for a pipe, say -",
     )
+    searching.add_local(parser)
     common.add_reading(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    answer = _of_job(options) if options.trace is None else _of_trace(options.trace)
+    if options.trace is None:
+        policy = config.load(options.policy)
+        answer = (
+            _of_latest_failure(options, policy) if options.job is None else _of_job(options, policy)
+        )
+        origin = searching.origin(options, [answer["source"]], policy)
+    else:
+        answer, origin = _of_trace(options.trace), []
     if options.json:
         common.print_json(answer)
     else:
-        common.print_lines(map(text.escaped, _tell(answer)))
+        common.print_lines(map(text.escaped, [*_tell(answer), *origin]))
     return 0
 
 
-def _of_job(options: argparse.Namespace) -> dict[str, Any]:
+def _of_job(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
     reading.split_label(options.job)
-    policy = config.load(options.policy)
     label, recorded = common.one_job(options.job)
-    request = {"verb": "why", "job": recorded, "spool": options.spool}
-    if names := common.nodes(options):
-        from jobreaper.cluster import calls
-
-        replies, unreached = calls.ask_all(names, request, on_node.answer, policy.ssh_timeout)
-        common.complain_of(unreached)
-        answers = [reply["answer"] for reply in replies.values()]
-    else:
-        answers = [on_node.run(request, policy, common.complain)]
-    if not (found := list(filter(None, answers))):
+    search = searching.for_job(options, label, [recorded], policy, needs_cause=True)
+    if not (answer := story.of_search(recorded, search, policy)):
         hints = "; ask its first node with -w" + ", or give its trace with --trace" * _has_traces()
-        raise Failure(f"no record of job {options.job}{'' if names else hints}")
-    best: dict[str, Any] = max(found, key=lambda each: (each["first_node"], each["attempt"]))
-    return best if label == recorded else {**best, "job": label}
+        hints = "" if search.asked else hints
+        raise Failure(f"no record of job {options.job}{searching.doubt(search)}{hints}")
+    return answer if label == recorded else {**answer, "job": label}
+
+
+def _of_latest_failure(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
+    if os.geteuid() == 0 or options.nodes:
+        raise UsageError("name a job; `jobreaper list --cause` shows how the latest ended")
+    only_here = bool(options.spool or options.local)
+    answer = story.of_latest_failure(options.spool, policy, common.complain, only_here=only_here)
+    if not answer:
+        raise Failure("no recent job of yours is known to have failed; name a job")
+    return answer
 
 
 def _has_traces() -> bool:
@@ -80,12 +96,13 @@ def _of_trace(path: str) -> dict[str, Any]:
 
 
 def _tell(answer: dict[str, Any]) -> Iterator[str]:
-    subject = (
-        f"Job {answer['job']} of {answer['user']} on {answer['node']}: " if "job" in answer else ""
-    )
+    where = f" on {answer['node']}" if answer.get("node") else ""
+    subject = f"Job {answer['job']} of {answer['user']}{where}: " if "job" in answer else ""
     yield f"{subject}{answer['sentence']} [{answer['cause']}]"
     if answer["timeline"]:
         yield from ("", *answer["timeline"])
+    if others := nodes.agreeing(answer.get("other_nodes", {})):
+        yield from ("", "Its other nodes:", *(f"  {names}: {what}" for names, what in others))
     sections = {"Evidence": "evidence", "Ruled out": "ruled_out", "Look at next": "next_steps"}
     for title, key in sections.items():
         if answer[key]:

@@ -115,7 +115,8 @@ def _objects(record: Record, event_kind: str, title: str) -> list[str]:
     return text.table([(title, "SIZE", "EVIDENCE", "FATE"), *rows]) if rows else []
 
 
-def _other_nodes(record: Record) -> list[str]:
+def replies_of_nodes(record: Record) -> dict[str, str]:
+    """What each of a job's other nodes has told its first."""
     results = {}
     for event in record.of_kind("nodes"):
         results.update(
@@ -123,6 +124,11 @@ def _other_nodes(record: Record) -> list[str]:
         )
         for each in event["unreached"]:
             results[each["node"]] = f"NOT REACHED: {nodes.nameless(each['reason'], each['node'])}"
+    return results
+
+
+def _other_nodes(record: Record) -> list[str]:
+    results = replies_of_nodes(record)
     return (
         text.table([("OTHER NODES", "AS THEY REPLIED"), *nodes.agreeing(results)])
         if results

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
 from jobreaper import files
@@ -28,7 +28,8 @@ _NAME_FIELDS = ("id", "task", "scheduler", "attempt", "node")
 # A copy, or the draft that a writer left when it was killed.
 _OURS = re.compile(rf"\.?[\w%.-]+_[\w%.-]*(_[\w%.-]*){{3}}\{append.SUFFIX}(\.\d+)?", re.ASCII)
 # What a copy that is too large loses, the last first.
-_BY_WORTH = ("received", "witnessed", "signal", "shared", "temporary", "leftover", "snapshot")
+_BY_WORTH = ("received", "witnessed", "signal", "shared", "temporary", "leftover")
+_REPLACED_BY_LATER = ("use", "snapshot")
 _ROOM_FOR_NOTE = 300
 
 
@@ -62,17 +63,23 @@ def newest_first(folder: str, is_wanted: Callable[[str], object]) -> list[tuple[
     return [(path, size) for _, path, size in sorted(found, reverse=True)]
 
 
-def of_job(label: str, complain: reading.Complain) -> list[Record]:
+def of_jobs(labels: Collection[str], complain: reading.Complain) -> list[Record]:
     """The caller's own. Root has none."""
-    if reading.is_other_label(label):
-        return [each for each in every(complain) if each.summary()["job"] == label.strip()]
-    job_id, task = reading.split_label(label)
-    found = _read(f"{file_name(job_id)}_", complain)
-    return [each for each in found if task in (None, each.job["task"] or _sole_task(each))]
+    if others := {label.strip() for label in labels if reading.is_other_label(label)}:
+        copies = every(complain)  # only one of a task's nodes may have learnt that label
+        ids = {each.job["id"] for each in copies if each.summary()["job"] in others}
+        return [each for each in copies if each.job["id"] in ids]
+    wanted = set(map(reading.split_label, labels))
+    return [
+        each
+        for each in _read(tuple(f"{file_name(job_id)}_" for job_id, _ in wanted), complain)
+        if wanted
+        & {(each.job["id"], task) for task in (None, each.job["task"] or _sole_task(each))}
+    ]
 
 
 def every(complain: reading.Complain) -> list[Record]:
-    return list(_read("", complain))
+    return list(_read(("",), complain))
 
 
 def _sole_task(record: Record) -> str:
@@ -80,7 +87,7 @@ def _sole_task(record: Record) -> str:
     return "1" if record.job["scheduler"] == "sge" else ""
 
 
-def _read(prefix: str, complain: reading.Complain) -> Iterator[Record]:
+def _read(prefixes: tuple[str, ...], complain: reading.Complain) -> Iterator[Record]:
     me = os.geteuid()
     for folder in _folders(append.home_spool()) if me != 0 else ():
         try:
@@ -88,7 +95,7 @@ def _read(prefix: str, complain: reading.Complain) -> Iterator[Record]:
         except OSError as error:
             complain(str(error))
             continue
-        paths = (f"{folder}/{name}" for name in names if name.startswith(prefix))
+        paths = (f"{folder}/{name}" for name in names if name.startswith(prefixes))
         yield from (each for each in reading.read_all(paths, complain) if each.job["uid"] == me)
 
 
@@ -102,14 +109,16 @@ def _within_bound(record: Record) -> bytes:
     def beside(event: Event, kind: str, **fields: object) -> Event:
         return {"event": kind, "time": event["time"], "uptime": event["uptime"], **fields}
 
-    def worth(position: int) -> int:
+    def rank(position: int) -> int:
         kind = record.events[position]["event"]
+        if kind in _REPLACED_BY_LATER:
+            return len(_BY_WORTH) + len(record.events) - position
         return _BY_WORTH.index(kind) if kind in _BY_WORTH else -1 - (kind in ("end", "answer"))
 
     header = _line(beside(record.events[0], "record", format=append.FORMAT, job=record.job))
     lines = list(map(_line, record.events))
     room, kept = MAX_COPY_BYTES - _ROOM_FOR_NOTE - len(header), []
-    for position in sorted(range(len(lines)), key=worth):
+    for position in sorted(range(len(lines)), key=rank):
         if len(lines[position]) <= room:
             room -= len(lines[position])
             kept.append(position)

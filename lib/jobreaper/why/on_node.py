@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from jobreaper import config
 from jobreaper.config.policy import Policy
-from jobreaper.errors import Failure, UsageError
+from jobreaper.errors import Failure
 from jobreaper.lifecycle import unseen_end
 from jobreaper.light_typing import Any
 from jobreaper.model import Job
@@ -16,6 +15,7 @@ from jobreaper.schedulers import base
 from jobreaper.spool import answers, causes, diagnosis, reading, server_events
 from jobreaper.spool.reading import Complain
 from jobreaper.spool.record import RUNNING, Record
+from jobreaper.why import attempts
 
 _PATIENCE = 3.0
 _FROM_SUMMARY = ("job", "scheduler", "attempt", "node", "user", "state", "exit_status", "ended")
@@ -27,23 +27,21 @@ def answer(request: Mapping[str, Any]) -> dict[str, Any]:
 
 def run(request: Mapping[str, Any], policy: Policy, complain: Complain) -> dict[str, Any] | None:
     """About the latest attempt here that is over."""
-    records = reading.query(request, policy, complain)
+    records = list(reading.each(request, policy, complain, unseen_end.added_to_each))
     if not records:
         return None
-    if len({record.job["task"] for record in records}) > 1:
-        raise UsageError(f"job {request['job']} is an array: name one task, or see `list --cause`")
-    own = [record for record in records if record.is_of_first_node] or records
-    record = own[-1]
-    with suppress(OSError):
-        record = unseen_end.added_to(record)
-    notes = []
-    if record.state() == RUNNING and not record.of_kind("end") and len(own) > 1:
-        record, notes = own[-2], ["It is running again; this is about the attempt before."]
+    record, notes = attempts.to_explain(request["job"], sorted(records, key=reading.started))
+    told = explain(record, check_listing=not notes)
+    return {**told, "evidence": [*told["evidence"], *notes]}
+
+
+def explain(record: Record, *, check_listing: bool) -> dict[str, Any]:
+    """With `check_listing`, it also says if the scheduler still takes the job for running."""
     # Of a deleted job, the scheduler may know who asked.
     [record] = answers.Questioner((causes.UNKNOWN, causes.DELETED)).with_answers([record])
     found = _with_lost_servers(diagnosis.diagnose(record), record)
-    if record.job["scheduler"] in base.REGISTERED and not notes:
-        notes += _schedulers_view(record)
+    is_checked = check_listing and record.job["scheduler"] in base.REGISTERED
+    notes = _schedulers_view(record) if is_checked else []
     summary = record.summary()
     return {
         **{key: summary[key] for key in _FROM_SUMMARY},

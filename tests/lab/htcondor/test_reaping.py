@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lab import ends
+from tests.lab import any_host, ends
 from tests.lab.cluster import bystander, leftover
 from tests.lab.htcondor.pool import ReplayedPool
 from tests.support import until
@@ -172,3 +172,9 @@ def test_another_user_cannot_keep_her_jobs_untagged(lab, pool, space):
     pool.run(escape(space))
     sweep(lab)
     assert not space.listener("left").alive
+
+
+def test_the_owner_gets_her_answer_on_the_login_host(lab, pool, space):
+    job = pool.run(f"{escape(space)}; exit 3")
+    sweep(lab)
+    any_host.check_answers(lab, job.label, "exit")

@@ -7,6 +7,7 @@ import pytest
 
 from jobreaper.kernel import oom
 from tests.conftest import require
+from tests.lab import any_host
 from tests.lab.cluster import events
 from tests.support import until
 
@@ -248,3 +249,12 @@ def test_the_witness_goes_with_uninstall(lab, grid, witnessed):
     lab.run("node1", f"jobreaper uninstall sge; test ! -e {witnessed}")
     lab.run("node1", "jobreaper install sge --queue all.q")
     grid.await_wrapper("node1")
+
+
+def test_any_host_answers_for_a_job_on_two_nodes(lab, grid, space):
+    leave = f"listener {space}/$(hostname) --detach --save 0"
+    task = space.script("task", leave)
+    job = grid.submit_parallel(space, f"{leave}; qrsh -inherit node2 {task}; exit 3", pe="tight")
+    grid.finish(job, attempts=None)
+    any_host.check_answers(lab, job, "exit", ("node1", "node2"))
+    any_host.check_admins_answer(lab, job, "exit", ("node1", "node2"))

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.lab import any_host
+
 OFFLINE = "SLURM_CONF=/dev/null"
 
 
@@ -63,3 +65,11 @@ def test_list_and_why_agree_on_a_job_of_srun(lab, slurm, space, command, status)
 def test_no_option_of_another_scheduler_is_offered(lab, slurm):
     done = lab.call("node1", "jobreaper why 99999")
     assert done.stderr == "jobreaper: no record of job 99999; ask its first node with -w\n"
+
+
+def test_any_host_answers_for_a_job_on_two_nodes(lab, slurm, space):
+    task = space.script("task", f"listener {space}/$(hostname) --detach --save 0")
+    job = slurm.submit(space, f"srun {task}; kill -SEGV $$", "-N 2")
+    slurm.finish(job)
+    any_host.check_answers(lab, job, "signal", ("node1", "node2"))
+    any_host.check_admins_answer(lab, job, "signal", ("node1", "node2"))

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.lab import any_host
+from tests.lab.torque.batch import on_sister
 from tests.support import until
 
 
@@ -63,3 +65,12 @@ def test_an_outside_kill(lab, batch, space):
 def test_the_witness_names_who_killed_the_script(lab, batch, space, witnessed):
     answer = outside_kill(lab, batch, space, "$$")
     assert (answer["cause"], answer["sender"]["name"]) == ("signal", "killer")
+
+
+def test_any_host_answers_for_a_job_on_two_nodes(lab, batch, space):
+    leave = f"listener {space}/{{}} --detach --save 0".format
+    script = f"{leave('first')}; {on_sister(space, leave('sister'))}; exit 3"
+    job = batch.submit(space, script, nodes="node1+node2")
+    batch.finish(job)
+    any_host.check_answers(lab, job, "exit", ("node1", "node2"))
+    any_host.check_admins_answer(lab, job, "exit", ("node1", "node2"))
