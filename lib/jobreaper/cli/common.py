@@ -6,9 +6,11 @@ import argparse
 import json
 import os
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
-from jobreaper import config
+from jobreaper import config, units
 from jobreaper.config.policy import Policy
 from jobreaper.errors import UsageError
 from jobreaper.light_typing import Any
@@ -114,6 +116,21 @@ def count(word: str) -> int:
     if not word.isdecimal():
         raise argparse.ArgumentTypeError(f"{word!r} is not a whole number")
     return min(int(word), sys.maxsize)
+
+
+def moment(word: str) -> float:
+    from datetime import datetime  # few commands need it
+
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(word).timestamp()
+    try:
+        if not word.strip().isdigit():
+            return time.time() - units.seconds(word.strip())
+    except units.UnitError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{word!r} is no time such as 12h, 7d or '2026-01-31 14:00'")
 
 
 def complain(message: str) -> None:

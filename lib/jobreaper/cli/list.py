@@ -1,16 +1,13 @@
 from __future__ import annotations
 
 import argparse
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
-from datetime import datetime
 from functools import reduce
 from itertools import chain, islice
 from operator import or_
 
-from jobreaper import config, units
+from jobreaper import config
 from jobreaper.cli import common, searching
 from jobreaper.config.policy import Policy
 from jobreaper.light_typing import Any
@@ -53,7 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"only jobs that ended so, with a count of each: {', '.join(causes.ALL)}",
     )
     parser.add_argument(
-        "--since", type=_moment, help="only jobs alive since then: 12h, 7d, 2026-01-31"
+        "--since", type=common.moment, help="only jobs alive since then: 12h, 7d, 2026-01-31"
     )
     parser.add_argument("--node", metavar="NODES", help="only the records of these nodes")
     totals = parser.add_mutually_exclusive_group()
@@ -190,19 +187,6 @@ def _causes(words: str) -> list[str]:
 
 def _groupings(words: str) -> list[str]:
     return common.some_of(words, _GROUPINGS)
-
-
-def _moment(word: str) -> float:
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(word).timestamp()
-    try:
-        if not word.strip().isdigit():
-            return time.time() - units.seconds(word.strip())
-    except units.UnitError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{word!r} is no time such as 12h, 7d or '2026-01-31 14:00'")
 
 
 def _agreeing(jobs: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:

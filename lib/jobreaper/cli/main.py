@@ -25,6 +25,7 @@ COMMANDS = {
     "list": "list the newest jobs",
     "show": "show a job's tree, signals and leftovers",
     "why": "say what ended a job, and who sent the signal",
+    "report": "sum up what jobs left behind, what it cost, and how they ended",
     "ps": "list every process with its job and a verdict",
     "reap": "clean up after a job on all its nodes, or end the rogues of all jobs",
     "sweep": "finish jobs whose end hook never came, and expire old records",
