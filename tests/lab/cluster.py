@@ -23,7 +23,7 @@ stages:
   - {signal: TERM, wait: 2.5}
   - {signal: KILL, wait: 5}
 """
-_LIBRARIES = ("ClusterShell", "psutil", "yaml", "structlog", "typing_extensions")
+_LIBRARIES = ("ClusterShell", "psutil", "yaml", "structlog", "sqlalchemy", "typing_extensions")
 _NAMESPACES = {"mount": "mnt", **{kind: kind for kind in ("pid", "uts", "ipc", "net", "cgroup")}}
 # Bytecode that another worker is writing, under a name that is about to go.
 _HALF_WRITTEN = shutil.ignore_patterns("*.pyc.*")
