@@ -24,6 +24,18 @@ def test_a_result_comes_back_whatever_its_size():
     assert children.within(60, lambda: {"text": "x" * 300_000}) == {"text": "x" * 300_000}
 
 
+def test_a_child_is_waited_for_at_once_or_at_the_end_of_the_outermost_block():
+    def is_unwaited(pid):
+        return os.path.exists(f"/proc/{pid}")
+
+    assert not is_unwaited(children.within(5, os.getpid))
+    with children.waiting_later():
+        with children.waiting_later():
+            pid = children.within(5, os.getpid)
+        assert is_unwaited(pid)
+    assert not is_unwaited(pid)
+
+
 def test_work_that_hangs_is_left_behind():
     with pytest.raises(TimeoutError):
         children.within(0.05, signal.pause)

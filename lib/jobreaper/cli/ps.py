@@ -10,6 +10,7 @@ from jobreaper import config
 from jobreaper.cli import common
 from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure
+from jobreaper.kernel import children
 from jobreaper.light_typing import Any
 from jobreaper.ps import listing
 from jobreaper.ps.listing import Row
@@ -63,6 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_json(parser)
 
 
+@children.waiting_later()
 def run(options: argparse.Namespace) -> int:
     for job in options.jobs:
         reading.split_label(job)

@@ -9,7 +9,7 @@ import select
 import signal
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc, signals
@@ -26,6 +26,7 @@ _LAST_WORD = 0.1  # a result that came just in time is not lost for want of its 
 
 # Writes a fault of ours to the log. `report/log.py`, which lies above this module, sets it.
 log_fault: Callable[[str], None] | None = None
+_exiting: list[list[int]] = []  # for each `waiting_later` that has begun, its children's pids
 
 
 class Fault(OSError):
@@ -67,6 +68,28 @@ def detach(
 
     with suppress(ChildProcessError):
         os.waitpid(fork(leave), 0)
+
+
+@contextmanager
+def waiting_later() -> Iterator[None]:
+    """A child that has given its results is waited for only at the end of this block.
+
+    Its exit takes some milliseconds, which a hook should not add to its scheduler's wait.
+    """
+    _exiting.append([])
+    try:
+        yield
+    finally:
+        _await_exit(_exiting.pop())
+
+
+def _await_exit(pids: list[int]) -> None:
+    if _exiting:
+        _exiting[-1] += pids
+        return
+    for pid in pids:
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
 
 
 def within(seconds: float, work: Callable[[], Result], *, finish: bool = False) -> Result:
@@ -126,12 +149,14 @@ class Background(Generic[Result]):
                 seconds_each = max(seconds_each, _LAST_WORD)
         finally:
             os.close(self._reader)
-            has_ended = kind in ("done", "failed")
-            # After a fault the child is still writing to the log, and nobody waits for that.
-            if not (has_ended or finish or kind == "fault"):
-                signals.send_to_child(self._pid, signal.SIGKILL)
-            with suppress(ChildProcessError):
-                os.waitpid(self._pid, 0 if has_ended else os.WNOHANG)
+            if kind in ("done", "failed"):
+                _await_exit([self._pid])
+            else:
+                # After a fault the child is still writing to the log, and nobody waits for that.
+                if not (finish or kind == "fault"):
+                    signals.send_to_child(self._pid, signal.SIGKILL)
+                with suppress(ChildProcessError):
+                    os.waitpid(self._pid, os.WNOHANG)
         if kind != "done":
             raise Fault(value) if kind == "fault" else OSError(value)
 

@@ -14,7 +14,7 @@ from functools import partial
 
 from jobreaper import files, state
 from jobreaper.config.policy import OBSERVE, Policy
-from jobreaper.kernel import cgroup, memory, proc
+from jobreaper.kernel import cgroup, children, memory, proc
 from jobreaper.lifecycle import job_start
 from jobreaper.lifecycle.cleanup import Cleanup
 from jobreaper.lifecycle.job_start import Forwarding
@@ -36,6 +36,7 @@ _RETRY_TICKS = 86400 * proc.TICKS_PER_SECOND  # a node that is away longer has b
 _PLAIN_EXIT = Ending()
 
 
+@children.waiting_later()
 def end(
     tracked_jobs: Sequence[TrackedJob],
     policy: Policy,

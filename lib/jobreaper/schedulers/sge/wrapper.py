@@ -33,16 +33,18 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
     shepherd = children.fork(await_release)
     os.close(gate)
     try:
-        starting = children.Background(lambda: [_start(folder, shepherd)], _START_DEADLINE)
-        try:
-            # Here, so that it loads while that child is at work.
-            from jobreaper.schedulers.sge.while_running import RunningWrapper
-        finally:
-            (terms,) = starting.results(_START_DEADLINE)
-        if terms:
+        with children.waiting_later():
+            starting = children.Background(lambda: [_start(folder, shepherd)], _START_DEADLINE)
+            try:
+                # Here, so that it loads while that child is at work.
+                from jobreaper.schedulers.sge.while_running import RunningWrapper
+            finally:
+                (terms,) = starting.results(_START_DEADLINE)
+            if not terms:
+                return
             wrapper = RunningWrapper(folder, shepherd, terms)
             os.write(release, b"\n")
-            wrapper.run()
+        wrapper.run()
     except Exception:
         # The start may have got as far as to turn the group kill off, and nothing replaces it.
         if folder.config.get("enable_addgrp_kill") == "1":

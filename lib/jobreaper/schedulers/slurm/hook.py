@@ -57,10 +57,12 @@ def main(kind: str) -> None:
         policy, fault = config.load_for_hook()
         try:
             hook = _Hook(os.environ, conf, policy, fault, called)
-            if kind == "prolog":
-                hook.start(caller, released_at)
-            else:
-                hook.end(released_at)
+            with children.waiting_later():
+                if kind == "prolog":
+                    hook.start(caller, released_at)
+                else:
+                    hook.end(released_at)
+                os.close(working)
         except Exception as error:
             subject = f"{kind} of job {os.environ.get('SLURM_JOB_ID')}"
             job_start.note_fault(None, policy, "hook_failed", f"{subject}: {error!r}")

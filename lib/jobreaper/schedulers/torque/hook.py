@@ -10,6 +10,7 @@ import re
 import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from jobreaper import config
 from jobreaper.config.policy import OBSERVE, Policy
@@ -70,10 +71,21 @@ def main(kind: str, words: Sequence[str], context: Context, release: int) -> Non
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a sister's epilogue starts with some blocked
     os.chdir("/")
     policy, fault = config.load_for_hook()
+
+    def let_go() -> None:
+        os.dup2(os.open(os.devnull, os.O_RDWR), release)
+
     try:
         hook = _Hook(parse_arguments(kind, words), context, policy, fault)
-        run = hook.start if kind == "prologue" else hook.end
-        run(lambda: os.dup2(os.open(os.devnull, os.O_RDWR), release))
+        with children.waiting_later():
+            afterwards = None
+            if kind == "prologue":
+                afterwards = hook.start()
+            else:
+                hook.end(let_go)
+            let_go()
+        if afterwards:
+            afterwards()
     except Exception as error:
         job_start.note_fault(None, policy, "hook_failed", f"{kind} of {words[:1]}: {error!r}")
 
@@ -113,15 +125,16 @@ class _Hook:
         else:
             self._first_node = os.environ.get("PBS_NODENUM", "0") == "0"
 
-    def start(self, release: Callable[[], object]) -> None:
+    def start(self) -> Callable[[], None] | None:
+        """Gives what is to be done once Torque has been let go."""
         leader = self._leader()
         earlier = self._tracked_jobs()
         if leader and any(
             tuple(adapter.details_of(tracked).leader or ()) == leader.id for tracked in earlier
         ):
-            return  # called twice
+            return None  # called twice
         if not (tracked := self._new_tracked_job(leader.start if leader else self._called, leader)):
-            return
+            return None
         if leader:
             tracked = tracked._replace(is_draft=True)
             with job_start.enclosing(tracked.job, leader.pid, self._policy, draft=tracked) as job:
@@ -142,8 +155,8 @@ class _Hook:
             unseen_kills.prepare(tracked.job)
             if leader:
                 pipe = script_end.listen(tracked.job)
-                release()
-                script_end.become_waiter(tracked.job, pipe, leader.id)
+                return partial(script_end.become_waiter, tracked.job, pipe, leader.id)
+        return None
 
     def _begin(self, tracked: TrackedJob, generations: int) -> TrackedJob:
         tree = proc.lineage(self._parent.pid, generations) if self._parent else []

@@ -165,6 +165,8 @@ def _walltime(text: str) -> int | None:
 
 def _variable(text: str, name: str) -> str:
     """A comma within a value has a backslash before it."""
+    if name not in text:  # as for most jobs, and a pattern is slow to compile
+        return ""
     found = re.search(rf"(?:^|(?<!\\),){name}=((?:\\.|[^,])*)", _element(text, 2, "Variable_List"))
     return found[1] if found else ""
 
@@ -177,8 +179,12 @@ def _number(text: str, name: str) -> int | None:
 def _element(text: str, depth: int, name: str) -> str:
     # Not by an XML parser, which a control character in a job's variable would stop.
     # The MOM escapes each `<`, so the job's owner cannot add an element.
-    match = re.search(rf"\n {{{2 * depth}}}<{name}(?: [^>]*)?>([^<]*)</", text)
-    return match[1] if match else ""
+    for rest in text.split(f"\n{'  ' * depth}<{name}")[1:]:
+        attributes, _, content = rest.partition(">")
+        value, _, next_tag = content.partition("<")
+        if attributes[:1] in ("", " ") and next_tag.startswith("/"):
+            return value
+    return ""
 
 
 def split_label(label: str) -> tuple[str, str]:
