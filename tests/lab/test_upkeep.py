@@ -306,3 +306,37 @@ def test_under_systemd_it_is_a_timer(lab, space):
         "disable --now jobreaper-sweep.timer",
         "daemon-reload",
     ]
+
+
+def test_what_a_stray_burns_is_added_up_and_its_reap_is_counted(lab, space):
+    """Case D3."""
+
+    def sweep():
+        lab.call("node1", f"jobreaper sweep --metrics {space}/node.prom")
+        series = space.outside("node.prom").read_text().splitlines()
+        return int(dict(e.split() for e in series if "_total " in e and "#" not in e).popitem()[1])
+
+    def burnt():
+        sweep()
+        uses = events(job.record(), "use")
+        return sum(each["cpu_seconds"] for use in uses[-1:] for each in use["programs"])
+
+    def used_by(pid):
+        ticks = lab.run("node1", f"cut -d' ' -f14-17 /proc/{pid}/stat").split()
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+    with lab.policy("node1", "mode: observe"):
+        job = Job(lab, space, "setsid sh -c 'while :; do :; done' >/dev/null 2>&1 &")
+        space.proceed()
+        assert job.process.wait(60) == 0
+    try:
+        (stray,) = job.record()["leftovers"]
+        until(lambda: used_by(stray["pid"]) > stray["cpu_seconds"] + 0.5)
+        assert 0.49 < burnt() <= used_by(stray["pid"]) - stray["cpu_seconds"] + 0.01
+        before = sweep()
+    finally:
+        lab.run("node1", f"jobreaper reap {job.label}")
+    assert job.record()["leftovers"][0]["cpu_rate"] > 0
+    assert [sweep(), sweep()] == [before + 1] * 2
+    assert [each["group"] for each in events(job.record(), "owner")] == ["root"]
+    assert "GB HOURS" in lab.run("node1", f"jobreaper show {job.label}")
