@@ -90,7 +90,7 @@ spool_limit: 1G
 archive: /var/lib/jobreaper/archive.sqlite
 archive_expire_after: 730d
 
-# The devices that `ps` names when a process holds them open.
+# The devices that `ps` and records name when a process holds them open.
 devices:
   - /dev/mx*
   - /dev/open-mx
