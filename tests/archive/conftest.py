@@ -19,7 +19,8 @@ def policy(request, tmp_path):
     place = str(tmp_path / "lib/archive.sqlite")
     if request.param == "postgresql":
         server = request.getfixturevalue("postgresql")
-        place = server.url(server.new_database())
+        server.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        place = server.url()
     return Policy(archive=place, archive_expire_after=CENTURY, spool=str(tmp_path / "spool"))
 
 

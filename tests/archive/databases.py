@@ -1,7 +1,6 @@
 """A PostgreSQL server of the tests' own, on a Unix socket in its own folder."""
 
 import glob
-import itertools
 import os
 import shutil
 import signal
@@ -22,20 +21,14 @@ class Server:
 
     def __init__(self, folder):
         self.folder = folder
-        self._numbers = itertools.count()
 
     def run(self, statement, database="postgres"):
         with closing(psycopg2.connect(self.url(database))) as connection:
             connection.autocommit = True
             connection.cursor().execute(statement)
 
-    def url(self, database, login=ADMIN):
+    def url(self, database="postgres", login=ADMIN):
         return f"postgresql://{login}@/{database}?host={self.folder}"
-
-    def new_database(self, options=""):
-        name = f"archive{next(self._numbers)}"
-        self.run(f"CREATE DATABASE {name} {options}")
-        return name
 
     def answers(self):
         try:

@@ -1,4 +1,4 @@
-"""Variations on a record that release ce4048b wrote: a deleted job that left one daemon."""
+"""Variations on a record of format 1: a job that was ended, and left one daemon."""
 
 import json
 

@@ -81,8 +81,18 @@ def test_lines_that_a_node_has_lost_in_a_crash_are_kept(db):
 
 
 def test_a_name_that_is_used_again_is_another_record(db):
-    for each in (copy(), copy(begun=BEGUN + 50, owner="bo"), copy(node="node2")):
+    for each in (copy(), copy(begun=BEGUN + 50), copy(owner="bo"), copy(node="node2")):
         assert counts(storing.store(db, [each])) == {"new": 1}
+
+
+def test_a_job_that_outlives_a_wipe_of_its_spool_has_one_record(db):
+    header, *body = events()
+    before = copy_of([header, *body[:2]], "running")
+    after = copy_of([{**header, "time": BEGUN + 4}, *body[2:]], "ended")
+    found = [counts(storing.store(db, [each])) for each in (before, after, after, before)]
+    assert found == [{"new": 1}, {"grown": 1}, {"known": 1}, {"known": 1}]
+    assert [each.events for each in finding.of_job(db, "2")] == [body]
+    assert stored_rows(db) == rows.of(record.parse(copy().content, ""))
 
 
 def test_a_record_turns_stale_on_its_nodes_word_and_never_back(db):

@@ -6,6 +6,7 @@ import fcntl
 import os
 import re
 import sqlite3
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -96,6 +97,8 @@ class SQLite(Database):
                 files.make_folders(os.path.dirname(self._path))
                 self._refuse_weak(os.path.dirname(self._path))
                 self._create()
+            if not stat.S_ISREG(os.stat(self._path).st_mode):
+                raise self.failure("not a regular file")
             self._refuse_weak(self._path)
         except FileNotFoundError:
             raise self.failure("there is none yet; `jobreaper collect` creates it") from None
@@ -107,15 +110,15 @@ class SQLite(Database):
             raise self.failure("only its owner may read it")
 
     def _refuse_weak(self, path: str) -> None:
-        os.stat(path)
         if os.geteuid() == 0 and (weak := files.writable_by_others(path)):
             raise self.failure(f"refused, as others than root can write to {weak}")
 
     def _create(self) -> None:
         """SQLite gives the two files that it keeps beside this one the same mode."""
-        if os.path.exists(self._path) and os.path.getsize(self._path):
+        path = self._path
+        if os.path.exists(path) and (os.path.getsize(path) or not os.path.isfile(path)):
             return
-        with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             os.fchmod(file.fileno(), 0o600)
             fcntl.flock(file, fcntl.LOCK_EX)  # of two that set the mode at once, SQLite fails one
             with closing(self._connect()) as connection:
@@ -156,10 +159,11 @@ class PostgreSQL(Database):
 def _split_password(url: str) -> tuple[str, str | None]:
     """libpq quotes a URL in its errors, so it gets the password apart."""
     parts = _URL.fullmatch(url)
-    if not parts or "password" in unquote(parts["rest"]).lower().partition("?")[2]:
+    user = f"{parts['user']}@" if parts and parts["user"] else ""
+    plain = f"postgresql://{user}{parts['rest']}" if parts else ""
+    if not parts or passwords.hidden(plain) != plain or "%00" in url:
         raise UsageError(
             f"archive {passwords.hidden(url)}: write the URL as postgresql://USER:PASSWORD@HOST/DB,"
             " with %40 for any other @, and %2F for a / in the password"
         )
-    user = f"{parts['user']}@" if parts["user"] else ""
-    return f"postgresql://{user}{parts['rest']}", unquote(parts["password"] or "") or None
+    return plain, unquote(parts["password"] or "") or None

@@ -22,7 +22,7 @@ jobs = Table(
     "stored_jobs",
     TABLES,
     Column("record", _ID, primary_key=True, autoincrement=False),
-    Column("key", Key, nullable=False),  # the same for every copy of the record
+    Column("key", Key, nullable=False),  # see copies.Header
     Column("time", Amount, nullable=False),  # of the job's end, or else of the last event
     Column("last_event", Amount, nullable=False),
     Column("host", Text, nullable=False),
@@ -51,7 +51,7 @@ jobs = Table(
     Column("sender_uid", Count),
     Column("cancelled_by", Text),
     Column("all_seen", Boolean),
-    Index("stored_jobs_key", "key", unique=True),
+    Index("stored_jobs_key", "key"),
     Index("stored_jobs_id", "id"),
     Index("stored_jobs_label", "label"),
     Index("stored_jobs_time", "time"),

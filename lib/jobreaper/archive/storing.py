@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import time
 import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from sqlalchemy import Table, func, select
 from sqlalchemy.engine import Connection
 
 from jobreaper import files
-from jobreaper.archive import schema
+from jobreaper.archive import copies, schema, versions
+from jobreaper.archive.copies import Copy as Copy
 from jobreaper.archive.database import Database
 from jobreaper.archive.schema import contents, jobs, nodes
 from jobreaper.errors import Failure, UsageError
-from jobreaper.light_typing import Any, NamedTuple
+from jobreaper.light_typing import Any
 from jobreaper.spool import append, reading, record
 
 _AT_ONCE = 500  # an older SQLite takes 999 values in one statement
@@ -27,13 +24,7 @@ _BYTES_AT_ONCE = 8 << 20
 # A record's optional fields are not checked when it is read, and may hold anything.
 _ODD_FIELD = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
-
-class Copy(NamedTuple):
-    """A record's whole file."""
-
-    path: str
-    content: bytes
-    state: str = ""  # as its own node sees it
+_Rows = dict[Table, list[dict[str, Any]]]
 
 
 class Stored:
@@ -48,11 +39,11 @@ class LaterFormat(Failure):
     """Nothing was stored and the cursor has not moved, so an upgrade here finds the records."""
 
 
-def store(db: Database, copies: Iterable[Copy], *, node: str = "", cursor: str = "") -> Stored:
+def store(db: Database, sent: Iterable[Copy], *, node: str = "", cursor: str = "") -> Stored:
     """In one transaction with the node's cursor. A damaged record is refused, and stops nothing."""
     stored = Stored()
-    with db.writing() as connection:
-        for batch in _batches(copies):
+    with versions.writing(db) as connection:
+        for batch in _batches(sent):
             _store_batch(connection, batch, _oldest_kept(db), stored, has_cursor=bool(node))
         if node:
             _note(connection, {node: {"cursor": cursor, "heard": time.time(), "problem": ""}})
@@ -65,19 +56,19 @@ def load(db: Database, spool: str) -> Stored:
         raise UsageError(f"{spool}: not a spool, as it has no folder named jobs")
     stored = Stored()
     for batch in _batches(_read_all(os.path.abspath(spool), stored.refused)):
-        with db.writing() as connection:
+        with versions.writing(db) as connection:
             _store_batch(connection, batch, _oldest_kept(db), stored, has_cursor=False)
     return stored
 
 
 def note_heard(db: Database, cursors: Mapping[str, str]) -> None:
     fields = {"heard": time.time(), "problem": ""}
-    with db.writing() as connection:
+    with versions.writing(db) as connection:
         _note(connection, {node: {**fields, "cursor": each} for node, each in cursors.items()})
 
 
 def note_unreached(db: Database, reasons: Mapping[str, str]) -> None:
-    with db.writing() as connection:
+    with versions.writing(db) as connection:
         _note(connection, {node: {"problem": reason} for node, reason in reasons.items()})
 
 
@@ -86,7 +77,7 @@ def expire(db: Database) -> int:
     oldest_kept, count = _oldest_kept(db), 0
     old = select(jobs.c.record).where(jobs.c.last_event < oldest_kept)
     while True:
-        with db.writing() as connection:
+        with versions.writing(db) as connection:
             ids = (
                 connection.execute(old.order_by(jobs.c.last_event).limit(_AT_ONCE)).scalars().all()
             )
@@ -115,10 +106,10 @@ def _read_all(spool: str, refused: list[str]) -> Iterator[Copy]:
                 refused.append(str(error))
 
 
-def _batches(copies: Iterable[Copy]) -> Iterator[list[Copy]]:
+def _batches(sent: Iterable[Copy]) -> Iterator[list[Copy]]:
     batch: list[Copy] = []
     size = 0
-    for copy in copies:
+    for copy in sent:
         batch.append(copy)
         size += len(copy.content)
         if len(batch) == _AT_ONCE or size >= _BYTES_AT_ONCE:
@@ -136,93 +127,64 @@ def _store_batch(
     *,
     has_cursor: bool,
 ) -> None:
-    by_key = defaultdict(list)
+    headed = []
     for copy in batch:
-        header = _header(copy.content)
-        if has_cursor and header.get("format", 0) > append.FORMAT:
-            raise LaterFormat(f"{copy.path}: format {header['format']} needs a later jobreaper")
-        by_key[_key(header) if header else copy.path].append(copy)
-    held = _held(connection, list(by_key))
-    next_id = (connection.execute(select(func.max(jobs.c.record))).scalar() or 0) + 1
-    replaced = []
-    rows: dict[Table, list[dict[str, Any]]] = defaultdict(list)
-    for key, copies in by_key.items():
-        old_id, old = held.get(key, (None, None))
-        merged = old or copies[0]
-        for copy in copies:
-            merged = _merged(merged, copy)
-        if merged == old:
+        if not (header := copies.header_of(copy)):
+            stored.refused.append(f"{copy.path}: not a record, or its first line is lost")
+        elif has_cursor and header.format > append.FORMAT:
+            raise LaterFormat(f"{copy.path}: format {header.format} needs a later jobreaper")
+        else:
+            headed.append((header, copy))
+    held = _held(connection, [header.key for header, _ in headed])
+    last_number = highest = connection.execute(select(func.max(jobs.c.record))).scalar() or 0
+    changed: dict[int, _Rows] = {}
+    for header, copy in headed:
+        alike = held[header.key]
+        number = copies.number_among(alike, header)
+        whole = copy if number is None else copies.merged(alike[number], copy)
+        if number is not None and whole == alike[number]:
             stored.known += 1
             continue
         try:
-            own_rows = _rows(old_id or next_id, key, merged)
+            rows = _rows(number or last_number + 1, header.key, whole)
         except Failure as failure:
             stored.refused.append(str(failure))
             continue
-        if own_rows[jobs][0]["last_event"] < oldest_kept:
+        [job] = rows[jobs]
+        if job["last_event"] < oldest_kept:
             stored.expired += 1
             continue
-        if old_id:
-            replaced.append(old_id)
-            stored.grown += 1
-        else:
-            next_id += 1
+        if number is None:
+            number = last_number = last_number + 1
             stored.new += 1
-        for table, each in own_rows.items():
-            rows[table] += each
-    _remove(connection, replaced)
-    for table in filter(rows.get, schema.OF_RECORDS):
-        connection.execute(table.insert(), rows[table])
+        else:
+            stored.grown += 1
+        alike[number], changed[number] = whole._replace(state=job["state"]), rows
+    _remove(connection, [number for number in changed if number <= highest])
+    for table in schema.OF_RECORDS:
+        if of_table := [row for rows in changed.values() for row in rows[table]]:
+            connection.execute(table.insert(), of_table)
 
 
-def _header(content: bytes) -> dict[str, Any]:
-    for line in content.split(b"\n"):
-        with suppress(ValueError, RecursionError):
-            if record.is_event(event := json.loads(line)) and event["event"] == "record":
-                return dict(event)
-    return {}
-
-
-def _key(header: Mapping[str, Any]) -> str:
-    """Not the file's name, which a wiped node may use again: the job, and when the file began."""
-    job = [header["job"][field] for field in ("node", "boot_id", "scheduler", "id", "task")]
-    facts = [*job, header["job"]["attempt"], header["time"], header["uptime"]]
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
-
-
-def _held(connection: Connection, keys: list[str]) -> dict[str, tuple[int, Copy]]:
+def _held(connection: Connection, keys: list[str]) -> dict[str, dict[int, Copy]]:
+    """By key, and then by number."""
     query = select(jobs.c.key, jobs.c.record, jobs.c.state, contents.c.path, contents.c.content)
     query = query.where(contents.c.record == jobs.c.record, jobs.c.key.in_(keys))
-    return {
-        row.key: (row.record, Copy(row.path, zlib.decompress(row.content), row.state))
-        for row in connection.execute(query)
-    }
+    held: dict[str, dict[int, Copy]] = {key: {} for key in keys}
+    for row in connection.execute(query):
+        held[row.key][row.record] = Copy(row.path, zlib.decompress(row.content), row.state)
+    return held
 
 
-def _merged(old: Copy, new: Copy) -> Copy:
-    """Every line of both. Copies may come in any order, and an older one changes nothing."""
-    if new.content == old.content:
-        return old._replace(state=new.state) if new.state and old.state == record.RUNNING else old
-    if new.content.startswith(old.content):
-        return new._replace(path=old.path)
-    if old.content.startswith(new.content):
-        return old
-    # As where a node has lost the end of the file in a crash, and has then written on.
-    known = set(old.content.split(b"\n"))
-    if not (added := [line + b"\n" for line in new.content.split(b"\n") if line not in known]):
-        return old
-    return Copy(old.path, b"".join([old.content.removesuffix(b"\n"), b"\n", *added]), new.state)
-
-
-def _rows(record_id: int, key: str, copy: Copy) -> dict[Table, list[dict[str, Any]]]:
+def _rows(number: int, key: str, copy: Copy) -> _Rows:
     if len(copy.content) > reading.MAX_RECORD_BYTES:
         raise Failure(f"{copy.path}: larger than the limit of {reading.MAX_RECORD_BYTES >> 20} MiB")
     found = record.parse(copy.content, copy.path)._replace(known_state=copy.state)
     try:
-        rows = schema.rows_of(found, record_id, key)
+        rows = schema.rows_of(found, number, key)
     except _ODD_FIELD as error:
         raise Failure(f"{copy.path}: a field has a value of the wrong kind ({error!r})") from None
-    whole = {"record": record_id, "path": copy.path, "content": zlib.compress(copy.content)}
+    whole = {"record": number, "path": copy.path, "content": zlib.compress(copy.content)}
     return {**rows, contents: [whole]}
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import sqlalchemy
 from sqlalchemy.engine import Connection
@@ -48,9 +49,20 @@ def bring_up_to_date(db: Database) -> None:
         connection.execute(schema.version.insert(), {"version": current()})
 
 
+@contextmanager
+def writing(db: Database) -> Iterator[Connection]:
+    """A later jobreaper on another host may have updated the schema since it was opened."""
+    with db.writing() as connection:
+        _known_version(db, connection)
+        yield connection
+
+
 def _version(db: Database, connection: Connection) -> int | None:
-    if not sqlalchemy.inspect(connection).has_table(schema.version.name):
-        return None
+    exists = sqlalchemy.inspect(connection).has_table(schema.version.name)
+    return _known_version(db, connection) if exists else None
+
+
+def _known_version(db: Database, connection: Connection) -> int:
     found = connection.execute(schema.version.select()).scalar()
     if not isinstance(found, int) or found < 1:
         raise db.failure(f"its table {schema.version.name} is damaged")

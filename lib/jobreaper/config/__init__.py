@@ -21,7 +21,7 @@ def load(main_file: str | None = None) -> Policy:
     policy = Policy()
     is_roots_own = not main_file and os.geteuid() == 0
     try:
-        for path in _files(main_file):
+        for path in policy_files(main_file):
             if not main_file and not _exists(path):
                 continue  # removed since it was listed
             changes = cache.parse(_read(path), path, remember=is_roots_own)
@@ -48,7 +48,7 @@ def load_for_hook() -> tuple[Policy, str]:
         return Policy(mode=OBSERVE), str(error)
 
 
-def _files(main_file: str | None) -> list[str]:
+def policy_files(main_file: str | None) -> list[str]:
     main = os.path.abspath(main_file or MAIN_FILE)
     files = [main] if main_file or _exists(main) else []
     drop_ins = os.path.join(os.path.dirname(main), "conf.d")

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import re
 
-# Up to the last "@", as a password may hold one that its writer forgot to escape.
-_BEFORE_HOST = re.compile(r"(:/+[^:/\s]*:).*@", re.DOTALL)
-_AS_PARAMETER = re.compile(r"(password\s*=).*", re.DOTALL | re.IGNORECASE)
+_PLACES = (
+    r"(\b(?:ssl)?password\s*=).*()",
+    r"(:/+[^:/\s]*:).*(@)",  # to the last "@", as its writer may have forgotten to escape one
+    r"(://[^:/@\s\[]*:)(?!\d*(?:[/?,]|$))[^@]*()$",  # no port: the "@" may have been left out
+)
 
 
 def hidden(text: str) -> str:
-    return _AS_PARAMETER.sub(r"\1***", _BEFORE_HOST.sub(r"\1***@", text))
+    for place in _PLACES:
+        text = re.sub(place, r"\1***\2", text, flags=re.DOTALL | re.IGNORECASE)
+    return text

@@ -34,6 +34,10 @@ def examine(policy: Policy) -> Iterator[Finding]:
         yield from _examine("log", "the log goes to syslog", _of_log, policy.log)
 
 
+def of_archive(path: str) -> Iterator[Finding]:
+    yield from _examine("archive", "nothing is collected", _of_archive, path)
+
+
 def _examine(check: str, effect: str, look: _Look, path: str) -> Iterator[Finding]:
     """In a child, as the path may be on a file system that hangs."""
     try:
@@ -51,6 +55,10 @@ def _of_spool(spool: str) -> Iterator[_Fault]:
     yield from _of_owner(place, may_be_sticky=False)
     remark = "free some room; or lower spool_limit, and run jobreaper sweep"
     yield from _of_room(place, _LEAST_FREE_BYTES, remark)
+
+
+def _of_archive(path: str) -> Iterator[_Fault]:
+    yield from _of_room(_nearest_existing(os.path.dirname(path)), _LEAST_FREE_BYTES)
 
 
 def _of_run_folder(folder: str) -> Iterator[_Fault]:

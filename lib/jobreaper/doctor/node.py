@@ -12,7 +12,7 @@ from functools import partial
 from jobreaper import __version__, config, install
 from jobreaper.cluster import pacing
 from jobreaper.config.policy import OBSERVE, Policy, Wiring
-from jobreaper.doctor import differences, folders, in_use, spare_entries, time_limits
+from jobreaper.doctor import archive_here, differences, folders, in_use, spare_entries, time_limits
 from jobreaper.errors import Failure
 from jobreaper.install import periodic, timer
 from jobreaper.kernel import abilities, network, proc, scan
@@ -52,6 +52,8 @@ def examine(request: Mapping[str, Any]) -> dict[str, Any]:
     findings += _guarded("sweep", _of_sweep(modes), "jobreaper sweep")
     findings += _guarded("spare", spare_entries.of_names(policy), "getent passwd root")
     findings += folders.examine(policy)
+    of_archive = archive_here.examine(policy, is_wired=bool(targets))
+    findings += _guarded("the archive", of_archive, "jobreaper collect")
     if policy.other_nodes and any(_calls_other_nodes(name) for name in targets):
         peers = request.get("peers", ())
         findings += _guarded("root's ssh", _of_root_ssh(peers, policy), "ssh -V")
@@ -102,7 +104,9 @@ def _of_wiring(targets: Sequence[str], policy: Policy, fault: str) -> Iterator[F
     if not set(targets) - {install.SSH}:
         present = in_use.candidates()
         mend = reinstall(present[0].name if len(present) == 1 else "SCHEDULER", {})
-        yield Finding("unwired", "no scheduler is wired by `install` on this node", mend)
+        problem = "no scheduler is wired by `install` on this node"
+        # An admin host need run no jobs.
+        yield Finding("unwired", problem, mend, is_fault=not archive_here.collects(policy))
     elif install.SSH not in targets and any(base.REGISTERED[name].forwarded for name in targets):
         problem = "ssh is not wired, so what jobs start over it is not reaped"
         yield Finding("ssh-unwired", problem, "jobreaper install ssh", is_fault=False)
