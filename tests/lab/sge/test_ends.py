@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab import ends
+from tests.lab import accounting, ends
 from tests.support import until
 
 # Warnings are logged even at log_err, so log_warning lies between two columns that are tested.
@@ -154,6 +154,10 @@ def test_each_end(lab, grid, space, queues, level):
         if level == "no log":
             check_the_accounting_alone(lab, jobs)
             stack.enter_context(hidden(lab, ACCOUNTING))
+        elif level == "log_info":
+            truths = {end: cause for end, (cause, _) in TABLE.items()}
+            told = accounting.told_causes(accounting.answers(lab, jobs, "node1"), truths)
+            assert told >= {"exit", "crash", "qdel", "qdel of one task", "h_rt"}
         found = ends.answers(lab, jobs)
         # To the execd these are all alike, so a node with only its log must not say `deleted`.
         with hidden(lab, f"{SPOOL}/qmaster/messages"), hidden(lab, ACCOUNTING):
@@ -177,3 +181,34 @@ def test_the_kernel_enforces_a_cpu_limit_before_the_execd_does(lab, grid, space)
     }
     ends.await_records(lab, jobs)
     assert {why["cause"] for why in ends.answers(lab, jobs).values()} == {"time-limit"}
+
+
+def test_the_accounting_answers_on_the_login_host_for_a_queue_that_is_not_wired(lab, grid, space):
+    def submit(script, options="", queue="stock.q@node1"):
+        return grid.submit(space, script, options, queue)
+
+    both = ("-pe tight 2 -masterq stock.q@node2", "stock.q@node1,stock.q@node2")
+    jobs = {
+        "137": submit("exit 137"),
+        "killed": submit("kill -KILL $$"),
+        "task": submit("exit 4", "-t 2") + ".2",
+        "parallel": submit("qrsh -inherit node1 true; exit 5", *both),
+        "qdel": submit(space.pause()),
+    }
+    space.reach("go")
+    for end in ("137", "killed", "task", "parallel"):
+        grid.finish(jobs[end].partition(".")[0], attempts=None)
+    grid.delete(jobs["qdel"])
+    grid.finish(jobs["qdel"])
+    held = submit("true", "-h -t 1-9:2")
+    found = accounting.answers(lab, {**jobs, "none": "99999", "held": f"{held}.3"})
+    grid.delete(held)
+    assert found["held"]["state"] == "waiting"
+    assert [found[end]["cause"] for end in jobs if end != "qdel"] == ["unknown"] * 2 + ["exit"] * 2
+    assert (found["parallel"]["nodes"], found["none"]) == (["node2", "node1"], None)
+    assert found[accounting.LATEST_FAILURE] == found["qdel"]
+    assert (found["qdel"]["user"], found["qdel"]["exit_status"]) == ("ana", 137)
+    command = f"jobreaper why {jobs['parallel']}"
+    hers, his = lab.json("ana@login", command), lab.call("ben@login", command)
+    assert (hers["source"], hers["exit_status"]) == ("scheduler", 5)
+    assert (his.returncode, his.stdout) == (1, "")

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from tests.lab import accounting
 from tests.lab.slurm.partition import (
     CONF,
     NODES,
@@ -59,6 +60,8 @@ class End(NamedTuple):
     unlogged: tuple = ()  # the causes with no log, if that is another
 
 
+BY_SLURM_ALONE = "with no record"  # a key of the outcomes, beside those of ENDS
+ODD_NAME = "a|b\n1|1|2001|TIMEOUT"
 UNLOGGED = ("none",)
 TERSE = ("none", "error")
 ENDS = {
@@ -133,6 +136,9 @@ def _set_time_limits(lab, jobs, submitted):
 def _run_all(lab, level):
     _configure(lab, level)
     slurm, space = Partition(lab), lab.workspace()
+    lab.run("login", "scontrol update NodeName=node2 AvailableFeatures=head ActiveFeatures=head")
+    unwired = slurm.submit(space, "exit 5", f"-N 2 -C 'head*1' --batch head -J '{ODD_NAME}'")
+    slurm.finish(unwired)
     slurm.wire()
 
     def submit(name):
@@ -173,7 +179,17 @@ def _run_all(lab, level):
         listed = {row["job"]: row for row in listed}
         for name, *each in zip(names, online, alone, kept):
             answers[name] = Outcome(each[0], listed[jobs[name]], *each[1:])
-    return answers
+    return {**answers, BY_SLURM_ALONE: _by_slurm_alone(slurm, space, {**jobs, "unwired": unwired})}
+
+
+def _by_slurm_alone(slurm, space, jobs):
+    lab = slurm.lab
+    slurm.finish(last := slurm.submit(space, "sleep 1; exit 6"))
+    found = accounting.answers(lab, {**jobs, "last": last, "none": "99999"})
+    # As once it has forgotten the job.
+    forgetful = "accounting.listed = lambda *_: []"
+    with lab.sabotaged("login", "schedulers/slurm/past_jobs.py", forgetful):
+        return {**found, "by sacct": accounting.answers(lab, {"job": jobs["unwired"]})["job"]}
 
 
 # In one process, as some hundred starts of Python would take most of this file's time.

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab import ends
+from tests.lab import accounting, ends
 from tests.lab.torque.batch import MOM_PRIV, on_sister
 from tests.support import until
 
@@ -112,6 +112,8 @@ def test_each_end(lab, batch, space, level):
         jobs = submit_all(batch, space, oom)
         end_all(lab, batch, space, jobs)
         found = ends.answers(lab, jobs)
+        truths = {end: cause for end, (cause, _) in TABLE.items()}
+        assert "walltime" in accounting.told_causes(accounting.answers(lab, jobs, "node1"), truths)
     ends.check(found, TABLE, list(LEVELS).index(level))
     who = (found["qdel"]["cancelled_by"], found["qrerun"]["cancelled_by"])
     assert who == ((None, None) if "server_logs" in hidden else ("ana", "root"))
