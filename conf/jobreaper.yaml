@@ -46,7 +46,8 @@ launchers:
   - srun
   - torchrun
 
-# Tell the owner of a job that left processes behind, in a file in her ~/.jobreaper.
+# Tell the owner of a job that failed or left something, by files in her ~/.jobreaper.
+# Her `jobreaper why` on a login host reads them.
 owner_report: true
 
 # At a job's end, have its other nodes reap it too, over root's ssh.

@@ -64,7 +64,8 @@ def test_list_and_why_agree_on_a_job_of_srun(lab, slurm, space, command, status)
 
 def test_no_option_of_another_scheduler_is_offered(lab, slurm):
     done = lab.call("node1", "jobreaper why 99999")
-    assert done.stderr == "jobreaper: no record of job 99999; ask its first node with -w\n"
+    assert done.stderr.startswith("jobreaper: no record of job 99999 (the scheduler gave no answer")
+    assert done.stderr.endswith("storage is disabled); ask its first node with -w\n")
 
 
 def test_any_host_answers_for_a_job_on_two_nodes(lab, slurm, space):
