@@ -19,7 +19,8 @@ def read(node, path):
 
 
 def _stat(node, process):
-    fields = [process.state, process.ppid, process.pgid, process.sid, *[0] * 18, 0]
+    state = "R" if process.state == "S" and process.cpus else process.state
+    fields = [state, process.ppid, process.pgid, process.sid, *[0] * 18, 0]
     fields[11] = int(process.cpu_seconds(node.clock.uptime) / TICK)
     fields[13] = int(process.children_cpu_seconds / TICK)
     fields[17], fields[19], fields[21] = 1, process.start, process.resident_pages  # 1 thread

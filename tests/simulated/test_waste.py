@@ -96,9 +96,11 @@ def test_the_rate_is_that_of_the_moment_and_not_of_its_life(node):
     assert left(job)["stray", "ended"].cpu_rate == 0
 
 
-def test_idle_strays_get_their_signal_with_no_wait(node):
+@pytest.mark.parametrize("once_used", [0, HOUR])
+def test_idle_strays_get_their_signal_with_no_wait(node, once_used):
     job = sge_job(node)
     stray = job.leave()
+    stray.cpu_seconds = lambda uptime: once_used
     node.clock.advance(HOUR)
     hook_comes = node.clock.uptime + 0.1
     job.end()

@@ -59,7 +59,7 @@ class Measures:
 
 
 def _rates(processes: list[Process], *, may_wait: bool) -> dict[ProcessId, float]:
-    """In CPUs. Nobody waits for one that has used less than a window's worth in all its life."""
+    """In CPUs. The first signal waits only for one that may be busy."""
     now = proc.now_ticks()
     rates = {
         each.id: each.cpu_seconds
@@ -67,14 +67,24 @@ def _rates(processes: list[Process], *, may_wait: bool) -> dict[ProcessId, float
         for each in processes
         if each.cpu_seconds < _WINDOW and not each.is_hidden
     }
-    others = [each.id for each in processes if each.cpu_seconds >= _WINDOW]
-    if others and may_wait:
-        before = _cpu_clocks(others[: entries.MAX_LEFTOVERS])
+    # Each of the rest has used a window's worth in its life, or more.
+    others = [each for each in processes if each.cpu_seconds >= _WINDOW][: entries.MAX_LEFTOVERS]
+    if all(map(_has_slept_since_look, others)):
+        rates.update({each.id: 0.0 for each in others})
+    elif may_wait:
+        before = _cpu_clocks([each.id for each in others])
         clock.sleep(_WINDOW)
         for identity, (used, read_at) in _cpu_clocks(list(before)).items():
             used_before, read_before = before[identity]
             rates[identity] = round((used - used_before) / (read_at - read_before), 2)
     return rates
+
+
+def _has_slept_since_look(seen: Process) -> bool:
+    """The state is only that of its first thread."""
+    now = proc.current(seen.id) or seen
+    is_asleep = "R" not in (seen.state, now.state) and now.threads == 1
+    return is_asleep and now.cpu_seconds == seen.cpu_seconds
 
 
 def _cpu_clocks(identities: list[ProcessId]) -> dict[ProcessId, tuple[float, float]]:
