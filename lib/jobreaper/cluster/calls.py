@@ -33,7 +33,11 @@ MAX_NODES = 20_000
 WORK = 60.0  # seconds that a node has for its answer, unless the caller gives it more
 
 # Every node has jobreaper under the same path. The call must work on any later release.
-_AGENT = "import sys; from jobreaper.cluster.agent import main; sys.exit(main())"
+# It exits without the time that Python takes to put everything away.
+_AGENT = (
+    "import os, sys; from jobreaper.cluster.agent import main;"
+    " status = main(); sys.stdout.flush(); os._exit(status)"
+)
 _AT_ONCE = 1024
 _DESCRIPTORS_EACH = 4
 _NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -46,6 +47,7 @@ class Pull:
         self._owners.update({_short(node): node for node in (*known, *nodes)})
 
     def run(self) -> dict[str, Outcome]:
+        gc.freeze()  # so that the collection after each page is quick
         deadline = time.monotonic() + _LONGEST_PULL
         requests = {node: {"cursor": self._cursors.get(node, "")} for node in self._outcomes}
         # Nodes that are down cost their time only once, and hold up no pages.
@@ -53,6 +55,7 @@ class Pull:
         while backlog and time.monotonic() < deadline:
             turn = [backlog.popleft() for _ in range(min(len(backlog), asking.WITH_BACKLOG))]
             backlog += self._ask(dict(turn)).items()
+        gc.unfreeze()
         return self._outcomes
 
     def _ask(self, requests: Mapping[str, Message]) -> dict[str, Message]:
@@ -77,13 +80,16 @@ class Pull:
                 except storing.LaterFormat as failure:
                     outcome.problem = problems[node] = str(failure)
                     continue
+                gc.collect()  # the libraries hold on to the page in cycles
             outcome.refuse(page.refused)
             outcome.wiped |= page.wiped
             outcome.left = page.left
             if page.left:
                 later[node] = {"cursor": page.cursor, "needs": page.needs, "goes_on": True}
-        storing.note_heard(self._db, idle)
-        storing.note_unreached(self._db, problems)
+        if idle:
+            storing.note_heard(self._db, idle)
+        if problems:
+            storing.note_unreached(self._db, problems)
         return later
 
     def _own_records(self, node: str, page: pages.Page) -> list[storing.Copy]:

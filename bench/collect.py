@@ -1,0 +1,72 @@
+"""`collect` with nothing new on 32 lab hosts, beside `clush` running an empty Python on them.
+
+First each host has one record, then one of them has 100,000. CPU time is that of the whole lab.
+"""
+
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from tests.conftest import running_lab
+from tests.lab.test_collect import add_records, archived
+
+NODES = 32
+OLD_RECORDS = int(os.environ.get("BENCH_RECORDS", "100000"))
+ROUNDS = 5
+LIMIT = 1.5
+MOST_MEGABYTES = 100
+
+NODE_SET = f"-w 'node[1-{NODES}]'"
+COLLECT = f"jobreaper collect {NODE_SET}"
+PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    " print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def cpu_seconds(lab):
+    cgroup = Path((lab.folder / "cgroup").read_text().strip())
+    return int((cgroup / "cpu.stat").read_text().split()[1]) / 1e6
+
+
+def timed(lab, command):
+    before = cpu_seconds(lab)
+    wall = lab.run("login", f"TIMEFORMAT=%R; {{ time {command} </dev/null >/dev/null; }} 2>&1")
+    return float(wall), cpu_seconds(lab) - before
+
+
+def catch_up(lab, count):
+    began = time.monotonic()
+    output, errors = lab.start("login", f"python -c '{PEAK}' {COLLECT}").communicate()
+    assert sum(archived(lab).values()) == count, errors
+    megabytes = int(output.split()[-1]) / 1024
+    print(f"{output.splitlines()[0]} {time.monotonic() - began:.1f} s, {megabytes:.0f} MB")
+    return megabytes < MOST_MEGABYTES
+
+
+def compare(lab, title):
+    clush = "python -I -c 'from ClusterShell.CLI.Clush import main; main()'"
+    clush += f" -S {NODE_SET} {lab.venv}/bin/python -I -c pass"
+    rounds = [(*timed(lab, clush), *timed(lab, COLLECT)) for _ in range(ROUNDS)]
+    theirs, their_cpu, ours, our_cpu = map(statistics.median, zip(*rounds))
+    print(f"{title}: {ours:.2f} s, CPU {our_cpu:.2f} s", end="; ")
+    print(f"clush: {theirs:.2f} s, CPU {their_cpu:.2f} s")
+    print(f"ratio {ours / theirs:.2f}, of CPU {our_cpu / their_cpu:.2f}, limit {LIMIT:g}")
+    return ours / theirs <= LIMIT
+
+
+def main():
+    with running_lab("bare", LAB_NODES=str(NODES)) as lab:
+        for number in range(1, NODES + 1):
+            lab.run(f"node{number}", "jobreaper run true")
+        met = [catch_up(lab, NODES), compare(lab, f"nothing new on {NODES} hosts")]
+        add_records(lab, "node1", OLD_RECORDS)
+        met.append(catch_up(lab, NODES + OLD_RECORDS))
+        met.append(compare(lab, f"the same, with {OLD_RECORDS:,} old records on one"))
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
