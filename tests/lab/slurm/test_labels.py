@@ -74,3 +74,8 @@ def test_any_host_answers_for_a_job_on_two_nodes(lab, slurm, space):
     slurm.finish(job)
     any_host.check_answers(lab, job, "signal", ("node1", "node2"))
     any_host.check_admins_answer(lab, job, "signal", ("node1", "node2"))
+    collect, forget = "jobreaper collect -w node[1-2]", "rm /var/lib/jobreaper/archive.sqlite*"
+    with lab.changed("login", collect, forget), any_host.wiped(lab, ("node1", "node2")):
+        answer = lab.why("login", job)
+        assert (answer["source"], list(answer["other_nodes"])) == ("archive", ["node2"])
+        assert lab.json("login", "jobreaper list")[0]["job"] == job
