@@ -69,9 +69,11 @@ def _rates(processes: list[Process], *, may_wait: bool) -> dict[ProcessId, float
     }
     # Each of the rest has used a window's worth in its life, or more.
     others = [each for each in processes if each.cpu_seconds >= _WINDOW][: entries.MAX_LEFTOVERS]
+    if not may_wait:
+        return rates
     if all(map(_has_slept_since_look, others)):
         rates.update({each.id: 0.0 for each in others})
-    elif may_wait:
+    else:
         before = _cpu_clocks([each.id for each in others])
         clock.sleep(_WINDOW)
         for identity, (used, read_at) in _cpu_clocks(list(before)).items():
