@@ -41,13 +41,14 @@ def test_a_job_on_several_nodes_counts_once_and_as_its_first_node_knows_it(spool
     job = spool.add(THEN, process("a"), cause="time-limit", account="wind")
     for node in ("node2", "node3"):
         spool.add(THEN, process("a"), id=job, node=node, first_node=False, queue="")
+    spool.add(THEN, ("unchecked", {"reason": ""}), id=job, node="node4", first_node=False)
     fields = ("jobs", "jobs_that_left", "reaped")
     found = report("--json", "--by", "cause,queue", "--by", "account")["rows"]
     assert columns(found, "cause", "queue", "account", *fields) == [
         ("time-limit", "short", "wind", 1, 1, 3)
     ]
     found = report("--json", "--by", "node")["rows"]
-    assert columns(found, *fields) == [(1, 1, 1), (0, 1, 1), (0, 1, 1)]
+    assert columns(found, *fields) == [(1, 1, 1), (0, 1, 1), (0, 1, 1), (0, None, None)]
 
 
 def test_what_is_not_known_is_not_shown_as_0(spool, report):

@@ -74,7 +74,8 @@ def test_bars_are_in_proportion_and_a_day_without_records_is_shaded(spool, repor
     first, second, most, least, _ = page.bars("reaped")
     assert float(second["height"]) == pytest.approx(3 * float(first["height"]), abs=0.2)
     assert float(most["width"]) == pytest.approx(3 * float(least["width"]), abs=0.2)
-    assert len(page.bars("unknown")) == len(found["days"]) - 2
+    assert len(page.bars("jobs")) == 2
+    assert len(page.bars("unknown")) == 2 * (len(found["days"]) - 2)  # in both charts
 
 
 def test_a_long_table_is_cut_only_on_the_page_and_says_so(spool, report):

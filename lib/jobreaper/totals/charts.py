@@ -24,7 +24,7 @@ _THINNEST = 0.8  # so that a small amount is still seen
 
 def trend(days: Sequence[Row], fields: Sequence[str], title: str) -> Markup:
     """A bar for each day, stacked from the fields. A day that is not known is shaded."""
-    ticks = _ticks(max(_sum(day, fields) for day in days), is_count=len(fields) > 1)
+    ticks = _ticks(max(_sum(day, fields) for day in days), is_count="cpu_hours" not in fields)
     scale, step = (_BASE - _TOP) / ticks[-1], (_WIDTH - _AXIS) / len(days)
     width = min(_WIDEST_BAR, step * 0.72 if step > 4 else step)
     parts = []

@@ -88,14 +88,14 @@ def of_groups(found: Sums, by: tuple[str, ...]) -> dict[Key, Figures]:
     groups = {}
     for key in records.keys() | left.keys():
         count, jobs, not_all_seen = records.get(key, (None, None, None))
-        if key in left or (count != not_all_seen and (jobs or "node" in by or not by)):
+        if not (key in left or jobs or "node" in by or not by):
+            continue  # only jobs that still run, or that their first nodes count
+        if key in left or count != not_all_seen:
             (jobs_that_left,) = found[wanted.jobs_that_left].get(key, (0,))
             figures = _of_left(left[key], len(devices[key]) if key in devices else None)
             figures = figures._replace(jobs_that_left=jobs_that_left)
-        elif jobs or not_all_seen:
-            figures = Figures()  # no hook could look in time, so "nothing" would be a guess
         else:
-            continue  # only jobs that still run, or that their first nodes count
+            figures = Figures()  # no hook could look in time, so "nothing" would be a guess
         if "program" not in by:
             figures = figures._replace(jobs=jobs or 0, not_all_seen=not_all_seen or 0)
         groups[key] = figures

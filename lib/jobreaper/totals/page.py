@@ -51,7 +51,7 @@ svg .base { stroke: #8b94a3 }
 .legend svg { width: .7rem; height: .7rem; margin-right: .35rem }
 .legend span { margin-right: 1.1rem; white-space: nowrap }
 .reaped { fill: #2f6fae } .observed { fill: #eba937 } .spared { fill: #a9cfc4 }
-.stuck { fill: #a8231f } .cpu_hours { fill: #4d5a70 } .unknown { fill: #eceef2 }
+.stuck { fill: #a8231f } .cpu_hours, .jobs { fill: #4d5a70 } .unknown { fill: #eceef2 }
 .scrolls { overflow-x: auto }
 table { border-collapse: collapse; width: 100%; font-size: .85rem }
 th, td { padding: .2rem 0 .2rem .8rem; text-align: left; vertical-align: baseline }
@@ -64,11 +64,13 @@ td.number + td:not(.number), th.number + th:not(.number) { padding-left: 1.8rem 
 .nothing { color: #8b94a3 }
 .total td { font-weight: 600; border-top: 1px solid #1c2430; border-bottom: 0 }
 footer { margin-top: 2.5rem; padding-top: .6rem; border-top: 1px solid #d5dae2 }
-figure, tr, aside, footer, section { break-inside: avoid }
+figure, tr, aside, footer, .table { break-inside: avoid }
 @media screen and (max-width: 40rem) {
-  .charts { grid-template-columns: 1fr } h1 { font-size: 1.4rem } }
-@page { margin: 16mm }
+  .charts { grid-template-columns: 1fr } h1 { font-size: 1.4rem }
+  .figures { display: grid; grid-template-columns: 1fr 1fr } }
+@page { margin: 13mm 16mm }
 @media print { html { font-size: 9pt } body { max-width: none; padding: 0 }
+  h1 { margin-bottom: .8rem } h2, footer { margin-top: 1.2rem } .charts { row-gap: .6rem }
   .scrolls { overflow: visible } }
 </style>
 """
@@ -124,18 +126,16 @@ def _figure(value: float | None) -> str:
 
 
 def _trend(report: Row) -> Iterator[Markup]:
+    """The first two of these that have something to show."""
     days = report["days"]
-    figures = [
-        _captioned(title, charts.trend(days, fields, title))
-        for field, fields, title in (
-            ("processes", _FATES, "Processes left behind"),
-            ("cpu_hours", ["cpu_hours"], "CPU hours that they used"),
-        )
-        if report["total"][field]
-    ]
-    if figures:
-        shown = ("processes", "cpu_hours")[: len(figures)]
-        has_gaps = any(day[field] is None for day in days for field in shown)
+    choices = (
+        ("processes", _FATES, "Processes left behind"),
+        ("cpu_hours", ["cpu_hours"], "CPU hours that they used"),
+        ("jobs", ["jobs"], "Jobs that ended"),
+    )
+    if shown := [choice for choice in choices if report["total"][choice[0]]][:2]:
+        figures = [_captioned(title, charts.trend(days, each, title)) for _, each, title in shown]
+        has_gaps = any(day[field] is None for day in days for field, _, _ in shown)
         yield _charts("By the day on which the job ended", figures, report, has_gaps=has_gaps)
 
 
@@ -186,4 +186,5 @@ def _table(table: wording.Table) -> Markup:
     rows += [row("td", table.total, "total")] * bool(table.total)
     whole = tag("table", tag("thead", row("th", table.head)), tag("tbody", *rows))
     note = [tag("p", table.note, class_="note")] * bool(table.note)
-    return tag("section", tag("h2", table.title), tag("div", whole, class_="scrolls"), *note)
+    parts = (tag("h2", table.title), tag("div", whole, class_="scrolls"), *note)
+    return tag("section", *parts, class_="table")
