@@ -13,7 +13,10 @@ from tests.lab.cluster import SYSTEM_PYTHON, Lab
 from tests.support import LISTENER, REPOSITORY, Listener
 
 pytest.register_assert_rewrite(
-    "tests.lab.doctor", "tests.lab.slurm.table_of_ends", "tests.lab.reboot_cases"
+    "tests.lab.doctor",
+    "tests.lab.planted_workload",
+    "tests.lab.slurm.table_of_ends",
+    "tests.lab.reboot_cases",
 )
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
