@@ -2,7 +2,7 @@
 
 A thousand records are stored as `collect` stores them, and SQL multiplies their rows. The copies
 differ in id, time, node and user; their files, which only `show`, `why` and `list` read, do not.
-It needs root, and about 2.6 GB of disk for a million jobs.
+It needs root, and about 3 GB of disk for a million jobs while it builds.
 """
 
 import argparse
