@@ -48,7 +48,7 @@ def test_the_policys_man_page_has_every_key(share):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("jobreaper re", "reap reboot"),
+        ("jobreaper re", "report reap reboot"),
         ("/usr/bin/jobreaper do", "doctor"),
         ("jobreaper install s", "sge slurm ssh"),
         ("jobreaper install sge --o", "--observe"),
