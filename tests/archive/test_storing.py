@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from jobreaper import archive
 from jobreaper.archive import finding, schema, storing
 from jobreaper.archive.storing import Copy
-from jobreaper.errors import UsageError
+from jobreaper.errors import Failure, UsageError
 from jobreaper.spool import reading, record, rows
 from tests.archive.samples import BEGUN, FORMAT_1, copy, copy_of, events, sql
 from tests.spool import sample
@@ -156,6 +156,15 @@ def test_a_damaged_record_is_named_and_the_rest_is_stored(db):
     stored = storing.store(db, [Copy("/torn", FORMAT_1[20:]), copy()], node="n", cursor="1")
     refused = ["/torn: not a record, or its first line is lost"]
     assert counts(stored) == {"new": 1, "refused": refused}
+
+
+def test_a_stored_record_that_is_damaged_is_named(db):
+    storing.store(db, [copy()])
+    with db.writing() as connection:
+        connection.execute(schema.contents.update().values(content=b"garbage"))
+    for use in (lambda: storing.store(db, [copy()]), lambda: finding.of_job(db, "2")):
+        with pytest.raises(Failure, match=r"0_sge_a\.jsonl is damaged"):
+            use()
 
 
 def test_a_later_format_stays_on_its_node_for_a_later_jobreaper(db):

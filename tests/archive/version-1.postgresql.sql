@@ -23,6 +23,7 @@ CREATE TABLE stored_records (record BIGINT NOT NULL, path TEXT NOT NULL, content
     PRIMARY KEY (record));
 CREATE TABLE stored_nodes (node TEXT NOT NULL, cursor TEXT NOT NULL, heard FLOAT(53), tried
     FLOAT(53) NOT NULL, problem TEXT NOT NULL, PRIMARY KEY (node));
+CREATE TABLE stored_wipes (node TEXT NOT NULL, since FLOAT(53) NOT NULL, until FLOAT(53) NOT NULL);
 CREATE VIEW jobs AS SELECT j.record, j.label AS job, j.scheduler, j.attempt, j.node, j.name,
     j."user" AS user_name, j.uid, j."group" AS group_name, j.account, j.queue, j.mode, j.cause,
     j.time, to_timestamp(j.started) AS started, to_timestamp(j.ended) AS ended, j.state,

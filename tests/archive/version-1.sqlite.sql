@@ -23,6 +23,7 @@ CREATE TABLE stored_records (record INTEGER NOT NULL, path TEXT NOT NULL, conten
     PRIMARY KEY (record));
 CREATE TABLE stored_nodes (node TEXT NOT NULL, cursor TEXT NOT NULL, heard FLOAT, tried FLOAT NOT
     NULL, problem TEXT NOT NULL, PRIMARY KEY (node));
+CREATE TABLE stored_wipes (node TEXT NOT NULL, since FLOAT NOT NULL, until FLOAT NOT NULL);
 CREATE VIEW jobs AS SELECT j.record, j.label AS job, j.scheduler, j.attempt, j.node, j.name,
     j."user" AS user_name, j.uid, j."group" AS group_name, j.account, j.queue, j.mode, j.cause,
     j.time, datetime(j.started, 'unixepoch') AS started, datetime(j.ended, 'unixepoch') AS ended,

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.support import REPOSITORY
-from tests.totals.made_up import DAY, HOUR, file, mount, process, use
+from tests.totals.made_up import DAY, HOUR, Spool, file, mount, process, use
 
 THEN = time.time() - HOUR
 
@@ -66,6 +66,21 @@ def test_what_is_not_known_is_not_shown_as_0(spool, report):
     assert "\nunseen,1,,,," in report("--csv")
 
 
+def test_what_was_reaped_has_no_hours_and_hides_no_unknown_ones(spool, report):
+    spool.add(THEN, process("a"), owner="reaped")
+    spool.add(THEN, process("a"), process("b", "observed"), owner="both")
+    rows = report("--json")["rows"]
+    assert columns(rows, "user", "cpu_hours", "gb_hours") == [
+        ("both", None, None),
+        ("reaped", 0, 0),
+    ]
+
+
+def test_a_period_in_which_jobs_only_run_is_not_called_clean(spool, report):
+    spool.add(THEN, cause=None)
+    assert "No job's end was recorded in this period." in report()
+
+
 def test_an_empty_period_is_not_called_clean(spool, report):
     spool.add(THEN - 8 * DAY, process("a"))
     assert set(report("--json")["total"].values()) == {None}
@@ -105,6 +120,23 @@ def test_a_record_in_two_spools_counts_once(spool, report, tmp_path):
     subprocess.run(["cp", "-r", spool.folder, tmp_path / "copy"], check=True)
     spool.add(THEN, process("a"))
     assert report("--json", "--spool", tmp_path / "copy")["total"]["reaped"] == 2
+
+
+def test_of_two_copies_of_a_record_the_later_one_counts(spool, report, tmp_path):
+    earlier = Spool(tmp_path / "earlier")
+    earlier.add(THEN, cause=None)
+    spool.add(THEN, process("a"))
+    for first, second in ((earlier, spool), (spool, earlier)):
+        total = report("--json", source=("--spool", first, "--spool", second))["total"]
+        assert (total["jobs"], total["reaped"]) == (1, 1)
+
+
+def test_a_folder_that_cannot_be_read_as_a_spool_is_not_called_empty(call, spool):
+    spool.add(THEN)
+    (spool.folder / "index").unlink()
+    for folder, message in ((spool, "collect --spool"), (spool.folder / "jobs", "not a spool")):
+        status, output, errors = call("report", "--spool", folder)
+        assert (status, output, message in errors) == (2, "", True)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import hashlib
 import json
+import zlib
 from contextlib import suppress
 
+from jobreaper.errors import Failure
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.spool import append, record
 
@@ -25,6 +27,14 @@ class Header(NamedTuple):
     line: bytes
     format: int
     key: str  # stands for the attempt of the job, on that node and in that boot
+
+
+def unpacked(row: Any) -> Copy:
+    """From the archive's columns `path`, `content` and `state`."""
+    try:
+        return Copy(row.path, zlib.decompress(row.content), row.state)
+    except zlib.error:
+        raise Failure(f"the archive's copy of {row.path} is damaged; restore a backup") from None
 
 
 def header_of(copy: Copy) -> Header | None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterator, Sequence
 
 from sqlalchemy import func, or_, select, tuple_
 
-from jobreaper.archive import schema
+from jobreaper.archive import copies, schema
 from jobreaper.archive.database import Database
 from jobreaper.archive.schema import contents, jobs
 from jobreaper.light_typing import Any, NamedTuple
@@ -21,16 +20,34 @@ _RECORDS = _RECORDS.join_from(jobs, contents, contents.c.record == jobs.c.record
 
 
 class Node(NamedTuple):
-    cursor: str  # what `collect` has noted of how far it has come
-    heard: float | None  # when the node last answered
+    cursor: str  # the node's name for itself, a space, and its note of how far `collect` has come
+    heard: float | None  # when the node last sent all that it had
     tried: float
-    problem: str  # why it did not answer the last time
+    problem: str  # why it did not the last time
+
+    @property
+    def host(self) -> str:
+        """Empty if it has never answered."""
+        return self.cursor.partition(" ")[0]
+
+    @property
+    def own_cursor(self) -> str:
+        return self.cursor.partition(" ")[2]
 
 
 def nodes(db: Database) -> dict[str, Node]:
     with db.reading() as connection:
         rows = connection.execute(schema.nodes.select())
         return {row.node: Node(row.cursor, row.heard, row.tried, row.problem) for row in rows}
+
+
+def wipes(db: Database, since: float, until: float) -> list[dict[str, Any]]:
+    """Those by which records of that period may be lost."""
+    table = schema.wipes
+    query = table.select().where(table.c.until >= since, table.c.since < until)
+    with db.reading() as connection:
+        rows = connection.execute(query.order_by(table.c.node, table.c.until))
+        return [{"node": row.node, "since": row.since, "until": row.until} for row in rows]
 
 
 def of_job(db: Database, label: str, uid: int | None = None) -> list[Record]:
@@ -102,4 +119,5 @@ def _first_start(db: Database, since: float) -> float:
 
 
 def _record(row: Any) -> Record:
-    return record.parse(zlib.decompress(row.content), row.path)._replace(known_state=row.state)
+    copy = copies.unpacked(row)
+    return record.parse(copy.content, copy.path)._replace(known_state=copy.state)

@@ -100,6 +100,15 @@ nodes = Table(
     Column("problem", Text, nullable=False),
 )
 
+# What a node recorded between the two times may be lost.
+wipes = Table(
+    "stored_wipes",
+    TABLES,
+    Column("node", Text, nullable=False),
+    Column("since", Amount, nullable=False),
+    Column("until", Amount, nullable=False),
+)
+
 OF_RECORDS = (jobs, leftovers, contents)
 
 

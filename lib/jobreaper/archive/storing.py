@@ -14,10 +14,11 @@ from jobreaper import files
 from jobreaper.archive import copies, schema, versions
 from jobreaper.archive.copies import Copy as Copy
 from jobreaper.archive.database import Database
-from jobreaper.archive.schema import contents, jobs, nodes
-from jobreaper.errors import Failure, UsageError
+from jobreaper.archive.schema import contents, jobs, nodes, wipes
+from jobreaper.errors import Failure
 from jobreaper.light_typing import Any
-from jobreaper.spool import append, reading, record
+from jobreaper.report import text
+from jobreaper.spool import append, copied, reading, record
 
 _AT_ONCE = 500  # an older SQLite takes 999 values in one statement
 _BYTES_AT_ONCE = 8 << 20
@@ -39,21 +40,28 @@ class LaterFormat(Failure):
     """Nothing was stored and the cursor has not moved, so an upgrade here finds the records."""
 
 
-def store(db: Database, sent: Iterable[Copy], *, node: str = "", cursor: str = "") -> Stored:
-    """In one transaction with the node's cursor. A damaged record is refused, and stops nothing."""
+def store(
+    db: Database, sent: Iterable[Copy], *, node: str = "", cursor: str = "", left: int = 0
+) -> Stored:
+    """In one transaction with the node's cursor. A damaged record is refused, and stops nothing.
+
+    The node counts as heard only once it has no records `left`.
+    """
     stored = Stored()
     with versions.writing(db) as connection:
         for batch in _batches(sent):
             _store_batch(connection, batch, _oldest_kept(db), stored, has_cursor=bool(node))
-        if node:
+        if left:
+            problem = f"{text.counted(left, 'record')} still to come"
+            _note(connection, {node: {"cursor": cursor, "problem": problem}})
+        elif node:
             _note(connection, {node: {"cursor": cursor, "heard": time.time(), "problem": ""}})
     return stored
 
 
 def load(db: Database, spool: str) -> Stored:
     """A copy of a spool. Its index is not needed."""
-    if not os.path.isdir(f"{spool}/jobs"):
-        raise UsageError(f"{spool}: not a spool, as it has no folder named jobs")
+    copied.require_spool(spool)
     stored = Stored()
     for batch in _batches(_read_all(os.path.abspath(spool), stored.refused)):
         with versions.writing(db) as connection:
@@ -72,6 +80,15 @@ def note_unreached(db: Database, reasons: Mapping[str, str]) -> None:
         _note(connection, {node: {"problem": reason} for node, reason in reasons.items()})
 
 
+def note_wipe(db: Database, node: str) -> None:
+    """Call it before the new cursor is stored: after that, the node no longer tells."""
+    with versions.writing(db) as connection:
+        heard = connection.execute(select(nodes.c.heard).where(nodes.c.node == node)).scalar()
+        connection.execute(
+            wipes.insert(), {"node": node, "since": heard or 0, "until": time.time()}
+        )
+
+
 def expire(db: Database) -> int:
     """Gives the number of records removed. Other writers get their turns in between."""
     oldest_kept, count = _oldest_kept(db), 0
@@ -83,6 +100,7 @@ def expire(db: Database) -> int:
             )
             if not ids:
                 connection.execute(nodes.delete().where(nodes.c.tried < oldest_kept))
+                connection.execute(wipes.delete().where(wipes.c.until < oldest_kept))
                 return count
             _remove(connection, ids)
         count += len(ids)
@@ -172,7 +190,7 @@ def _held(connection: Connection, keys: list[str]) -> dict[str, dict[int, Copy]]
     query = query.where(contents.c.record == jobs.c.record, jobs.c.key.in_(keys))
     held: dict[str, dict[int, Copy]] = {key: {} for key in keys}
     for row in connection.execute(query):
-        held[row.key][row.record] = Copy(row.path, zlib.decompress(row.content), row.state)
+        held[row.key][row.record] = copies.unpacked(row)
     return held
 
 

@@ -7,7 +7,7 @@ import time
 from jobreaper import archive, config, units
 from jobreaper.cli import common
 from jobreaper.errors import Failure, UsageError
-from jobreaper.spool import reading
+from jobreaper.spool import copied, reading
 from jobreaper.spool.sums import Selection
 from jobreaper.totals import page, plain, sources, summary, wording
 
@@ -70,6 +70,8 @@ def _report(options: argparse.Namespace) -> summary.Row:
                 raise
             common.complain(f"{failure}; reading this node's spool")  # few users may read it
     spools = reading.spools(options.spool, policy)
+    for spool in options.spool or ():
+        copied.require_index(spool)
     return sources.from_spools(spools, policy, selection, by, common.complain)
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from jobreaper.archive import finding, storing
 from jobreaper.archive.database import Database
+from jobreaper.archive.schema import host_of
 from jobreaper.cluster import Message
 from jobreaper.collect import asking, pages
 from jobreaper.collect.outcome import Outcome
@@ -22,7 +23,7 @@ _LONGEST_PULL = 3600.0
 
 
 def cursors(db: Database) -> dict[str, str]:
-    return {node: each.cursor.partition(" ")[2] for node, each in finding.nodes(db).items()}
+    return {node: each.own_cursor for node, each in finding.nodes(db).items()}
 
 
 def load(db: Database, spool: str) -> Outcome:
@@ -41,10 +42,10 @@ class Pull:
         self._asker = asking.Asker(policy)
         self._outcomes = {node: Outcome() for node in nodes}
         known = {} if from_start else finding.nodes(db)
-        self._hosts = {node: each.cursor.partition(" ")[0] for node, each in known.items()}
-        self._cursors = {node: each.cursor.partition(" ")[2] for node, each in known.items()}
-        self._owners = {_short(host): node for node, host in self._hosts.items()}
-        self._owners.update({_short(node): node for node in (*known, *nodes)})
+        self._hosts = {node: each.host for node, each in known.items()}
+        self._cursors = {node: each.own_cursor for node, each in known.items()}
+        self._owners = {host_of(host): node for node, host in self._hosts.items()}
+        self._owners.update({host_of(node): node for node in (*known, *nodes)})
 
     def run(self) -> dict[str, Outcome]:
         gc.freeze()  # so that the collection after each page is quick
@@ -72,14 +73,17 @@ class Pull:
                 outcome.problem = problems[node] = str(failure)
                 continue
             cursor = f"{page.host} {page.cursor}"
-            if not own:
+            if page.wiped:
+                storing.note_wipe(self._db, node)
+            if not own and not page.left:
                 idle[node] = cursor
             else:
                 try:
-                    outcome.add(storing.store(self._db, own, node=node, cursor=cursor))
+                    stored = storing.store(self._db, own, node=node, cursor=cursor, left=page.left)
                 except storing.LaterFormat as failure:
                     outcome.problem = problems[node] = str(failure)
                     continue
+                outcome.add(stored)
                 gc.collect()  # the libraries hold on to the page in cycles
             outcome.refuse(page.refused)
             outcome.wiped |= page.wiped
@@ -96,7 +100,7 @@ class Pull:
         """Those that bear the node's name, or a host name of its own that no other node has."""
         names = [node]
         if not network.is_among(page.host, names):
-            owner = self._owners.setdefault(_short(page.host), node)
+            owner = self._owners.setdefault(host_of(page.host), node)
             if owner != node and page.host != self._hosts.get(node):
                 raise Failure(
                     f"it calls itself {page.host}, which is collected as {owner};"
@@ -124,7 +128,3 @@ def _node_of(content: bytes) -> str | None:
         with suppress(Failure):
             return str(record.parse(part, "").job["node"])
     return None
-
-
-def _short(name: str) -> str:
-    return name.lower().partition(".")[0]

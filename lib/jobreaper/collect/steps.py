@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 from jobreaper import archive
 from jobreaper.collect import asking, changes, pages
 from jobreaper.collect.outcome import Outcome
 from jobreaper.config.policy import Policy
-from jobreaper.errors import Failure, UsageError
+from jobreaper.errors import Failure
 from jobreaper.light_typing import NamedTuple
+from jobreaper.spool import copied
 
 
 class Collected(NamedTuple):
@@ -23,8 +23,7 @@ def run(
     policy: Policy, nodes: Sequence[str], spools: Sequence[str], *, from_start: bool, dry_run: bool
 ) -> Collected:
     for spool in spools:
-        if not os.path.isdir(f"{spool}/jobs"):
-            raise UsageError(f"{spool}: not a spool, as it has no folder named jobs")
+        copied.require_spool(spool)
     if dry_run:
         counted = {spool: Outcome(left=len(list(changes.names_in(spool)))) for spool in spools}
         return Collected(_count_on_nodes(policy, nodes, from_start=from_start), counted)

@@ -108,14 +108,15 @@ def _of_left(left: Sequence[_Left], devices: int | None) -> Figures:
         for kind in (rows.PROCESS, rows.MOUNT, rows.FILE, rows.SHARED_MEMORY)
     )
     reaped = [each for each in processes if each.fate == ENDED]
+    lived_on = [each for each in processes if each.fate != ENDED or each.measured]
     return Figures(
         processes=_number(processes),
         reaped=_number(reaped),
         observed=_number(processes, "observed"),
         spared=_number(processes, "spared"),
         stuck=_number(processes, "stuck"),
-        cpu_hours=_amount(processes, "cpu_seconds", HOUR),
-        gb_hours=_amount(processes, "byte_seconds", GB * HOUR),
+        cpu_hours=_amount(lived_on, "cpu_seconds", HOUR),
+        gb_hours=_amount(lived_on, "byte_seconds", GB * HOUR),
         reaped_cpus=_amount(reaped, "cpu_rate", 1),
         reaped_gb=_amount(reaped, "size_bytes", GB),
         devices=devices if processes else 0,
@@ -127,7 +128,7 @@ def _of_left(left: Sequence[_Left], devices: int | None) -> Figures:
         shared_memory=_number(shared),
         shared_memory_removed=_number(shared, rows.REMOVED),
         shared_memory_gb=_amount(shared, "size_bytes", GB),
-        unmeasured=_number([e for e in processes if e.fate != ENDED and not e.measured]),
+        unmeasured=_number([each for each in lived_on if not each.measured]),
         owners_word=_number([each for each in processes if each.owners_word]),
     )
 

@@ -13,30 +13,25 @@ from jobreaper.spool.sums import Selection
 from jobreaper.totals import summary
 from jobreaper.totals.summary import Row
 
-LONGEST_SILENCE = 3600
-
 
 def from_archive(policy: Policy, selection: Selection, by: tuple[str, ...]) -> Row:
     with archive.opened(policy) as db:
-        from jobreaper.archive import finding, schema
+        from jobreaper.archive import finding
         from jobreaper.archive.sums import of_archive
+        from jobreaper.totals import coverage
 
         # First, so that a node which answers meanwhile is not taken as covered by the sums.
-        nodes = dict(sorted(finding.nodes(db).items()))
+        nodes = coverage.without_former_names(finding.nodes(db))
+        wipes = finding.wipes(db, selection.since, selection.until)
         found = of_archive(db, selection, summary.groupings(by))
-    not_heard = {
-        name: {"node": name, "heard": node.heard, "problem": node.problem or None}
-        for name, node in nodes.items()
-        if (node.heard or 0) < selection.until - (0 if node.problem else LONGEST_SILENCE)
-    }
-    recording = set(map(schema.host_of, summary.recording_nodes(found)))
-    idle = [n for n in nodes if n not in not_heard and schema.host_of(n) not in recording]
+    idle = coverage.without_records(nodes, selection.until, summary.recording_nodes(found))
     return {
         "source": "archive",
         **summary.of(found, selection, by),
         "kept_since": _kept_since(policy.archive_expire_after, selection),
         # An archive of copied spools knows of no node, and a user's jobs do not run on all.
-        "not_heard_from": list(not_heard.values()) if nodes else None,
+        "not_heard_from": coverage.not_heard_from(nodes, selection.until) if nodes else None,
+        "wiped": wipes if nodes else None,
         "nodes_without_records": idle if nodes and selection.uid is None else None,
     }
 
@@ -49,7 +44,8 @@ def from_spools(
     complain: reading.Complain,
 ) -> Row:
     records = reading.newest(spools, complain, selection.since)
-    records = _each_once(records) if len(spools) > 1 else records
+    if len(spools) > 1:
+        records = _each_once(records, reading.newest(spools, lambda _: None, selection.since))
     found = sums.of_records(records, selection, summary.groupings(by))
     is_own = policy.spool in spools
     return {
@@ -57,6 +53,7 @@ def from_spools(
         **summary.of(found, selection, by),
         "kept_since": _kept_since(policy.expire_after, selection) if is_own else None,
         "not_heard_from": None,
+        "wiped": None,
         "nodes_without_records": None,
     }
 
@@ -67,11 +64,19 @@ def _kept_since(expire_after: float, selection: Selection) -> float | None:
     return oldest if selection.since < oldest else None
 
 
-def _each_once(records: Iterable[Record]) -> Iterator[Record]:
-    """Two spools may hold copies of one record. Their indexes need not be in one order."""
+def _each_once(records: Iterable[Record], first_reading: Iterable[Record]) -> Iterator[Record]:
+    """The longest copy of each record. Reading the spools twice keeps none in memory."""
+    longest: dict[str, int] = {}
+    for record in first_reading:
+        key = _identity(record)
+        longest[key] = max(longest.get(key, 0), len(record.events))
     seen = set()
     for record in records:
-        names = (record.job[field] for field in ("node", "scheduler", "id", "task", "attempt"))
-        if (key := repr((*names, reading.started(record)))) not in seen:
+        if (key := _identity(record)) not in seen and len(record.events) >= longest.get(key, 0):
             seen.add(key)
             yield record
+
+
+def _identity(record: Record) -> str:
+    names = (record.job[field] for field in ("node", "scheduler", "id", "task", "attempt"))
+    return repr((*names, reading.started(record)))

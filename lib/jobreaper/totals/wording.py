@@ -79,7 +79,7 @@ def period(report: Row) -> str:
 
 def headline(report: Row) -> str:
     total = report["total"]
-    if total["jobs"] is None:
+    if not any(total[field] for field in ("jobs", "processes", "mounts", "files", "shared_memory")):
         return "No job's end was recorded in this period."
     jobs = f"{_counted(total['jobs'], 'job')} ended on {_counted(report['nodes'], 'node')}"
     if total["processes"] is None:
@@ -138,6 +138,8 @@ def gaps(report: Row) -> Iterator[str]:
         yield "`jobreaper collect` has asked no node, so it is not known which are missing."
     if silent := report["not_heard_from"]:
         yield f"Not heard from, so some jobs may be missing: {_nodes([n['node'] for n in silent])}."
+    if wiped := sorted({each["node"] for each in report["wiped"] or ()}):
+        yield f"A spool was wiped, so some jobs may be missing: {_nodes(wiped)}."
     if idle := report["nodes_without_records"]:
         yield f"Heard from, but with no record, so idle or not wired: {_nodes(idle)}."
     if report["kept_since"]:
