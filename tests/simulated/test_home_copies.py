@@ -1,5 +1,6 @@
 """The copy of a record that its owner finds in her home."""
 
+import errno
 import os
 import shutil
 
@@ -10,10 +11,12 @@ from jobreaper.schedulers import base
 from jobreaper.spool import diagnosis, entries, home_copies, reading
 from jobreaper.spool.writer import RecordWriter
 from tests.simulated import commands
+from tests.simulated.clock import DAY, HOUR, MINUTE
 from tests.simulated.jobs import sge_job, slurm_job
 from tests.simulated.node import ROOT
 
 HOME = "/home/ana/.jobreaper"
+NOTES = "/run/jobreaper/copies-due"
 UNEXPLAINED = {"exit_status": None, "facts": [entries.log_order("unknown", "No log tells.")]}
 
 
@@ -187,3 +190,58 @@ def test_a_large_record_is_cut_and_keeps_its_cause_and_counts(node, mocker):
     assert os.path.getsize(copy.path) <= 8000 < os.path.getsize(job.record.path)
     assert (diagnosis.diagnose(copy).cause, copy.summary()["fates"]["ended"]) == ("signal", 60)
     assert "This copy omits" in copy.of_kind("unchecked")[0]["reason"]
+
+
+@pytest.fixture
+def full_home(mocker):
+    """It refuses each copy, until the test clears `side_effect`."""
+    full = OSError(errno.EDQUOT, "Disk quota exceeded")
+    return mocker.patch.object(home_copies, "write", wraps=home_copies.write, side_effect=full)
+
+
+def sweep_after(node, *waits):
+    for seconds in waits:
+        node.clock.advance(seconds)
+        commands.sweep(node)
+
+
+def test_a_copy_that_a_full_home_refused_comes_later_and_once(node, full_home):
+    job = sge_job(node)
+    job.end(exit_status=1)
+    sweep_after(node, 2 * MINUTE)
+    assert copies(node) == []
+    full_home.side_effect = None
+    sweep_after(node, 5 * MINUTE)
+    assert is_up_to_date(job)
+    shutil.rmtree(node.disk.path(HOME))
+    sweep_after(node, HOUR)
+    assert copies(node) == [] and os.listdir(node.disk.path(NOTES)) == []
+
+
+def test_a_home_that_stays_full_is_tried_ever_less_often_and_then_no_more(node, full_home):
+    sge_job(node).end(exit_status=1)
+    sweep_after(node, *[2 * MINUTE] * 30)
+    assert 4 <= full_home.call_count <= 7
+    sweep_after(node, DAY)
+    assert os.listdir(node.disk.path(NOTES)) == []
+
+
+def test_what_a_stray_has_used_reaches_the_copy_once_it_has_gone(node):
+    commands.install("sge", batch="observe")
+    job = sge_job(node)
+    stray = job.leave()
+    job.end()
+    sweep_after(node, 2 * MINUTE, 2 * MINUTE)
+    node.processes.exit(stray)
+    sweep_after(node, 2 * MINUTE)
+    assert job.events("use") and is_up_to_date(job)
+
+
+def test_the_group_that_is_added_after_a_reboot_does_not_move_the_jobs_start(node):
+    node.clock.advance(DAY)
+    job = sge_job(node)
+    started = job.record.summary()["started"]
+    node.reboot()
+    shutil.rmtree(node.disk.path("/run"))
+    sweep_after(node, MINUTE, MINUTE)
+    assert job.events("owner") and job.record.summary()["started"] == started

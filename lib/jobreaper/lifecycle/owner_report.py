@@ -108,10 +108,15 @@ def _become(uid: int) -> str:
 def _become_and_copy(uid: int, paths: list[str]) -> str:
     """Gives up root for good. Returns her folder."""
     from jobreaper.spool import home_copies, reading
+    from jobreaper.state import copies_due
 
     # The end of a job that runs on may be clean, and would then never reach its copy.
     found = reading.read_all(paths, lambda complaint: None)
     records = [each for each in found if each.is_over() or not each.is_of_first_node]
+    notes = {}
+    with suppress(OSError):  # with a full /run the copies get one try
+        for record in records[: home_copies.MAX_COPIES]:
+            notes[record.path] = copies_due.note_try(record.path)
     folder = _become(uid)
     for record in records:
         with suppress(OSError, Failure):
@@ -119,6 +124,8 @@ def _become_and_copy(uid: int, paths: list[str]) -> str:
             # A slow home may have let us overwrite what a later writer copied.
             while (latest := reading.read(record.path)) != copied:
                 home_copies.write(folder, copied := latest)
+            if record.path in notes:
+                copies_due.settle(notes[record.path])
     with suppress(OSError):
         home_copies.remove_oldest(folder)
     return folder

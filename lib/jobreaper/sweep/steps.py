@@ -9,10 +9,11 @@ from functools import partial
 
 from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure
+from jobreaper.lifecycle import owner_report
 from jobreaper.ps import listing, monitoring
 from jobreaper.ps.table import ProcessTable
 from jobreaper.report import log
-from jobreaper.state import job_files
+from jobreaper.state import copies_due, job_files
 from jobreaper.state.counters import Counters
 from jobreaper.state.last_sweep import Action, LastSweep
 from jobreaper.sweep import (
@@ -67,6 +68,7 @@ def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
         snapshots.note_signals,
         schedulers_word.keep,
         owners_groups.keep,
+        _retry_copies,
         counting.count,  # before records expire
         old_files.tidy_spool,
         old_files.tidy_login_claims,
@@ -80,6 +82,11 @@ def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
         except (Failure, OSError) as error:  # no step may stop the others, as on a full disk
             sweep.tell(None, str(error), undone=True)
     return sweep.actions
+
+
+def _retry_copies(sweep: Sweep) -> None:
+    if not sweep.dry_run:
+        owner_report.refresh_copies(copies_due.to_try_again(), sweep.policy)
 
 
 def _write_metrics(sweep: Sweep) -> None:

@@ -64,10 +64,13 @@ def add_up(sweep: Sweep) -> None:
         [entry.process for each in strays.values() for entry, _ in each], sweep.policy.devices
     )
     for path, use in list(uses.items()):
+        had_strays = bool(use.samples)
         _measure(use, strays[path], devices)
         use.new_from = sweep.table.taken
         if _is_due(use):
             _write(path, use, sweep)
+        if had_strays and not use.samples:
+            owner_report.refresh_copies([path], sweep.policy)
         if path not in still_tracked and not use.has_news:
             del uses[path]
 
@@ -191,5 +194,3 @@ def _write(path: str, use: Use, sweep: Sweep) -> None:
         sweep.tell(None, f"{path} lacks what its strays have used: {error}", undone=True)
     else:
         use.written, use.has_news = proc.uptime(), False
-        if not use.samples:
-            owner_report.refresh_copies([path], sweep.policy)
