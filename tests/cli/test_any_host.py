@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,7 +13,7 @@ from jobreaper.cluster import calls, records
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
 from jobreaper.model import Job
-from jobreaper.schedulers import base
+from jobreaper.schedulers import base, commands
 from jobreaper.spool import append, entries, home_copies, reading
 from jobreaper.why import accounting, on_node
 from tests.support import REPOSITORY
@@ -300,7 +301,7 @@ def test_list_merges_the_archive_with_this_hosts_newer_records(cluster, call, as
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root reads an archive")
 @pytest.mark.parametrize("command", ["why 7", "show 7", "list"])
 def test_a_node_with_its_own_record_loads_nothing_for_other_hosts(cluster, command):
-    cluster.run("7", [cluster.here], 3, scheduler="sge", name="job")
+    cluster.run("7", [cluster.here], 3, at=int(time.time()) - NOON, scheduler="sge", name="job")
     spool = cluster.folder / cluster.here
     cluster.policy_file.write_text(f"spool: {spool}\narchive: postgresql:///a?host={spool}\n")
     code = "import sys; from jobreaper.cli.main import main; main(); print(*sys.modules)"
@@ -310,3 +311,37 @@ def test_a_node_with_its_own_record_loads_nothing_for_other_hosts(cluster, comma
     )
     assert (done.stderr, f"u{ANA}" in done.stdout) == ("", True)
     assert not {"sqlalchemy", "ClusterShell", accounting.__name__} & set(done.stdout.split())
+
+
+def test_an_array_with_no_task_exits_1_from_nodes_as_in_the_earlier_release(cluster, call):
+    for task in "12":
+        cluster.run("7", ["n1"], 3, task=task)
+    cluster.log_in(0)
+    status, _, errors = call("why", "7", "-w", "n1")
+    assert (status, "is an array" in errors) == (1, True)
+    assert call("why", "7", "--spool", str(cluster.folder / "n1"))[0] == 2
+
+
+def test_an_old_record_on_this_node_does_not_pass_for_a_later_job(cluster, call, ask, mocker):
+    cluster.run("7", [cluster.here], 3, uid=BEN, scheduler="sge", name="old")
+    cluster.log_in(0)
+    mocker.patch("time.time", lambda: NOON + 3 * 86400)
+    assert gist(ask("why", "7")) == ("spool", cluster.here, 3) and cluster.called == []
+    cluster.run("7", ["n2"], 4, at=2 * 86400)
+    cluster.schedule("7", ["n2"], at=2 * 86400)
+    assert gist(ask("why", "7")) == ("node", "n2", 4)
+    assert [each["uid"] for each in ask("show", "7")] == [ANA]
+    assert gist(ask("why", "7", "--local")) == ("spool", cluster.here, 3)
+
+
+def test_her_copy_comes_with_a_warning_if_the_scheduler_cannot_rule_out_a_later_run(cluster, ask):
+    cluster.fail("7", ["n1"], 3)
+    cluster.log_in(ANA)
+    assert "later run" not in str(ask("why", "7")["evidence"])
+    cluster.accounted = Failure("squeue got no answer")
+    assert "later run" in ask("why", "7")["evidence"][-1]
+
+
+def test_a_failed_command_is_named_without_its_format():
+    with pytest.raises(Failure, match=r"^false -nXp: $"):
+        commands.run("false", "-nXp", "--delimiter=|5f3a|")

@@ -11,7 +11,6 @@ from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure, UsageError
 from jobreaper.light_typing import Any
 from jobreaper.report import nodes, text
-from jobreaper.schedulers.sge import trace
 from jobreaper.schedulers.sge.adapter import GRID_ENGINE
 from jobreaper.spool import reading
 from jobreaper.why import story
@@ -58,7 +57,12 @@ def _of_job(options: argparse.Namespace, policy: Policy) -> dict[str, Any]:
     reading.split_label(options.job)
     label, recorded = common.one_job(options.job)
     search = searching.for_job(options, label, [recorded], policy, needs_cause=True)
-    if not (answer := story.of_search(recorded, search, policy)):
+    try:
+        answer = story.of_search(recorded, search, policy)
+    except UsageError as error:
+        # Scripts know the nodes' refusal of an array by exit status 1.
+        raise Failure(str(error)) if options.nodes else error from None
+    if not answer:
         hints = "; ask its first node with -w" + ", or give its trace with --trace" * _has_traces()
         hints = "" if search.asked else hints
         raise Failure(f"no record of job {options.job}{searching.doubt(search)}{hints}")
@@ -80,6 +84,8 @@ def _has_traces() -> bool:
 
 
 def _of_trace(path: str) -> dict[str, Any]:
+    from jobreaper.schedulers.sge import trace
+
     limit = trace.MAX_BYTES + 1
     content = (
         sys.stdin.buffer.read(limit) if path == "-" else files.read_plain(path, limit, follow=True)

@@ -85,7 +85,8 @@ def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) 
         return ""
     # Their exit status does not tell a refusal from any other failure.
     kind = Refused if "denied" in message else Failure
-    raise kind(f"{' '.join((name, *command[1:3]))}: {message}")
+    question = (word for word in command[1:3] if "=" not in word)  # a format tells nobody anything
+    raise kind(f"{' '.join((name, *question))}: {message}")
 
 
 def xml(*command: str, root: str, patience: float = PATIENCE) -> Element:

@@ -1,13 +1,14 @@
 """Where `why`, `show` and `list` look for records, on any host.
 
-This host's spool comes first, and is all that is read if it answers. Beyond it a user has the
-copies in her home, and root has the archive and the job's nodes. Both may ask the scheduler.
+This host's spool comes first. Beyond it a user has the copies in her home, and root has the
+archive and the job's nodes. Both may ask the scheduler.
 """
 
 from __future__ import annotations
 
 import heapq
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -35,6 +36,7 @@ SCHEDULER = "scheduler"
 _BEST_FIRST = (SPOOL, NODE, ARCHIVE, HOME)
 
 _LOCAL_RECORDS_LOOKED_AT = 20
+_ID_MAY_RETURN_AFTER = 86400.0  # seconds; a younger record here answers with no question
 
 
 def describe(source: str, policy: Policy) -> str:
@@ -101,11 +103,9 @@ class Search:
         """With `needs_cause`, a record of one of the job's other nodes is no answer."""
         self.in_spool()
         self.in_home()
-        if records := self.records:
-            own = [attempts.latest(records)] if needs_cause else attempts.of_latest_job(records)
-            own = [each for each in own if self.source_of(each) == SPOOL]
-            if any(each.is_of_first_node or not needs_cause for each in own):
-                return
+        own = self._answer_in_spool(needs_cause)
+        if own and not self._has_later_run(label, own):
+            return
         is_root = os.geteuid() == 0
         if is_root:
             self._in_archive()
@@ -115,6 +115,20 @@ class Search:
             self.on_nodes(self._not_asked([*named, *self._recorded_nodes()]))
             self.on_nodes(self._not_asked(self._recorded_nodes()))  # its first node may know more
         self.accounted = accounted if self._is_news(accounted) else None
+
+    def _answer_in_spool(self, needs_cause: bool) -> Record | None:
+        if not (records := self.records):
+            return None
+        own = [attempts.latest(records)] if needs_cause else attempts.of_latest_job(records)
+        own = [each for each in own if self.source_of(each) == SPOOL]
+        return next((r for r in reversed(own) if r.is_of_first_node or not needs_cause), None)
+
+    def _has_later_run(self, label: str, record: Record) -> bool:
+        is_old = record.is_over() and attempts.is_before(record, time.time() - _ID_MAY_RETURN_AFTER)
+        if not is_old or record.job["scheduler"] not in base.REGISTERED:
+            return False
+        accounted = self._ask_scheduler(label)
+        return bool(accounted and attempts.is_before(record, accounted.started))
 
     def _add(self, records: Iterable[Record], source: str) -> None:
         for record in records:

@@ -38,6 +38,8 @@ def of_search(label: str, search: sources.Search, policy: Policy) -> dict[str, A
     told = told or on_node.explain(record, check_listing=source == sources.SPOOL and not notes)
     if source == sources.ARCHIVE and not record.is_over():
         told["sentence"] = "It was running when its record was last collected."
+    if search.doubt and source != sources.SPOOL:
+        notes.append(f"There may be a later run, as the scheduler gave no answer: {search.doubt}")
     return {
         **told,
         "evidence": [*told["evidence"], *(each for each in notes if each not in told["evidence"])],
