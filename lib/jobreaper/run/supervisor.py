@@ -101,6 +101,7 @@ def _load_what_the_end_needs() -> None:
     import jobreaper.spool.causes
     import jobreaper.spool.home_copies
     import jobreaper.spool.reading
+    import jobreaper.state.copies_due
     import jobreaper.state.refused_ends
     import jobreaper.state.user_folders  # noqa: F401
 

@@ -6,7 +6,7 @@ up root by the time that it succeeds, so it only empties the note, which it hold
 
 from __future__ import annotations
 
-import hashlib
+import binascii
 import os
 import time
 from contextlib import suppress
@@ -22,7 +22,7 @@ _MAX_BYTES = 1 << 20
 def note_try(path: str) -> int:
     """Gives the descriptor for `settle`."""
     files.make_folders(_FOLDER)
-    name = hashlib.sha256(os.fsencode(path)).hexdigest()
+    name = binascii.crc32(os.fsencode(path))
     note = os.open(f"{_FOLDER}/{name}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     os.write(note, os.fsencode(f"{time.time()} {path}\n"))
     return note
