@@ -1,6 +1,7 @@
 """Who can read the archive, what is said when it cannot be used, and `doctor`."""
 
 import os
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -63,6 +64,21 @@ def test_reading_creates_nothing(policy, tmp_path):
     for _ in range(2):
         assert "there is none yet" in failure_of(policy.archive, to_write=False)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_that_cannot_be_written_is_named_as_the_cause(tmp_path, monkeypatch):
+    """Root can write to any folder but on a read-only disk, so SQLite's refusal is played."""
+
+    def refuse(*arguments, **options):
+        raise sqlite3.OperationalError("unable to open database file")
+
+    policy = Policy(archive=str(tmp_path / "archive.sqlite"))
+    with archive.opened(policy, to_write=True):
+        pass
+    monkeypatch.setattr(sqlite3, "connect", refuse)
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    with pytest.raises(Failure, match="must be able to write in its folder"):
+        archive.of_job(policy, "2")
 
 
 def test_a_file_of_another_kind_is_left_alone(tmp_path):

@@ -109,6 +109,12 @@ class SQLite(Database):
         if not os.access(self._path, os.R_OK):
             raise self.failure("only its owner may read it")
 
+    def failure(self, problem: str) -> Failure:
+        is_vague = problem.startswith(("unable to open", "attempt to write"))
+        if is_vague and not os.access(os.path.dirname(self._path), os.W_OK):
+            problem += "; even to read it, SQLite must be able to write in its folder"
+        return super().failure(problem)
+
     def _refuse_weak(self, path: str) -> None:
         if os.geteuid() == 0 and (weak := files.writable_by_others(path)):
             raise self.failure(f"refused, as others than root can write to {weak}")
