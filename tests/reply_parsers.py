@@ -18,7 +18,6 @@ from jobreaper.schedulers.sge import logs as sge_logs
 from jobreaper.schedulers.sge import qmaster
 from jobreaper.schedulers.sge import server as sge_server
 from jobreaper.schedulers.sge.folder import JobFolder
-from jobreaper.schedulers.slurm import accounting as slurm_accounting
 from jobreaper.schedulers.slurm import adapter as slurm
 from jobreaper.schedulers.slurm import logs as slurm_logs
 from jobreaper.schedulers.slurm import server as slurm_server
@@ -118,9 +117,9 @@ def mom_log(content, folder):
     return torque_logs.examine(tracked(torque.Details(f"{folder}/mom_priv", leader=[9, 1])), 0)[1:]
 
 
-@accepts(b"JOBID\n7|7|0|root|p|RUNNING|2026-01-02T03:04:05|a[1-2]|n\n")
+@accepts(b"JOBID|||||||||\n7|7|0|root|p|RUNNING|2026-01-02T03:04:05|a[1-2]|n|\n")
 def squeue_job(content, folder):
-    with answering(squeue=content):
+    with answering(squeue=content), mock.patch.object(slurm_server, "FIELD_END", "|"):
         return slurm_server.look_up("7", "7", "")
 
 
@@ -179,7 +178,7 @@ def captured(name, pattern):
 def accounted(scheduler, label, uid=2001, **replies):
     """Both questions, as far as the answer that `why` prints."""
     part = base.REGISTERED[scheduler].accounting()
-    with answering(**replies), mock.patch.object(slurm_accounting, "_END", "|sep|"):
+    with answering(**replies), mock.patch.object(slurm_server, "FIELD_END", "|sep|"):
         with suppress(Failure):
             part.latest_failure(uid, 1, 30)
         job = part.find(label, label, "", 30)

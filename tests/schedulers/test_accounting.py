@@ -9,8 +9,8 @@ import pytest
 
 from jobreaper.errors import Failure, UsageError
 from jobreaper.schedulers import base, commands, inquiry
-from jobreaper.schedulers.slurm import accounting as slurm_accounting
 from jobreaper.schedulers.slurm import adapter as slurm_adapter
+from jobreaper.schedulers.slurm import server as slurm_server
 from jobreaper.schedulers.torque import mom
 from jobreaper.spool import reading
 from jobreaper.why import accounting
@@ -36,7 +36,7 @@ def said(mocker, tmp_path):
     mocker.patch.object(commands, "environment", lambda: {"SGE_ROOT": str(tmp_path)})
     mocker.patch.object(inquiry, "uid_of", lambda name: {"ana": ANA, "root": 0}.get(name, -1))
     mocker.patch.object(inquiry, "name_of", {ANA: "ana", BEN: "ben", 0: "root"}.get)
-    mocker.patch.object(slurm_accounting, "_END", "|sep|")
+    mocker.patch.object(slurm_server, "FIELD_END", "|sep|")
     mocker.patch.object(slurm_adapter, "local_conf", lambda: None)
     mocker.patch.object(mom, "homes", lambda: [str(tmp_path)])
     return replies
@@ -86,6 +86,31 @@ def test_slurm_keeps_a_name_as_text_and_gives_both_statuses(said):
     said["sacct"] = SAMPLES["sacct"]
     job = find("slurm", "2")
     assert (job.name, "status 3 or 131" in job.answer.text) == (ODD_NAME, True)
+
+
+@pytest.mark.parametrize("program", ["squeue", "sacct"])
+def test_for_reap_a_tasks_name_cannot_stand_as_another_tasks_row(said, program):
+    name = "x\n9|7_2|2002|ben|p|COMPLETED|Unknown|node9|x"
+    rows = [
+        ("8", "7_1", "2001", "ana", "p", "COMPLETED", "Unknown", "node1", name),
+        ("9", "7_2", "2001", "ana", "p", "RUNNING", "Unknown", "node2", "a|b\nc"),
+    ]
+
+    def reply(arguments):
+        end = "|sep|" if "|sep|" in "".join(arguments) else ""
+        heading = [("JOBID", *"12345678")] * (program == "squeue")
+        return "".join(f"{(end or '|').join(row)}{end}\n" for row in (*heading, *rows))
+
+    said.update({"squeue": Failure("Invalid job id specified"), program: reply})
+    assert slurm_server.find("7_2") == rows[1]
+    assert slurm_server.find("7_1") == rows[0]
+
+
+@pytest.mark.parametrize("program", ["squeue", "sacct"])
+def test_slurms_status_may_be_a_task_prologs_unless_it_is_0(said, program):
+    said[program] = SAMPLES[program]
+    assert find("slurm", "2").answer.text.startswith("Its script, or a TaskProlog before it, ")
+    assert find("slurm", "1").answer.text == "It exited with status 0."
 
 
 def test_slurm_names_who_cancelled_and_the_scripts_node_first(said):

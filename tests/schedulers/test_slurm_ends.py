@@ -76,7 +76,7 @@ def moment(minute):
 
 @pytest.fixture(autouse=True)
 def plain_delimiter(mocker):
-    mocker.patch.object(accounting, "_END", "|")
+    mocker.patch.object(accounting.server, "FIELD_END", "|")
 
 
 @pytest.fixture

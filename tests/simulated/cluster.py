@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections import defaultdict
 
 from jobreaper.cluster.calls import Answers
 from jobreaper.schedulers.commands import NoAnswer
@@ -45,7 +46,8 @@ class Servers:
         fields = next(each for each in arguments if each.startswith("--format=")).split("%")[1:]
         wanted = [arguments[-1]] if "-j" in arguments else self.slurm_jobs
         jobs = filter(None, map(self.slurm_jobs.get, wanted))
-        return "\n".join(["JOBID", *("|".join(job[each[0]] for each in fields) for job in jobs)])
+        rows = [defaultdict(lambda: "JOBID"), *jobs]  # the heading comes first
+        return "\n".join("".join(row[each[0]] + each[1:] for each in fields) for row in rows)
 
     def _sinfo(self, arguments):
         if "NodeHost" in arguments[-1]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import time
 from collections.abc import Sequence
@@ -33,8 +32,6 @@ _CAUSES = {
 _OF_A_REQUEUE = (causes.PREEMPTED, causes.REQUEUED, causes.NODE_FAILURE)
 _SQUEUE = "JobID JobArrayID UserID State StartTime EndTime exit_code TimeLimit NodeList Name"
 _SACCT = "JobIDRaw JobID UID State Start End ExitCode Timelimit NodeList JobName"
-# It ends each field. A job's name may hold any text, also a line break, but cannot foresee this.
-_END = f"|{os.urandom(8).hex()}|"
 _FOLDED_AT = 128
 _CLOCKS_DIFFER = 5.0  # seconds, between a node and the controller
 # From Slurm's order to the Epilog. By default, a requeued job waits twice that before it reruns.
@@ -92,7 +89,7 @@ def _these(ends: Sequence[RecordedEnd]) -> tuple[str, str]:
 
 def listed(patience: float, *choice: str) -> list[Run]:
     """By the controller."""
-    fields = ",".join(f"{field}:{_END}" for field in _SQUEUE.split())
+    fields = ",".join(f"{field}:{server.FIELD_END}" for field in _SQUEUE.split())
     options = ("--noheader", "--all", "--local", "--states=all", "--array", f"--Format={fields}")
     try:
         return _runs("squeue", server.ask("squeue", *options, *choice, patience=patience))
@@ -103,7 +100,8 @@ def listed(patience: float, *choice: str) -> list[Run]:
 
 
 def accounted(patience: float, *choice: str) -> list[Run]:
-    options = ("-nXp", f"--delimiter={_END}", "--duplicates", "-o", ",".join(_SACCT.split()))
+    fields = ",".join(_SACCT.split())
+    options = ("-nXp", f"--delimiter={server.FIELD_END}", "--duplicates", "-o", fields)
     runs = _runs("sacct", server.ask("sacct", *options, *choice, patience=patience))
     return [run._replace(code=_either_status(run.code)) for run in runs]
 
@@ -116,12 +114,7 @@ def _either_status(code: str) -> str:
 
 
 def _runs(source: str, text: str) -> list[Run]:
-    count = len(Run._fields) - 1
-    *fields, rest = text.split(_END)
-    if rest.strip() or len(fields) % count:
-        raise Failure(f"{source}'s answer is no list of jobs")
-    rows = (fields[start : start + count] for start in range(0, len(fields), count))
-    return [Run(source, job_id.strip(), *others) for job_id, *others in rows]
+    return [Run(source, *row) for row in server.rows_in(source, text, len(Run._fields) - 1)]
 
 
 def _run_of(end: RecordedEnd, runs: Sequence[Run]) -> Run | None:

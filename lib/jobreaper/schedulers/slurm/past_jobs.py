@@ -98,7 +98,12 @@ def _answer(job: Accounted, run: Run) -> Answer:
     if run.state == "DEADLINE" and not job.nodes:
         return Answer(causes.UNKNOWN, "It could not start before its `--deadline`.", "", evidence)
     if answer.cause == causes.EXIT and answer.exit_status is not None:
-        return inquiry.of_exit(answer.exit_status, evidence)
+        answer = inquiry.of_exit(answer.exit_status, evidence)
+    if answer.cause == causes.EXIT and run.state == "FAILED":
+        # Slurm lists the status of a TaskProlog that failed as the script's.
+        number = answer.exit_status or f"{run.code}: sacct lists both alike"
+        text = f"Its script, or a TaskProlog before it, exited with status {number}."
+        answer = answer._replace(text=text)
     if answer.cause == causes.EXIT and run.code.endswith(_KILLED_COMMAND):
         text = f"{answer.text} A shell gives the second if its command was killed."
         return Answer(causes.UNKNOWN, text, "Read the job's output.", evidence)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -17,6 +18,9 @@ from jobreaper.schedulers.slurm.conf import expand_hostlist
 
 NOTE = DRAIN_NOTE
 ENDING = "COMPLETING"  # Slurm has begun to end the job, and still holds its nodes
+# A job's name may hold any text, also a line break, but cannot foresee this.
+FIELD_END = f"|{os.urandom(8).hex()}|"
+_EVERY_JOB = ("--all", "--local", "--states=all")
 
 # The controller remembers such a job for a while. In any other state, known or not, it is live.
 ENDED = (
@@ -68,9 +72,14 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
 
 def find(label: str, patience: float = commands.PATIENCE) -> Row | None:
     """Asked for one part of an array or of a heterogeneous job, Slurm may list them all."""
+    count = len(Row._fields)
     try:
-        fields = "%A|%i|%U|%u|%P|%T|%S|%N|%j"
-        rows = jobs(fields, "--array", "-j", label, patience=patience)
+        fields = "".join(f"%{letter}{FIELD_END}" for letter in "AiUuPTSNj")
+        options = (*_EVERY_JOB, f"--format={fields}", "--array")
+        text = ask("squeue", *options, "-j", label, patience=patience)
+        if not text.startswith("JOBID"):
+            raise Failure("squeue's answer is no list of jobs")
+        rows = rows_in("squeue", text, count)[1:]
     except Failure as failure:
         if "Invalid job id" not in str(failure):
             raise
@@ -78,10 +87,19 @@ def find(label: str, patience: float = commands.PATIENCE) -> Row | None:
     if not rows:  # the controller forgets a job some minutes after its end
         fields = "JobIDRaw,JobID,UID,User,Partition,State,Start,NodeList,JobName"
         with suppress(Failure):  # a site need keep no accounts
-            text = ask("sacct", "-nXP", "-o", fields, "-j", label, patience=patience)
-            rows = [line.split("|", fields.count(",")) for line in text.splitlines()]
-    whole = (Row(*row) for row in rows if len(row) == len(Row._fields) and adapter.is_id(row[2]))
+            question = ("-nXp", f"--delimiter={FIELD_END}", "-o", fields, "-j", label)
+            rows = rows_in("sacct", ask("sacct", *question, patience=patience), count)
+    whole = (Row(*row) for row in rows if adapter.is_id(row[2]))
     return next((row for row in whole if label in (row.id, row.label)), None)
+
+
+def rows_in(source: str, text: str, count: int) -> list[list[str]]:
+    """Of `count` fields each, which end with FIELD_END. The first is a job's id."""
+    *fields, rest = text.split(FIELD_END)
+    if rest.strip() or len(fields) % count:
+        raise Failure(f"{source}'s answer is no list of jobs")
+    starts = range(0, len(fields), count)
+    return [[fields[start].strip(), *fields[start + 1 : start + count]] for start in starts]
 
 
 def queued_jobs(patience: float) -> Queue:
@@ -143,11 +161,14 @@ def ask(program: str, *arguments: str, patience: float = commands.PATIENCE) -> s
 
 
 def jobs(fields: str, *choice: str, patience: float = commands.PATIENCE) -> list[Sequence[str]]:
-    """A row for each. Asked for some states only, squeue omits a job that is being signalled."""
-    options = ("--all", "--local", "--states=all", f"--format={fields}")
+    """A row for each. Asked for some states only, squeue omits a job that is being signalled.
+
+    No field may be a user's text: that needs `rows_in`.
+    """
+    options = (*_EVERY_JOB, f"--format={fields}")
     heading, *lines = ask("squeue", *options, *choice, patience=patience).splitlines() or [""]
     rows: list[Sequence[str]] = [line.split("|", fields.count("|")) for line in lines]
-    # The heading tells an empty list from no answer. Only a job's name can break a line.
+    # The heading tells an empty list from no answer.
     are_whole = all(row[0].isdigit() and len(row) > fields.count("|") for row in rows)
     if not heading.startswith("JOBID") or not (choice or are_whole):
         raise Failure("squeue's answer is no list of jobs")
