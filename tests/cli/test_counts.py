@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from jobreaper.cli import common
+from jobreaper.cluster import calls
 from jobreaper.spool import reading
 from tests.spool import sample
 from tests.spool.test_rows import DAEMON, END, OLD, START
@@ -13,7 +13,9 @@ from tests.spool.test_rows import DAEMON, END, OLD, START
 def on_node(job, node, *, leaks):
     events = [{**START, "first_node": node == "n1"}, *[DAEMON] * leaks]
     events.append({**END, "how": "exited", "exit_status": 0})
-    return OLD._replace(job={**OLD.job, "id": job, "label": job, "node": node}, events=events)
+    return OLD._replace(
+        job={**OLD.job, "id": job, "label": job, "node": node}, events=events
+    )._replace(path=f"/{job}")
 
 
 @pytest.mark.parametrize(
@@ -21,7 +23,10 @@ def on_node(job, node, *, leaks):
     [
         (["--leftovers", "--count", "user,node"], {("ana", "n2", 2), ("ana", "n1", 1)}),
         (["--leftovers", "--count", "user"], {("ana", 2)}),
-        (["--leftovers", "--count", "cause"], {("exit", 1), (None, 1)}),
+        (["--leftovers", "--count", "cause"], {("exit", 2)}),
+        (["--leftovers", "--cause", "exit", "--count", "node"], {("n1", 1), ("n2", 2)}),
+        (["--leftovers", "--cause", "oom", "--count", "node"], set()),
+        (["--leftovers", "--node", "n2", "--count", "cause"], {("exit", 2)}),
         (["--count", "user,node"], {("ana", "n1", 3)}),
     ],
 )
@@ -30,10 +35,14 @@ def test_a_job_counts_once_on_whichever_node_it_leaked(call, mocker, options, ex
     leaking = {"1": ["n2"], "2": ["n1", "n2"], "3": []}
     records = [on_node(j, n, leaks=n in on) for j, on in leaking.items() for n in ("n1", "n2")]
 
-    def gather(options, request, policy):
-        return list(map(reading.summary, reading.matching(records, request))), 0
+    def reply(node, request):
+        found = reading.matching((each for each in records if each.job["node"] == node), request)
+        return {"records": list(map(reading.summary, found)), "complaints": []}
 
-    mocker.patch.object(common, "gather", gather)
+    def ask_all(nodes, request, *rest):
+        return {node: reply(node, request) for node in nodes}, {}
+
+    mocker.patch.object(calls, "ask_all", ask_all)
     _, output, _ = call("list", "-w", "n[1-2]", "--json", *options)
     assert {tuple(row.values()) for row in json.loads(output)} == expected
 

@@ -227,4 +227,6 @@ def _passes(record: Record, request: Mapping[str, Any]) -> bool:
         return False
     if request.get("on") and not network.is_among(record.job["node"], request["on"]):
         return False
+    if "labels" in request and record.summary()["job"] not in request["labels"]:
+        return False
     return not request.get("leftovers") or leaks.are_in(record)

@@ -256,6 +256,11 @@ def test_one_show_and_one_list_for_all_nodes(lab, grid, space):
         (job, "node1"),
         (job, "node[2-3]"),
     ]
+    # Case D1: it has left nothing on its first node, which alone knows how it ended.
+    leaked = lab.json("login", "jobreaper list --leftovers --cause exit --all -w 'node[1-2]'")
+    assert [(e["node"], e["cause"]) for e in leaked if e["job"] == job] == [("node2", "exit")]
+    counted = lab.json("login", "jobreaper list --leftovers --count user,node -w 'node[1-2]'")
+    assert ("ana", "node2") in {(each["user"], each["node"]) for each in counted}
     assert len(lab.json("login", f"jobreaper show {job} -w 'node[1-3]'")) == 3
     partial = lab.call("login", f"jobreaper show {job} -w node2,node9")
     assert (partial.returncode, "on node2" in partial.stdout) == (1, True)
