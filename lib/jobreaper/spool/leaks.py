@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-
-from jobreaper.light_typing import NamedTuple
-from jobreaper.model import ENDED, SPARED, STUCK, Event, is_leak
+from jobreaper.model import SPARED, STUCK, Event, is_leak
+from jobreaper.spool import omissions
+from jobreaper.spool.omissions import Omitted
 from jobreaper.spool.record import FATES, NUMBER, Record, fits
 
 _OMITTED_LEAKS = [{"fate": str, "count": int, "rss_bytes": int, "cpu_rate": (*NUMBER, type(None))}]
-
-
-class Omitted(NamedTuple):
-    """Processes that a record counts, but has no room to list."""
-
-    fate: str
-    owners_word: bool
-    number: int
-    rss_bytes: int | None = None
-    cpu_rate: float | None = None
 
 
 def are_in(record: Record) -> bool:
@@ -39,53 +27,7 @@ def _is_leak(leftover: Event) -> bool:
 
 
 def omitted(record: Record) -> list[Omitted]:
-    """At least so many. Each run of the stages meets again what lives on, and may list others."""
-    ended: list[Omitted] = []
-    living: list[Omitted] = []
-    fates: dict[tuple[int, int], str] = {}  # of those listed so far
-    for reaped, before in _runs(record):
-        shown = {
-            (each["pid"], each["start"]): each["fate"]
-            for each in before
-            if each["event"] == "leftover" and _is_leak(each)
-        }
-        living = _less(living, len(shown.keys() - fates.keys()))
-        listed_earlier = sum(fates[each] != ENDED for each in fates.keys() - shown.keys())
-        run = _less(_omitted_by(reaped, before), listed_earlier)
-        fates.update(shown)
-        ended += (each for each in run if each.fate == ENDED)
-        if _total(run) >= _total(living):
-            living = [each for each in run if each.fate != ENDED]
-        else:
-            living = _less(living, _total([each for each in run if each.fate == ENDED]))
-    return [*ended, *living]
-
-
-def _total(groups: list[Omitted]) -> int:
-    return sum(each.number for each in groups)
-
-
-def _less(groups: list[Omitted], number: int) -> list[Omitted]:
-    """Which ones are taken away is not known, and so neither is the memory of the rest."""
-    rest = []
-    for each in groups:
-        if not number:
-            rest.append(each)
-        elif each.number > number:
-            rest.append(Omitted(each.fate, each.owners_word, each.number - number))
-        number = max(0, number - each.number)
-    return rest
-
-
-def _runs(record: Record) -> Iterator[tuple[Event, list[Event]]]:
-    """Each `reaped` event, with the events that led to it."""
-    since_last: dict[tuple[str, bool], list[Event]] = defaultdict(list)
-    for event in record.of_kind("terminate", "leftover", "reaped"):
-        writer = (event.get("part", ""), bool(event.get("owners_word")))
-        if event["event"] == "reaped":
-            yield event, since_last.pop(writer, [])
-        else:
-            since_last[writer].append(event)
+    return omissions.once(record.events, _omitted_by, _is_leak)
 
 
 def _omitted_by(reaped: Event, before: list[Event]) -> list[Omitted]:
@@ -97,10 +39,9 @@ def _omitted_by(reaped: Event, before: list[Event]) -> list[Omitted]:
             if each["fate"] in FATES
         ]
     # There are only counts. If the run met the job's own tree, they do not tell what was a leak.
-    shown = Counter(each["fate"] for each in before if each["event"] == "leftover")
     met_own_tree = any(not each.get("detached") for each in before)
     return [
-        Omitted(fate, owners_word, reaped["fates"][fate] - shown[fate])
-        for fate in ((STUCK,) if met_own_tree else FATES)
-        if reaped["omitted"] and fate != SPARED and reaped["fates"][fate] > shown[fate]
+        each
+        for each in omissions.by_counts(reaped, before)
+        if reaped["omitted"] and each.fate != SPARED and (each.fate == STUCK or not met_own_tree)
     ]

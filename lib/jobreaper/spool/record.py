@@ -8,12 +8,12 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import proc
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Event, ProcessId
-from jobreaper.spool import append
+from jobreaper.spool import append, omissions
 
 RUNNING = "running"
 ENDED = "ended"
 STALE = "stale"  # never closed, and the job's supervisor is gone
-FATES = ("ended", "stuck", "spared", "observed")
+FATES = omissions.FATES
 
 # What each event of the format must have.
 NUMBER = (int, float)
@@ -130,7 +130,6 @@ class Record(NamedTuple):
         end = min(reversed(ends), key=lambda event: "part" in event, default={})
         end = end if state == ENDED or end.get("how") == STALE else {}
         modes = [event["mode"] for event in self.of_kind("start", "terminate")]
-        passes = self.of_kind("reaped")
         statuses = (event.get("exit_status") for event in (end, *self.of_kind("answer")))
         return {
             "job": self._answered("label") or job["label"],
@@ -148,7 +147,7 @@ class Record(NamedTuple):
             "exit_status": next((each for each in statuses if each is not None), None),
             "started": self.events[0]["time"],
             "ended": end.get("time"),
-            "fates": self._fates(passes),
+            "fates": self._fates(),
             "unreached": [
                 each["node"] for event in self.of_kind("nodes")[-1:] for each in event["unreached"]
             ],
@@ -217,13 +216,12 @@ class Record(NamedTuple):
         """A job may be dead while its supervisor lives, which keeps the record's state running."""
         return self.state() != RUNNING or any("part" not in end for end in self.of_kind("end"))
 
-    def _fates(self, passes: list[Event]) -> dict[str, int]:
-        """Counts, in which a process that two passes listed stands once."""
-        counts = {fate: sum(event["fates"][fate] for event in passes) for fate in FATES}
-        for events, step in ((self.of_kind("leftover"), -1), (self.leftovers(), 1)):
-            for event in events:
-                if event["fate"] in counts:
-                    counts[event["fate"]] += step
+    def _fates(self) -> dict[str, int]:
+        """Counts, in which a process that two runs of the stages met stands once."""
+        listed = [each["fate"] for each in self.leftovers()]
+        counts = {fate: listed.count(fate) for fate in FATES}
+        for each in omissions.once(self.events, omissions.by_counts):
+            counts[each.fate] += each.number
         return counts
 
 
