@@ -52,14 +52,37 @@ def test_a_container_ends_and_its_monitor_cleans_up_undisturbed(node, has_manage
     job = sge_job(node)
     pause, network = job.leave("podman pause"), job.leave("pasta.avx2")
     own = Podman(node, job.script, has_manager=has_manager, saves_for=saves_for)
-    logins = Podman(node, Login(node, source="login").shell, has_manager=has_manager)
+    bens = Podman(node, node.add_bystander(BEN), has_manager=has_manager)
     job.end()
     assert own.main.signals[:2] == WARNED and not own.conmon.lives
     assert node.signalled() == {own.main, pause, network}
     assert min(pause.first_got["TERM"], network.first_got["TERM"]) >= own.main.ended_at
     assert set(job.fates().values()) == {"ended"}
     assert job.leftover(own.main)["command"] == "postgres"
-    assert logins.main.lives
+    assert bens.main.lives
+
+
+@pytest.mark.parametrize("has_later_job", [False, True])
+def test_shared_helpers_stay_for_her_logins_container_until_a_sweep_after_it(node, has_later_job):
+    commands.install("sge", batch="enforce")
+    job = sge_job(node)
+    later = [sge_job(node, "8")] if has_later_job else []
+    bridge = job.leave("pasta.avx2", arguments=("--pid", "/run/user/5/rootless-netns/pid"))
+    shared = {bridge, job.leave("aardvark-dns"), job.leave("podman pause")}
+    private, own = job.leave("pasta.avx2"), Podman(node, job.script)
+    logins = Podman(node, Login(node, source="login").shell)
+    for each in (job, *later):
+        each.end()
+    commands.sweep(node)
+    assert shared.isdisjoint(node.signalled()) and not rogues(node)
+    reasons = {job.leftover(each)["reason"] for each in shared}
+    assert reasons == {"a container of hers outside the job may need it"}
+    assert (logins.main.signals, logins.conmon.signals) == ([], [])
+    assert not (own.main.lives or private.lives)
+    node.processes.exit(logins.main, logins.conmon)
+    commands.sweep(node)
+    assert not any(each.lives for each in shared)
+    assert set(job.fates().values()) == {"ended"}
 
 
 def test_a_monitor_that_does_not_exit_is_warned_and_killed_within_the_grace(node):

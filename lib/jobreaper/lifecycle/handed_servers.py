@@ -13,6 +13,7 @@ from jobreaper.kernel import proc
 from jobreaper.lifecycle import job_start
 from jobreaper.lifecycle.cleanup import Cleanup
 from jobreaper.model import TrackedJob
+from jobreaper.reaping import containers
 from jobreaper.state import handovers, job_files
 
 _CLAIM_PATIENCE = 2.0  # for a job that has just ended, and whose hook is about to exit
@@ -54,8 +55,11 @@ def _look_again(tracked: TrackedJob, policy: Policy, finish: Callable[[Cleanup],
     members = {each for server in handover.servers for each in server.members}
     cleanup = Cleanup([tracked], policy)
     kept = {each.process.id for each in cleanup.verdicts if each.exemption}
+    # The record must also learn that no job keeps a server any more, but a container does.
     has_changed = any(
-        not each.objection and each.process.id in members for each in cleanup.verdicts
+        not each.objection or each.exemption == containers.NEEDED_OUTSIDE
+        for each in cleanup.verdicts
+        if each.process.id in members
     )
     if has_changed or members.isdisjoint(kept):
         seconds = int(job_start.deadline(tracked))

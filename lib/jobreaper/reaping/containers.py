@@ -19,6 +19,8 @@ NETWORK_HELPERS = frozenset(
 )
 _PAUSE = ("podman pause", "catatonit")
 
+NEEDED_OUTSIDE = Exemption("a container of hers outside the job may need it")
+
 
 def is_helper(process: Process, parent: Process | None) -> bool:
     """A catatonit below a monitor is no pause process, but a pod's own container."""

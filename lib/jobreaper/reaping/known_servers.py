@@ -22,6 +22,15 @@ class Known(NamedTuple):
 
 _SHARED_FOLDER = r"^(/tmp|/var/tmp|/dev/shm)/"
 
+PODMAN = (
+    # podman's pause process holds her user namespace. That of a pod is `/catatonit -P`.
+    Known("catatonit", command="^catatonit -P$"),
+    Known("podman pause"),
+    # All her containers on a bridge network share these.
+    Known(r"slirp4netns|pas(ta|st)(\.avx2)?", command="/rootless-netns"),
+    Known("aardvark-dns"),
+)
+
 ALL = (
     Known("tmux: server|tmux", address=r"^(/tmp|/run|/run/user/\d+)/tmux[-/]\d+/default$"),
     Known(r"(?i:screen)[-\d.]*", address=r"^((/var)?/run/screen|/tmp/u?screens)/S-|/\.screen/"),
@@ -29,12 +38,7 @@ ALL = (
     Known("ssh", address=r"/\.ssh/|/\.ansible/cp/|^/run/user/\d+/"),
     Known("ssh", address=_SHARED_FOLDER + r"[^/]*(@|[0-9a-f]{40})[^/]*$"),
     Known("gpg-agent", address=r"(/\.gnupg|^/run/user/\d+/gnupg)/S\.gpg-agent$"),
-    # podman's pause process holds her user namespace. That of a pod is `/catatonit -P`.
-    Known("catatonit", command="^catatonit -P$"),
-    Known("podman pause"),
-    # All her containers on a bridge network share these.
-    Known(r"slirp4netns|pas(ta|st)(\.avx2)?", command="/rootless-netns"),
-    Known("aardvark-dns"),
+    *PODMAN,
     Known("java", file=r"/\.gradle/daemon/[^/]+/daemon-\d+\.out\.log$"),
     Known("java", file=r"/\.m2/mvnd/registry/[^/]+/daemon-\w+\.log$"),
     Known("java", command=r"^bazel\(", file=r"/\.cache/bazel/_bazel_[^/]+/\w+/server/jvm\.out$"),
@@ -54,13 +58,19 @@ def runs_terminals(name: str) -> bool:
     return _TERMINALS.fullmatch(name) is not None
 
 
-def is_known(name: str, command: str, addresses: Collection[str], files: Collection[str]) -> bool:
+def is_known(
+    name: str,
+    command: str,
+    addresses: Collection[str] = (),
+    files: Collection[str] = (),
+    among: Collection[Known] = ALL,
+) -> bool:
     return any(
         re.fullmatch(each.name, name)
         and _has(each.address, addresses)
         and _has(each.command, [command])
         and _has(each.file, files)
-        for each in ALL
+        for each in among
     )
 
 

@@ -14,7 +14,7 @@ from jobreaper.kernel import children, memory, scan, sockets
 from jobreaper.kernel.sockets import Socket
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Exemption, Job, Process, ProcessId, TrackedJob, Verdict
-from jobreaper.reaping import known_servers, logins, sharing
+from jobreaper.reaping import containers, known_servers, logins, sharing
 from jobreaper.reaping.decision import Orders
 from jobreaper.reaping.search import Search
 from jobreaper.reaping.sharing import Server
@@ -53,6 +53,7 @@ class ServerSearch:
         self._ending = {job.key for job in ending}
         self._is_doomed = is_doomed
         self._seen: dict[str, _Seen] = {}
+        self._needed_outside: dict[str, set[ProcessId]] = {}
 
     def exemptions(self, verdicts: Sequence[Verdict]) -> dict[int, Exemption]:
         """By pid. Sockets are read at a job's first look only; later ones follow what forks."""
@@ -60,8 +61,14 @@ class ServerSearch:
         for verdict in verdicts:
             by_job[verdict.job.key].append(verdict)
         found = {}
-        for each in by_job.values():
-            found.update(self._of_job(each[0].job, [verdict.process for verdict in each]))
+        for key, each in by_job.items():
+            job, leftovers = each[0].job, [verdict.process for verdict in each]
+            if key not in self._needed_outside:
+                self._needed_outside[key] = _needed_outside(job, leftovers, verdicts)
+            for helper in (p for p in leftovers if p.id in self._needed_outside[key]):
+                if not self._is_doomed(helper):
+                    found[helper.pid] = containers.NEEDED_OUTSIDE
+            found.update(self._of_job(job, leftovers))
         return found
 
     def is_in_doubt(self, job: Job) -> bool:
@@ -154,6 +161,25 @@ class ServerSearch:
             return {name: (*each,) for name, each in sockets.table().items()}
 
         return {name: Socket(*each) for name, each in children.within(_PATIENCE, read).items()}
+
+
+def _needed_outside(
+    job: Job, leftovers: list[Process], ending: Sequence[Verdict]
+) -> set[ProcessId]:
+    """The helpers that all her containers share, if one of those runs and is not `ending`."""
+    named = [each for each in leftovers if containers.is_helper(each, None)]
+    commands = memory.commands(named) if named else {}
+    shared = {
+        each.id
+        for each in named
+        if known_servers.is_known(each.name, commands.get(each.id, ""), among=known_servers.PODMAN)
+    }
+    if not shared:
+        return set()
+    hers = {
+        each.id for each in scan.named(containers.CONMON, 0, 0, not_of=()) if each.uid == job.uid
+    }
+    return shared if hers - {each.process.id for each in ending} else set()
 
 
 def _among(takers: Sequence[Taker], job: Job) -> list[Taker]:
