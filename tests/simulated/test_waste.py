@@ -11,7 +11,7 @@ from jobreaper.spool import entries, reading, rows
 from tests.simulated import commands
 from tests.simulated.clock import DAY, HOUR, MINUTE
 from tests.simulated.commands import sweep
-from tests.simulated.jobs import sge_job, slurm_job
+from tests.simulated.jobs import run_job, sge_job, slurm_job
 from tests.simulated.processes import IGNORES_TERM
 
 MEGABYTE = 1 << 20  # what a simulated process has, unless it says otherwise
@@ -61,6 +61,17 @@ def test_a_deleted_jobs_own_processes_are_no_leak(node, mode):
     assert numbers(leaky) == {("daemon", "ended" if mode == "enforce" else "observed"): 1}
     assert with_leftovers(node) == ["8"]
     assert "2 were the job's own, and no leak." in job_report.tell(leaky.record)[2]
+
+
+@pytest.mark.parametrize("start", [sge_job, slurm_job, run_job])
+def test_a_running_jobs_own_processes_are_no_leak_when_it_is_reaped_by_force(node, start):
+    job = start(node)
+    job.run("sleep")
+    node.clock.advance(1)
+    job.leave("daemon")
+    told = commands.reap(job, force=True)["leftovers"]
+    assert numbers(job) == {("daemon", "ended"): 1}
+    assert {each["name"] for each in told if not each["detached"]} == {"script", "sleep"}
 
 
 def test_an_own_process_that_outlives_kill_is_a_leak_and_its_memory_is_added_up(node):
@@ -221,8 +232,10 @@ def test_leaks_that_the_record_omits_count_once_through_three_runs(node, observe
         return fates, sum(row.number for row in found), sum(row.size_bytes for row in found)
 
     assert totals() == ({"observed"}, 10, 10 * MEGABYTE)
+    assert observed.summary["fates"]["observed"] == 15  # with the script and its four
     commands.reap(observed)
     assert totals() == ({"ended"}, 10, 10 * MEGABYTE)
+    assert observed.summary["fates"] == {"ended": 10, "stuck": 0, "spared": 0, "observed": 5}
 
 
 def test_sweep_adds_the_owners_group_once_the_resolver_answers(node, mocker):

@@ -77,6 +77,8 @@ class Cleanup:
         self.waiting_mounts: dict[str, tuple[str, ...]] = {}  # as residue/mounts.py notes them
         self.unreached: dict[str, tuple[str, ...]] = {}
         self.was_cut_short = False
+        # Pids that the caller knows as the job's own. They and what they run are no leak.
+        self.own: Collection[int] = ()
         self._survivors = shared_memory.Survivors(ending=self.writers.keys())
         self._write_as_it_goes = write_as_it_goes
         self.modes = {
@@ -181,6 +183,9 @@ class Cleanup:
                 if fields["reached"] or not each.is_retry:
                     self.writers[key].add("nodes", **fields)
 
+    def detached(self, processes: Iterable[Process], main: int = 0) -> set[ProcessId]:
+        return _detached(processes, {main, *self.own} - {0})
+
     def record_servers(self) -> None:
         if self.servers:
             from jobreaper.lifecycle import server_records
@@ -197,7 +202,7 @@ class Cleanup:
         from jobreaper.reaping.stages import Stages
 
         began = clock.now()
-        detached = _detached((each.process for each in self.verdicts), main)
+        detached = self.detached((each.process for each in self.verdicts), main)
         left = [each for each in self.verdicts if each.is_the_jobs and each.process.id in detached]
         measures = Measures(left, self._devices, within)
         within = max(0.0, within - (clock.now() - began))
@@ -233,12 +238,12 @@ class Cleanup:
     def _add_fates(
         self, writer: RecordWriter, fates: list[Fate], main: int, measures: Measures
     ) -> None:
-        detached = _detached((fate.verdict.process for fate in fates), main)
+        detached = self.detached((fate.verdict.process for fate in fates), main)
         visible = (fate for fate in fates if not fate.verdict.process.is_hidden)
         # Leaks come before the job's own tree, so that a later run lists the same ones.
         ranked = (
             sorted(visible, key=lambda fate: fate.verdict.process.id not in detached)
-            if main
+            if main or self.own
             else list(visible)
         )
         ranked.sort(key=lambda fate: _MOST_TELLING_FIRST.index(fate.outcome))
@@ -349,13 +354,13 @@ def _is_leak(fate: Fate, detached: Collection[ProcessId]) -> bool:
     return is_leak(fate.outcome, detached=process.id in detached, by_entry=by_entry)
 
 
-def _detached(processes: Iterable[Process], main: int) -> set[ProcessId]:
-    if not main:
+def _detached(processes: Iterable[Process], tops: Collection[int]) -> set[ProcessId]:
+    if not tops:
         return {process.id for process in processes}
-    attached = {main}
+    attached = set(tops)
     detached = set()
     for process in sorted(processes, key=eldest_first):
-        if process.pid == main or process.ppid in attached:
+        if process.pid in tops or process.ppid in attached:
             attached.add(process.pid)
         else:
             detached.add(process.id)

@@ -44,11 +44,13 @@ def end(
     skip: Callable[[Process], bool] | None = None,
     *,
     unchecked: Mapping[str, str] | None = None,
+    own: Callable[[Sequence[Process]], Sequence[int]] | None = None,
 ) -> Cleanup:
     """Reaps what is left of jobs that are over, in one run of the stages; closes their records.
 
     A process for which `skip` is true is passed over. No adapter of ours needs that.
     `unchecked` says, by a job's key, why the scheduler may have killed processes that no hook saw.
+    `own` gives the pids of those that were still the job's own when the scheduler ended it.
     """
     in_cgroups = [pid for each in tracked_jobs for pid in cgroup.members(each.job.tracking.cgroup)]
     ahead = None
@@ -57,6 +59,8 @@ def end(
         ahead = memory.CommandsAhead(in_cgroups[: entries.MAX_LEFTOVERS])
         log.get_ready()
     cleanup = Cleanup(tracked_jobs, policy, own_callers()._replace(also=skip), ahead=ahead)
+    if own and cleanup.verdicts:
+        cleanup.own = own([each.process for each in cleanup.verdicts if each.is_the_jobs])
     for key, reason in (unchecked or {}).items():
         if reason:
             cleanup.writers[key].add("unchecked", reason=reason)

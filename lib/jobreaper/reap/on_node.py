@@ -15,7 +15,17 @@ from jobreaper.kernel import memory, proc
 from jobreaper.lifecycle import job_start, on_request, owner_report
 from jobreaper.lifecycle.cleanup import Cleanup, count
 from jobreaper.lifecycle.on_request import tracked_here
-from jobreaper.model import OBSERVED, SPARED, Fate, Job, Process, ProcessId, TrackedJob, Verdict
+from jobreaper.model import (
+    OBSERVED,
+    SPARED,
+    Fate,
+    Job,
+    Process,
+    ProcessId,
+    TrackedJob,
+    Verdict,
+    eldest_first,
+)
 from jobreaper.reaping.search import own_callers
 from jobreaper.schedulers import base
 from jobreaper.spool import append, entries, reading
@@ -49,6 +59,8 @@ def run(request: Message, policy: Policy) -> Message:
             named = _named(request["pids"], listed.verdicts, listed.search.untied(began))
             requested = requested._replace(job=job.tracked_by(named=named))
         cleanup = look([requested, *known], dry_run=request["dry_run"])
+        if request["force"]:
+            cleanup.own = _started_by_scheduler(cleanup.verdicts, scheduler)
         if request["dry_run"]:
             fates = foreseen_fates(cleanup)
         else:
@@ -56,6 +68,18 @@ def run(request: Message, policy: Policy) -> Message:
             refresh_copies(cleanup, policy)
             fates = [fate for each in cleanup.fates.values() for fate in each]
     return _reply(cleanup, fates, began)
+
+
+def _started_by_scheduler(verdicts: list[Verdict], scheduler: base.Scheduler | None) -> list[int]:
+    """The pids of a running job's script and tasks."""
+    processes = sorted((each.process for each in verdicts), key=eldest_first)
+    if not scheduler:  # the anchor of `run` adopts orphans too, but its command came first
+        anchors = {each.job.tracking.anchor.pid for each in verdicts if each.job.tracking.anchor}
+        return [each.pid for each in processes if each.ppid in anchors][:1]
+    names = (*scheduler.supervisors, *scheduler.daemons)
+    parents = filter(None, map(proc.basics, {each.ppid for each in processes}))
+    starters = {each.pid for each in parents if each.name in names}
+    return [each.pid for each in processes if each.ppid in starters]
 
 
 def foreseen_fates(cleanup: Cleanup) -> list[Fate]:
@@ -128,10 +152,11 @@ def _named(
 def _reply(cleanup: Cleanup, fates: list[Fate], began: int) -> Message:
     untied = cleanup.search.untied(began)[: entries.MAX_LEFTOVERS]
     commands = memory.commands(untied)
+    detached = cleanup.detached(fate.verdict.process for fate in fates)
     return {
         "fates": count(fates),
         "leftovers": [
-            entries.leftover(fate, cleanup.commands, detached=True)
+            entries.leftover(fate, cleanup.commands, detached=fate.verdict.process.id in detached)
             for fate in fates[: entries.MAX_LEFTOVERS]
         ],
         "untied": [

@@ -95,3 +95,16 @@ def test_a_job_that_a_job_submits_outlasts_it(lab, slurm, space):
     space.proceed("inner-go")
     slurm.finish(space.outside("id").read_text().strip())
     assert not space.listener("log").alive
+
+
+def test_a_deleted_jobs_own_process_that_outlasts_its_script_is_no_leak(lab, slurm, space):
+    """Case D2."""
+    script = f"""(trap '' TERM; exec sleep 600) &
+        listener {space}/daemon --detach --save 0"""
+    job = slurm.start(space, script)
+    slurm.cancel(job)
+    slurm.finish(job)
+    left = lab.closed_record("node1", job)["leftovers"]
+    leaks = [each["name"] for each in left if each["detached"]]
+    assert len(leaks) == 1 and "sleep" not in leaks
+    assert "sleep" in [each["name"] for each in left]

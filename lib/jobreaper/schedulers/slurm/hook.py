@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from jobreaper import config
@@ -17,7 +17,7 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import children, proc, tag
 from jobreaper.lifecycle import job_start
 from jobreaper.light_typing import Any
-from jobreaper.model import UNKNOWN_ACCOUNT, Job, TrackedJob, Tracking
+from jobreaper.model import UNKNOWN_ACCOUNT, Job, Process, TrackedJob, Tracking
 from jobreaper.reaping import mode
 from jobreaper.schedulers import base
 from jobreaper.schedulers.slurm import NAME, SLURMD, adapter, node, step_notes, task_notes
@@ -199,8 +199,10 @@ class _Hook:
             if reports:  # the gap goes with them, as they may show a worse one
                 ending[-1] = steps_in_record.add(ending[-1], self._policy, reports, gap)
             unchecked = {} if reports else {ending[-1].job.key: gap}
+            has_lost_own = self._proctrack() == step_notes.LINUXPROC and how.how == base.TERMINATED
+            own = _own_processes if has_lost_own else None
             with _node_held(self._id, more):
-                job_end.end(ending, self._policy, how, unchecked=unchecked)
+                job_end.end(ending, self._policy, how, unchecked=unchecked, own=own)
             is_unseen = gap == steps_in_record.MAY_HAVE_KILLED and logs.shows_kill(how, self._id)
             if is_unseen and self._proctrack() == step_notes.CGROUP:
                 from jobreaper.schedulers.slurm import lost_servers
@@ -353,6 +355,12 @@ class _Hook:
             restarts=self._given.get("SLURM_JOB_RESTART_COUNT") if is_start else None,
             opaque_id=self._given.get("SLURM_JOB_SLUID", ""),
         )
+
+
+def _own_processes(left: Sequence[Process]) -> list[int]:
+    from jobreaper.schedulers.slurm import own_processes  # a clean job has no use for it
+
+    return own_processes.in_steps_session(left)
 
 
 def _last_word(reports: bytes | None, verb: str) -> str:
