@@ -83,8 +83,11 @@ def requested_job(request: Message, policy: Policy, part: str, age: float) -> Tr
     tracked = job_start.tracked_job_for(Job.from_json({**request["job"], **here}), policy)
     # The part joins the record that this node's own hooks keep of the same run, if they keep one.
     attempts = [each.job.attempt for each in tracked_here(tracked.job)]
-    recorded = reading.attempt_since(tracked.spool, tracked.job, time.time() - age - 1)
-    attempt = attempts[-1] if attempts else recorded or tracked.job.attempt
+    if attempts:
+        attempt = attempts[-1]
+    else:
+        recorded = reading.attempt_since(tracked.spool, tracked.job, time.time() - age - 1)
+        attempt = recorded or tracked.job.attempt
     tracked = tracked._replace(job=tracked.job._replace(attempt=attempt or job_start.new_attempt()))
     former = job_files.load(tracked.job.key) if part == _LOGINS else None
     return tracked._replace(stuck=former.stuck, spared=former.spared) if former else tracked

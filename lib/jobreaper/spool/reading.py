@@ -22,6 +22,7 @@ from jobreaper.spool.record import Record
 MAX_RECORD_BYTES = 32 << 20
 _MAX_INDEX_BYTES = 256 << 20
 _FIRST_INDEX_BYTES = 16 << 10
+_ADDED_LATER = ("use", "owner", "answer")  # the last two bear the time of the event before
 _BATCH = 200  # records for one question to their scheduler
 
 Complain = Callable[[str], None]
@@ -93,7 +94,16 @@ def attempt_since(spool: str, job: Job, since: float) -> str | None:
     since = max(since, time.time() - proc.uptime())  # events of two boots could not be ordered
     records = list(os.scandir(folder)) if os.path.isdir(folder) else []
     names = [e.name for e in records if e.name.startswith(prefix) and e.stat().st_mtime >= since]
+    names = [name for name in names if not _has_only_use_since(f"{folder}/{name}", since)]
     return max(names)[len(prefix) : -len(append.SUFFIX)] if names else None
+
+
+def _has_only_use_since(path: str, since: float) -> bool:
+    """`sweep` adds up an attempt's strays also while the job's next attempt runs."""
+    with suppress(OSError, Failure):
+        if b'"use"' in files.read_plain(path, MAX_RECORD_BYTES):  # a hook parses no other record
+            return all(e["event"] in _ADDED_LATER or e["time"] < since for e in read(path).events)
+    return False
 
 
 def newest(spools: Iterable[str], complain: Complain, since: float = 0.0) -> Iterator[Record]:
