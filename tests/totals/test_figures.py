@@ -32,9 +32,16 @@ def test_totals_equal_what_was_left(spool, report):
     expected.update(shared_memory=1, shared_memory_removed=1, shared_memory_gb=4)
     assert report("--json")["total"] == expected
     assert report().splitlines()[1] == (
-        "6 jobs ended on 3 nodes; 4 left something behind,"
+        "6 jobs ended on 2 nodes; 4 left something behind,"
         " which went on to use 3.0 CPU hours and 8.0 GB hours."
     )
+
+
+def test_jobs_end_on_all_their_nodes_but_not_where_they_run_or_only_a_rule_acted(spool, report):
+    spool.add(THEN, id=spool.add(THEN), node="node2", first_node=False)
+    spool.add(THEN, cause=None, node="node3")
+    spool.add(THEN, process("e"), scheduler="rule", node="node4")
+    assert report().splitlines()[1].startswith("1 job ended on 2 nodes")
 
 
 def test_a_job_on_several_nodes_counts_once_and_as_its_first_node_knows_it(spool, report):

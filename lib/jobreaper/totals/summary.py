@@ -8,6 +8,7 @@ from datetime import date
 
 from jobreaper.light_typing import Any
 from jobreaper.spool import causes, sums
+from jobreaper.spool.record import RUNNING
 from jobreaper.spool.sums import Grouping, Key, Selection, Sums
 from jobreaper.totals import figures
 from jobreaper.totals.figures import GB, HOUR, Figures
@@ -28,7 +29,7 @@ LEAST_DEATHS = 5
 TIMES_THE_OTHERS = 10
 _MOST_EMPTY_DAYS = 31  # before the first record, as `--since 2000-01-01` only means "all"
 
-_ENDS = Grouping(sums.RECORDS, ("node", "cause"))
+_ENDS = Grouping(sums.RECORDS, ("node", "cause", "state", "scheduler"))
 _SENDERS = Grouping(sums.RECORDS, ("sender", "sender_uid"))
 _DEVICES = Grouping(sums.LEFT, ("node", "devices", "user", "program"))
 _TOP_JOBS = Grouping(sums.LEFT, ("label", "name", "user"), most_cpu=TOP)
@@ -41,14 +42,14 @@ def groupings(by: tuple[str, ...]) -> set[Grouping]:
 
 def of(found: Sums, selection: Selection, by: tuple[str, ...]) -> Row:
     ends: Counter[str] = Counter()
-    for (_, cause), (_, jobs, _) in found[_ENDS].items():
+    for (_, cause, *_), (_, jobs, _) in found[_ENDS].items():
         ends[cause] += jobs
     return {
         "since": selection.since,
         "until": selection.until,
         "uid": selection.uid,
         "by": list(by),
-        "nodes": len(recording_nodes(found)),
+        "nodes": len(_nodes_with_an_end(found)),
         "total": figures.of_groups(found, ()).get((), Figures())._asdict(),
         "rows": _groups(found, by),
         "days": list(_days(found, selection)),
@@ -69,7 +70,15 @@ def of(found: Sums, selection: Selection, by: tuple[str, ...]) -> Row:
 
 
 def recording_nodes(found: Sums) -> set[str]:
-    return {node for node, _ in found[_ENDS]}
+    return {node for node, *_ in found[_ENDS]}
+
+
+def _nodes_with_an_end(found: Sums) -> set[str]:
+    return {
+        node
+        for node, _, state, scheduler in found[_ENDS]
+        if state != RUNNING and scheduler != sums.NO_JOB
+    }
 
 
 def _groups(found: Sums, by: tuple[str, ...]) -> list[Row]:
@@ -144,7 +153,7 @@ def _devices(found: Sums) -> list[Row]:
 def _suspect_nodes(found: Sums) -> list[Row]:
     jobs: Counter[str] = Counter()
     deaths: Counter[str] = Counter()
-    for (node, cause), (_, ended, _) in found[_ENDS].items():
+    for (node, cause, *_), (_, ended, _) in found[_ENDS].items():
         jobs[node] += ended
         deaths[node] += ended if cause in UNEXPLAINED else 0
     all_jobs, all_deaths = sum(jobs.values()), sum(deaths.values())
