@@ -4,11 +4,12 @@ import time
 
 import pytest
 
-from jobreaper import archive
+from jobreaper import archive, config
 from jobreaper.archive import schema
 from jobreaper.collect import asking, pulling
 from jobreaper.spool.sums import Selection
 from jobreaper.totals import sources, wording
+from tests.cli.conftest import call  # noqa: F401
 from tests.collect.nodes import Cluster
 
 DAY = 86400
@@ -84,3 +85,25 @@ def test_a_name_by_which_a_node_was_once_called_is_no_gap(tmp_path):
     cluster.collect("n1.example.org")
     found = report(cluster)
     assert (not_heard_from(found), found["nodes_without_records"]) == (["n2"], ["n1.example.org"])
+
+
+def test_a_forgotten_node_is_no_gap_and_keeps_its_records(tmp_path, call, monkeypatch):  # noqa: F811
+    cluster = Cluster(tmp_path)
+    monkeypatch.setattr(config, "load", lambda path=None: cluster.policy)
+    status, _, errors = call("collect", "--forget", "n1")
+    assert (status, "none yet" in errors, archive.is_there(cluster.policy)) == (1, True, False)
+    cluster.write("n1", 1)
+    cluster.collect()
+    cluster.down.update(("n1", "n2", "typo"))
+    cluster.collect("n1", "n2", "typo")
+    assert any("collect --forget" in each.note for each in wording.other_tables(report(cluster)))
+    forget = ("collect", "--forget", "n1,typo")
+    assert call(*forget, "--dry-run")[1].startswith("Would forget n1,typo.")
+    assert call(*forget, "-w", "n2")[0] == 2
+    assert not_heard_from(report(cluster)) == ["n1", "n2", "typo"]
+    assert call(*forget)[0] == 0
+    assert (not_heard_from(report(cluster)), cluster.archived()) == (["n2"], cluster.on_nodes())
+    status, _, errors = call(*forget)
+    assert (status, "knows no such node" in errors) == (1, True)
+    cluster.down.clear()
+    assert (cluster.collect()["n1"].known, cluster.archived()) == (1, cluster.on_nodes())

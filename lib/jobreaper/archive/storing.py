@@ -89,6 +89,14 @@ def note_wipe(db: Database, node: str) -> None:
         )
 
 
+def forget(db: Database, names: Sequence[str]) -> None:
+    """Their records stay. A node that is asked again sends all of its own, and none is doubled."""
+    with versions.writing(db) as connection:
+        for start in range(0, len(names), _AT_ONCE):
+            some = names[start : start + _AT_ONCE]
+            connection.execute(nodes.delete().where(nodes.c.node.in_(some)))
+
+
 def expire(db: Database) -> int:
     """Gives the number of records removed. Other writers get their turns in between."""
     oldest_kept, count = _oldest_kept(db), 0

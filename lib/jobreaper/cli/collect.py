@@ -11,6 +11,7 @@ from jobreaper.collect.outcome import Outcome
 from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure, UsageError
 from jobreaper.report import log, text
+from jobreaper.report.nodes import fold
 
 EXAMPLE = "jobreaper collect -w 'node[01-32]' --install-timer"
 
@@ -35,6 +36,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--install-timer", action="store_true", help="from now on, collect every few minutes"
     )
     instead.add_argument("--remove-timer", action="store_true", help="stop that")
+    instead.add_argument(
+        "--forget",
+        metavar="NODES",
+        action="append",
+        help="no longer expect these retired or mistyped nodes; their records stay",
+    )
     common.add_dry_run(parser)
     common.add_policy(parser)
     common.add_json(parser)
@@ -43,6 +50,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     if options.install_timer or options.remove_timer:
         return _set_timer(options)
+    if options.forget:
+        return _forget(options)
     policy = Policy()
     try:
         policy = config.load(options.policy)
@@ -114,6 +123,28 @@ def _summary(done: steps.Collected, *, dry_run: bool) -> str:
     if done.removed:
         line += f" Removed {done.removed} older than archive_expire_after."
     return line
+
+
+def _forget(options: argparse.Namespace) -> int:
+    if options.nodes or options.all:
+        raise UsageError("--forget names its own nodes, and goes with neither -w nor --all")
+    names, policy = common.expand(options.forget), config.load(options.policy)
+    with archive.opened(policy) as db:  # to write would create an archive
+        from jobreaper.archive import finding, storing
+
+        known = finding.nodes(db)
+    forgotten = [name for name in names if name in known]
+    unknown = [name for name in names if name not in known]
+    if forgotten and not options.dry_run:
+        with archive.opened(policy, to_write=True) as db:
+            storing.forget(db, forgotten)
+    if options.json:
+        common.print_json({"forgotten": forgotten, "unknown": unknown})
+    elif forgotten:
+        verb = "Would forget" if options.dry_run else "Forgot"
+        common.say(f"{verb} {fold(forgotten)}. All records stay.")
+    common.complain_of(dict.fromkeys(unknown, "the archive knows no such node"))
+    return int(bool(unknown))
 
 
 def _set_timer(options: argparse.Namespace) -> int:

@@ -262,7 +262,13 @@ def _not_heard_from(report: Row) -> Table:
         problem = nodes.nameless(each["problem"] or "not asked since", each["node"])
         alike[heard, name(problem, _LONGEST_TEXT)].append(each["node"])
     rows = [[_nodes(names), *told] for told, names in alike.items()]
-    return Table("Nodes not heard from", ("Nodes", "Last heard", "Why"), rows, numbers=())
+    return Table(
+        "Nodes not heard from",
+        ("Nodes", "Last heard", "Why"),
+        rows,
+        numbers=(),
+        note="For a retired or mistyped node: jobreaper collect --forget NODES. Its records stay.",
+    )
 
 
 def _nodes(names: list[str]) -> str:
