@@ -49,6 +49,8 @@ class Cluster:
         policy = config.load(str(self.policy_file))
         mocker.patch.object(config, "load", lambda path=None: self.policy)
         self.policy = policy
+        self.listed = mocker.patch("jobreaper.cluster.listed_nodes._names")
+        self.listed.return_value = [f"n{number}" for number in range(1, 10)]
         mocker.patch.object(calls, "ask_over_ssh", self._ask)
         mocker.patch.object(accounting, "look_up", lambda label: self._look_up())
         mocker.patch.object(accounting, "latest_failure", lambda uid: self._look_up())
@@ -212,6 +214,18 @@ def test_with_no_archive_the_nodes_are_asked_that_the_scheduler_and_the_record_n
     assert cluster.called == ["n1", "n2"] and not os.path.exists(cluster.policy.archive)
     assert gist(ask("why", "7")) == ("node", "n1", 3)
     assert list(ask("why", "7", "-w", "n[1-2]")["other_nodes"]) == ["n2"]
+
+
+@pytest.mark.parametrize("command", ["why", "show"])
+def test_root_calls_only_hosts_that_the_scheduler_lists(cluster, call, command):
+    cluster.schedule("7", ["evil", "n1.evil.example", "n2", "a[\x1b"])
+    cluster.log_in(0)
+    errors = call(command, "7")[2]
+    assert cluster.called == ["n1", "n2"]
+    assert "evil" in errors and "not called" in errors and "\x1b" not in errors
+    cluster.called.clear()
+    cluster.listed.side_effect = Failure("no server")
+    assert "(no server)" in call(command, "7")[2] and cluster.called == []
 
 
 def test_a_job_archived_as_running_does_not_hide_its_end(cluster, call, ask):

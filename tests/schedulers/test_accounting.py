@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from jobreaper.cluster import calls
+from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure, UsageError
+from jobreaper.reap import whole_job
 from jobreaper.schedulers import base, commands, inquiry
 from jobreaper.schedulers.slurm import adapter as slurm_adapter
 from jobreaper.schedulers.slurm import server as slurm_server
@@ -309,6 +312,52 @@ def test_an_earlier_job_of_that_id_tells_nothing_of_torques_latest(torque_files)
     assert (outcome(find("torque", "1")), find("torque", "6")) == (("exit", 3), None)
 
 
+def torque_past_job(label):
+    return base.REGISTERED["torque"].history().look_up(label, label, "")
+
+
+@pytest.mark.parametrize("kinds", ["E", "QSE"])
+@pytest.mark.parametrize("day", ["20261231", "20270101"])
+@pytest.mark.parametrize(("user", "host"), [("root", "node1"), ("ana", "node2")])
+def test_reap_refuses_torques_entries_that_conflict(torque_files, mocker, kinds, day, user, host):
+    mocker.patch("jobreaper.kernel.accounts.uid_of", inquiry.uid_of)
+    torque_files()
+    assert [torque_past_job(each).places for each in "12"] == [("node1",)] * 2
+    stamp = "12/31/2026 04:00:00"
+    typed = "".join(f"\n{stamp};{k};2.node1;user={user} exec_host={host}/2 " for k in kinds)
+    bens = f"{stamp};S;50.node1;user=ben group=ben account=x{typed}\n{stamp};S;50.node1; \n"
+    torque_files(SAMPLES["torque-accounting"] * (day == "20261231") + bens, day)
+    with pytest.raises(Failure, match="disagree"):
+        torque_past_job("2")
+
+
+def test_reap_refuses_an_entry_of_torques_that_names_its_hosts_twice(torque_files):
+    torque_files(SAMPLES["torque-accounting"].replace("neednodes=1", "x=y exec_host=node2/0"))
+    with pytest.raises(Failure, match="disagree"):
+        torque_past_job("2")
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_reap_calls_no_host_that_torque_does_not_list(said, torque_files, mocker, dry_run):
+    hosts = "exec_host=node2.evil.example/0+evil/0+node3/"
+    torque_files(SAMPLES["torque-accounting"].replace("exec_host=node1/", hosts))
+    mocker.patch("os.geteuid", lambda: 0)
+    mocker.patch("jobreaper.kernel.accounts.uid_of", inquiry.uid_of)
+    mocker.patch.object(base, "every", lambda: [base.REGISTERED["torque"]])
+    mocker.patch.object(whole_job, "_records", lambda order, policy: [])
+    ask = mocker.patch.object(calls, "ask", side_effect=lambda *_: calls.Answers({}, {}))
+
+    def called_and_refused(*nodes):
+        _, answers = whole_job.reap(whole_job.Order("2", nodes, dry_run=dry_run), Policy())
+        return list(ask.call_args[0][0]), list(answers.unreached)
+
+    said["pbsnodes"] = "<Data><Node><name>node2</name></Node><Node><name>node3</name></Node></Data>"
+    assert called_and_refused() == (["node2", "node3"], ["evil"])
+    said["pbsnodes"] = Failure("pbsnodes: no server")
+    assert called_and_refused() == ([], ["node2.evil.example", "evil", "node3"])
+    assert called_and_refused("node9") == (["node9"], [])
+
+
 def test_torques_latest_failure(said, torque_files):
     with pytest.raises(Failure, match="not on this host"):
         latest_failure("torque")
@@ -325,6 +374,11 @@ def test_torques_latest_failure(said, torque_files):
 def condor_history(words):
     ads = json.loads(SAMPLES["condor_history.json"])
     return json.dumps([ad for ad in ads if {f"{ad['ClusterId']}.0", "-constraint"} & set(words)])
+
+
+def test_htcondor_lists_the_hosts_of_its_slots(said):
+    said["condor_status"] = "slot1@node1\nslot1_1@node1\nnode2\n"
+    assert set(base.REGISTERED["htcondor"].node_names()) == {"node1", "node2"}
 
 
 def test_htcondor_ends(said):

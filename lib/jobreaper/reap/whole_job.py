@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from jobreaper import model
-from jobreaper.cluster import calls, other_nodes
+from jobreaper.cluster import calls, listed_nodes, other_nodes
 from jobreaper.cluster.calls import Answers
 from jobreaper.cluster.records import answer
 from jobreaper.config.policy import Policy
@@ -31,7 +32,8 @@ class Order(NamedTuple):
 
 
 def reap(order: Order, policy: Policy) -> tuple[Job, Answers]:
-    past = _look_up(order, policy)
+    records = _records(order, policy)
+    past = _look_up(order, records)
     job = past.job
     on_node.check_caller(job)
     if past.running is not False and not order.force:
@@ -48,18 +50,30 @@ def reap(order: Order, policy: Policy) -> tuple[Job, Answers]:
         "pids": [],
         "policy": order.policy_file,
     }
-    where = list(order.nodes or past.places)
+    where, refused = (list(order.nodes), {}) if order.nodes else _nodes_to_call(past, records)
     # What goes last has its stages after the rest's, and a hook may be at work there first.
     work = 4 * model.longest_run(policy.stages, policy.program_stages) + calls.WORK
     pids = _by_node(order.pids, where, request, policy)
     requests = {node: {**request, "pids": pids.get(node, [])} for node in where}
-    return job, calls.ask(requests, on_node.answer, policy.ssh_timeout, work)
+    answers = calls.ask(requests, on_node.answer, policy.ssh_timeout, work)
+    answers.unreached.update(refused)
+    return job, answers
 
 
-def _look_up(order: Order, policy: Policy) -> PastJob:
+def _nodes_to_call(past: PastJob, records: list[Record]) -> tuple[list[str], dict[str, str]]:
+    """Also the reason for each that is not called. A user calls with her own rights."""
+    if os.geteuid() != 0:
+        return list(past.places), {}
+    recorded = _from_record(records[-1]).places if records else ()
+    accounted = [host for host in past.places if host not in recorded]
+    listed, refused = listed_nodes.among(accounted, past.job.scheduler)
+    known = [host for host in past.places if host in recorded]
+    return list(dict.fromkeys((*known, *listed))), refused
+
+
+def _look_up(order: Order, records: list[Record]) -> PastJob:
     """The record knows the job's marks best; only the scheduler knows that it is over."""
     job_id, task = reading.split_label(order.label)
-    records = _records(order, policy)
     recorded = _from_record(records[-1]) if records else None
     doubts: list[str] = []
     absent: list[str] = []

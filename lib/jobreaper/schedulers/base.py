@@ -114,6 +114,11 @@ class Scheduler(ABC):
     def history(self) -> History | None:
         return None
 
+    def node_names(self) -> Collection[str]:
+        """All that it lists as its nodes now. Raises Failure."""
+        drain = self.drain()
+        return drain.node_states() if drain else ()
+
     def accounting(self) -> Accounting | None:
         return None
 

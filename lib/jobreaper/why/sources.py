@@ -111,10 +111,16 @@ class Search:
             self._in_archive()
         accounted = self._ask_scheduler(label)
         if is_root and (self._is_news(accounted) or not self._is_complete()):
-            named = accounted.nodes if accounted else ()
+            named, refused = self._listed_nodes(accounted) if accounted else ([], {})
             self.on_nodes(self._not_asked([*named, *self._recorded_nodes()]))
             self.on_nodes(self._not_asked(self._recorded_nodes()))  # its first node may know more
+            self.unreached.update({host: refused[host] for host in self._not_asked(refused)})
         self.accounted = accounted if self._is_news(accounted) else None
+
+    def _listed_nodes(self, accounted: Accounted) -> tuple[list[str], dict[str, str]]:
+        from jobreaper.cluster import listed_nodes
+
+        return listed_nodes.among(accounted.nodes, accounted.scheduler)
 
     def _answer_in_spool(self, needs_cause: bool) -> Record | None:
         if not (records := self.records):

@@ -98,6 +98,11 @@ class HTCondor(base.Scheduler):
 
         return limits
 
+    def node_names(self) -> set[str]:
+        from jobreaper.schedulers.htcondor import server
+
+        return server.node_names()
+
     def accounting(self) -> base.Accounting:
         from jobreaper.schedulers.htcondor import past_jobs
 

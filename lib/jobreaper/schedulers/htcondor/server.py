@@ -48,6 +48,11 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     return PastJob(job, float(date), nodes, running, facts=running)
 
 
+def node_names() -> set[str]:
+    slots = commands.run(commands.beside(HTCONDOR.program, "condor_status"), "-af", "Name")
+    return {slot.rpartition("@")[2] for slot in slots.split()}
+
+
 def reviser(job: Job, facts: Any) -> Revise:
     """Adds the evidence of runs that no sweep has seen. `facts` is true if it is known to run."""
     if sum(each.uid == job.uid and running_jobs.runs(each) for each in _here(job.label)) > 1:

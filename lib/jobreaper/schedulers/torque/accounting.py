@@ -20,6 +20,10 @@ _STAMP = r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d[.\d]*;"
 _BETWEEN = rf"\n(?={_STAMP})".encode()
 
 
+class Conflict(Failure):
+    """One of a job's entries may be a user's text."""
+
+
 class Entry(NamedTuple):
     kind: str
     label: str
@@ -51,6 +55,34 @@ def of_last_run(name: str, deadline: float) -> dict[str, Entry]:
             if entry.kind in (STARTED, QUEUED):
                 break
     return found
+
+
+def undisputed_end(name: str, deadline: float) -> Entry | None:
+    """For those who kill on its word. Raises Conflict, and as `entries` does.
+
+    A user's text can match an entry byte for byte, but cannot remove the server's own. So all
+    files are read: she could also imitate the entry at which a search would stop.
+    """
+    of_job = (e for e in entries(f";{name}.", deadline) if e.label.partition(".")[0] == name)
+    runs = [entry for entry in of_job if entry.kind in (STARTED, ENDED)]
+    claims = {
+        (entry.label, entry.fields()["euser"], hosts)
+        for entry in runs
+        for hosts in [mom.hosts(each) for each in re.findall(r"\sexec_host=(\S*)", entry.text)]
+        or [()]
+    }
+    if len(claims) > 1:
+        raise Conflict(
+            f"Torque's accounting entries of job {name} disagree on its owner or its nodes: "
+            "it ran more than once, or a user's text imitates an entry"
+        )
+    # An imitated earlier start would take in older processes.
+    latest = max(map(_start, runs), default=0)
+    return next((e for e in runs if e.kind == ENDED and _start(e) == latest), None)
+
+
+def _start(entry: Entry) -> int:
+    return inquiry.number(entry.fields()["start_time"]) or 0
 
 
 def entries(word: str, deadline: float) -> Iterator[Entry]:

@@ -9,7 +9,6 @@ import re
 import time
 from collections import Counter
 from collections.abc import Collection
-from contextlib import suppress
 
 from jobreaper.errors import Failure, UsageError
 from jobreaper.kernel import accounts
@@ -60,11 +59,13 @@ def from_status(text: str) -> dict[str, str]:
 
 
 def _from_accounting(name: str) -> dict[str, str] | None:
-    with suppress(Failure, OSError):
-        run = accounting.of_last_run(name, time.monotonic() + commands.PATIENCE)
-        if accounting.ENDED in run:
-            return run[accounting.ENDED].fields()
-    return None
+    try:
+        end = accounting.undisputed_end(name, time.monotonic() + commands.PATIENCE)
+    except (accounting.Conflict, commands.NoAnswer):
+        raise
+    except (Failure, OSError):
+        return None  # as on any host but the server's
+    return end.fields() if end else None
 
 
 def queued_jobs(patience: float) -> Queue:
