@@ -153,7 +153,7 @@ def test_a_node_that_is_not_reached_is_named_and_holds_up_no_other(lab, grid, sp
     grid.finish(job)
     assert (record["unreached"], space.listener("node2").heard) == (["node3"], ["TERM", "saved"])
     assert "node3        NOT REACHED" in lab.run("node1", f"jobreaper show {job}")
-    assert "nodes_not_reached" in [each["event"] for each in lab.log("node1") if each["job"] == job]
+    assert ("nodes_not_reached", job) in [(e["event"], e.get("job")) for e in lab.log("node1")]
     assert space.listener("node3").heard == []
     finisher = {"down": "node1", "sshd hangs": "node3"}.get(fault)
     lab.run(finisher, "jobreaper sweep") if finisher else lab.run("node1", f"jobreaper reap {job}")

@@ -58,4 +58,5 @@ def assert_reaped(lab, where, job, listener):
     assert listener.heard[0] == "TERM"
     records = until(lambda: [each for each in lab.records(where, job) if each["leftovers"]])
     assert leftover(records[-1], listener)["fate"] == "ended"
-    assert [line for line in lab.log(where.rpartition("@")[2]) if line["level"] == "error"] == []
+    errors = [line for line in lab.log(where.rpartition("@")[2]) if line["level"] == "error"]
+    assert errors == [], errors

@@ -36,8 +36,15 @@ def grid(lab):
         lab.install_ssh(NODES)
         for node in NODES:
             grid.await_wrapper(node)
+        await_end_hooks(lab)
     with bystander(lab, "ana@node1"), bystander(lab, "ana@login", "ssh node2"):
         yield grid
+
+
+def await_end_hooks(lab):
+    """A hook that is loading its modules at the very moment of an upgrade gets some of each."""
+    for node in NODES:
+        until(lambda node=node: lab.call(node, "pgrep shepherd_cmd").returncode == 1)
 
 
 def leave(space, name):
@@ -96,6 +103,7 @@ def test_nodes_of_both_releases_call_each_other(lab, grid, space, earlier):
         assert str(space.listener("far").pid) in listed
         grid.end(space, job, "normal end")
         assert_reaped(lab, "node2", job, space.listener("far"))
+        await_end_hooks(lab)
 
     # In observe mode the job's end leaves the process for `reap`.
     with earlier_release(lab, earlier), lab.policy("node1", "mode: observe"):
