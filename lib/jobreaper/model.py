@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from operator import attrgetter
 
@@ -30,6 +30,7 @@ GRACE_VARIABLE = "JOBREAPER_GRACE"
 MOUNT_NOTE = "mount "
 PATH_NOTE = "path "
 NAME_LENGTH = 15  # the kernel cuts a process's name here
+_FEW = 100
 _HARMLESS = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-")
 
 # Kinds of evidence, strongest first.
@@ -95,6 +96,14 @@ class Process(NamedTuple):
 
 
 eldest_first = attrgetter("start", "pid")
+
+
+def sample_of(by_age: Sequence[Process]) -> Sequence[Process]:
+    """All of a few. In a crowd, the eldest speaks for the others of its name and parent."""
+    if len(by_age) <= _FEW:
+        return by_age
+    eldest = {(each.name, each.ppid): each for each in reversed(by_age)}
+    return sorted(eldest.values(), key=eldest_first)
 
 
 class Accounts(NamedTuple):

@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from jobreaper.kernel import clock, memory, proc, sockets
-from jobreaper.model import Process
+from jobreaper.model import Process, sample_of
 
 _DEVICE = "/dev/fuse"
 _PATIENCE = 2.0
-_ASKED_SINGLY = 100
 
 
 def servers(processes: Iterable[Process]) -> dict[int, set[str]]:
@@ -74,16 +73,11 @@ def _devices(pid: int, numbers: Iterable[int]) -> set[str]:
 
 
 def _may_have_mounts(processes: Sequence[Process]) -> bool:
-    """Far cheaper to ask than their open files. We see no mount of another namespace.
-
-    In a crowd, one process speaks for those of its name and parent, as for a job's ranks.
-    """
+    """Far cheaper to ask than their open files. We see no mount of another namespace."""
     if any(map(proc.fuse_mounts, {each.uid for each in processes})):
         return True
-    one_of_each = {(each.name, each.ppid): each for each in processes[_ASKED_SINGLY:]}
-    asked = (*processes[:_ASKED_SINGLY], *one_of_each.values())
     try:
         ours = os.readlink("/proc/self/ns/mnt")
-        return any(os.readlink(f"/proc/{each.pid}/ns/mnt") != ours for each in asked)
+        return any(os.readlink(f"/proc/{each.pid}/ns/mnt") != ours for each in sample_of(processes))
     except OSError:
         return True

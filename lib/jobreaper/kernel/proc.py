@@ -132,12 +132,8 @@ def basics(pid: int) -> Process | None:
         return None
 
 
-def brief(pid: int, cgroup: str) -> Process | None:
-    """Of one whose cgroup is known."""
-    try:
-        line, uid = stat_and_owner(pid)
-    except OSError:
-        return None
+def brief(pid: int, line: bytes, uid: int, cgroup: str) -> Process | None:
+    """Of one whose cgroup is known, from what `stat_and_owner` gave."""
     return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True, ""))
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 
-from jobreaper.kernel import cgroup, proc, signals
+from jobreaper.kernel import cgroup, children, proc, signals
 from jobreaper.model import Process, ProcessId
 
 _EVERY_UID = range(1 << 32)
@@ -16,6 +17,8 @@ _LONGEST_CHASE = 2000
 _FORKS_IN_FLIGHT = 64
 # So many of a cgroup's members are read in full, however many it has.
 _READ_IN_FULL = 100
+_MANY_CGROUPS = 100
+_PATIENCE = 5.0
 _STEP = 0.1  # seconds by which the clock may have been set, or two readings of it lie apart
 _MARGIN = 0.25  # for that, and for the coarse clocks of files and of ticks
 _last_pass: list[list[Process]] = []
@@ -56,12 +59,11 @@ def processes(
                 met.add(each)
                 seen.update(cgroup.direct_members(each))
         elif is_enough(path):
-            for each in filter(is_enough, _with_siblings(path)):
-                met.add(each)
-                pids = [pid for pid in cgroup.direct_members(each) if pid not in seen]
-                brief = [process for pid in pids if (process := proc.brief(pid, each))]
-                seen.update(process.pid for process in brief)
-                found.extend([p for p in brief if p.start >= since and p.alive])
+            paths = list(filter(is_enough, _with_siblings(path)))
+            met.update(paths)
+            brief = _briefly(paths, seen)
+            seen.update(process.pid for process in brief)
+            found.extend([p for p in brief if p.start >= since and p.alive])
 
     def take(pids: Iterable[int], uids: Collection[int] | None, since: int) -> None:
         for pid in pids:
@@ -149,6 +151,32 @@ def _further_members(path: str, without_groups: Collection[int]) -> list[Process
     # Listed again, as a pid may have gone to a stranger between the first list and its reading.
     members = set(cgroup.direct_members(path)) if read else set()
     return [process for process in read if process and process.pid in members and process.alive]
+
+
+def _briefly(paths: list[str], but: Collection[int]) -> list[Process]:
+    """The members of these cgroups. Of many cgroups, a child reads half meanwhile."""
+
+    def read(some: list[str]) -> list[tuple[int, bytes, int, str]]:
+        stats = []
+        for path in some:
+            for pid in cgroup.direct_members(path):
+                try:  # `suppress` is slower
+                    stats.append((pid, *proc.stat_and_owner(pid), path))
+                except OSError:
+                    continue
+        return stats
+
+    def parse(stats: list[tuple[int, bytes, int, str]]) -> list[Process]:
+        return [process for each in stats if each[0] not in but and (process := proc.brief(*each))]
+
+    if len(paths) > _MANY_CGROUPS:
+        with suppress(OSError):  # as at the caller's limit of processes
+            child = children.Background(lambda: [read(paths[::2])], _PATIENCE)
+            child.run_ahead()
+            found = parse(read(paths[1::2]))
+            (stats,) = child.results(_PATIENCE)
+            return found + parse(stats)
+    return parse(read(paths))
 
 
 def _with_siblings(path: str) -> list[str]:

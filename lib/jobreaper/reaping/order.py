@@ -47,7 +47,8 @@ class Groups:
             elif process.name in containers.MONITORS or containers.is_helper(process, parent):
                 groups[process.pid] = Group(True, own(process), process.name in containers.CONMON)
             else:
-                groups[process.pid] = above._replace(program=own(process) or above.program)
+                program = own(process)
+                groups[process.pid] = above._replace(program=program) if program else above
 
         # Ranks die with their launcher, so it must last as long as they may.
         passed_up: dict[int, Group] = {}

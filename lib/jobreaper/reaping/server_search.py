@@ -97,7 +97,7 @@ class ServerSearch:
     def _look(self, job: Job, leftovers: list[Process]) -> _Seen:
         others = _among(self._tracked_takers, job)
         eldest = sorted(leftovers, key=model.eldest_first)
-        examined = eldest if others else eldest[:_MOST_WITHOUT_TRACKED_JOB]
+        examined = eldest if others else model.sample_of(eldest)[:_MOST_WITHOUT_TRACKED_JOB]
         earlier, held = self.earlier[job.key], None
         try:
             held = _held_by(examined)
