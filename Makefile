@@ -17,8 +17,9 @@ demo: $(VENV)/run.stamp
 test: $(VENV)/dev.stamp
 	$(PYTEST) -n $(WORKERS) $(TESTS)
 
+# With no bytecode, each command that a test runs would compile the library again.
 test-fast: $(VENV)/dev.stamp
-	$(PYTEST) -n 2 -m 'not slow' --cov $(TESTS)
+	PYTHONDONTWRITEBYTECODE= $(PYTEST) -n 2 -m 'not slow' --cov $(TESTS)
 
 test-guest: $(VENV)/dev.stamp
 	$(BIN)/pytest $(or $(TESTS),tests/guest)

@@ -23,7 +23,14 @@ settings.load_profile("seeded")
 
 collect_ignore = ["guest"]  # unless it is named, as by `make test-guest`
 
-_SLOW_FOLDERS = [REPOSITORY / "tests" / name for name in ("guest", "lab", "packages")]
+_SLOW = [
+    REPOSITORY / "tests" / name
+    for name in (
+        *("guest", "lab", "packages"),
+        *("archive", "collect", "totals"),  # they use databases
+        *("test_parsers.py", "reboots/test_roller.py"),  # long runs of generated cases
+    )
+]
 _WORKERS_PER_CORE = 4  # lab tests mostly wait
 _MOST_WORKERS = 16
 # These start first, so that no worker is left with a long file at the end.
@@ -60,8 +67,7 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_itemcollected(item):
-    is_in_slow_folder = any(folder in item.path.parents for folder in _SLOW_FOLDERS)
-    if is_in_slow_folder and not item.get_closest_marker("no_lab"):
+    if any(map(item.path.is_relative_to, _SLOW)) and not item.get_closest_marker("no_lab"):
         item.add_marker("slow")
 
 
