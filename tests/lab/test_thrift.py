@@ -5,6 +5,7 @@ import os
 import pytest
 
 from jobreaper.kernel import cgroup, proc, scan
+from jobreaper.model import Process, sample_of
 from tests.conftest import running_lab
 from tests.lab.cluster import POLICY, bystander, events, leftover
 from tests.lab.sge.grid import Grid
@@ -222,6 +223,27 @@ def test_a_pid_that_a_stranger_got_after_a_crowd_was_listed_is_not_taken_for_a_m
     mocker.patch.object(cgroup, "direct_members", side_effect=lists)
     cgroups = {each.pid: each.cgroup for each in scan.processes(crowded=["/job"])}
     assert (cgroups[member], cgroups[stranger]) == ("/job", proc.cgroup_of(stranger))
+
+
+@pytest.mark.no_lab
+@pytest.mark.parametrize("can_fork", [True, False])
+def test_the_members_of_many_cgroups_are_each_read_once(spawn, mocker, can_fork):
+    paths = [f"/job{number}" for number in range(150)]
+    members = {path: [spawn("sleep", "60").pid] for path in paths[:4]}
+    mocker.patch.object(cgroup, "children_of", return_value=paths)
+    mocker.patch.object(cgroup, "direct_members", side_effect=lambda path: members.get(path, []))
+    fork = mocker.patch.object(os, "fork", side_effect=os.fork if can_fork else BlockingIOError)
+    found = scan.processes(is_enough=lambda path: True)
+    assert fork.called
+    assert sorted((p.cgroup, [p.pid]) for p in found if p.is_brief) == sorted(members.items())
+
+
+@pytest.mark.no_lab
+def test_a_crowds_sample_has_one_of_each_kind_and_a_few_are_all_in_it():
+    ranks = [Process(pid, pid, ppid=9, name="rank") for pid in range(10, 210)]
+    late = [Process(300, 300, ppid=9, name="tmux"), Process(301, 301, ppid=300, name="rank")]
+    assert sample_of([*ranks, *late]) == [ranks[0], *late]
+    assert sample_of(ranks[:100]) == ranks[:100]
 
 
 def test_ps_lists_processes_for_a_user_who_can_start_no_more(lab):
