@@ -241,10 +241,10 @@ def test_leaks_that_the_record_omits_count_once_through_three_runs(node, observe
 def test_sweep_adds_the_owners_group_once_the_resolver_answers(node, mocker):
     job, running = slurm_job(node, "7", account="physics"), slurm_job(node, "8")
     job.end()
-    silence = mocker.patch.object(accounts, "group_names_of", return_value={})
+    mocker.patch.object(accounts, "group_names_of", return_value={})
     sweep(node)
     assert rows.of(job.record).job.group is None
-    mocker.stop(silence)
+    mocker.stopall()
     sweep_after(node, MINUTE, MINUTE)
     row = rows.of(job.record).job
     assert (row.group, row.account, len(job.events("owner"))) == ("ana-lab", "physics", 1)
