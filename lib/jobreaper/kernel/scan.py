@@ -61,7 +61,7 @@ def processes(
         elif is_enough(path):
             paths = list(filter(is_enough, _with_siblings(path)))
             met.update(paths)
-            brief = _briefly(paths, seen)
+            brief = _new_members(paths, seen)
             seen.update(process.pid for process in brief)
             found.extend([p for p in brief if p.start >= since and p.alive])
 
@@ -153,13 +153,13 @@ def _further_members(path: str, without_groups: Collection[int]) -> list[Process
     return [process for process in read if process and process.pid in members and process.alive]
 
 
-def _briefly(paths: list[str], but: Collection[int]) -> list[Process]:
-    """The members of these cgroups. Of many cgroups, a child reads half meanwhile."""
+def _new_members(paths: list[str], seen: Collection[int]) -> list[Process]:
+    """Read briefly. Of many cgroups, a child reads half meanwhile."""
 
     def read(some: list[str]) -> list[tuple[int, bytes, int, str]]:
         stats = []
         for path in some:
-            for pid in cgroup.direct_members(path):
+            for pid in [each for each in cgroup.direct_members(path) if each not in seen]:
                 try:  # `suppress` is slower
                     stats.append((pid, *proc.stat_and_owner(pid), path))
                 except OSError:
@@ -167,7 +167,7 @@ def _briefly(paths: list[str], but: Collection[int]) -> list[Process]:
         return stats
 
     def parse(stats: list[tuple[int, bytes, int, str]]) -> list[Process]:
-        return [process for each in stats if each[0] not in but and (process := proc.brief(*each))]
+        return [process for each in stats if (process := proc.brief(*each))]
 
     if len(paths) > _MANY_CGROUPS:
         with suppress(OSError):  # as at the caller's limit of processes
