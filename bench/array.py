@@ -1,43 +1,78 @@
-"""An array of 500 empty jobs on the lab's Grid Engine, with jobreaper wired and not."""
+"""An array of empty tasks on each scheduler, with jobreaper wired and not: `[SCHEDULER]...`.
 
+The clock runs from the submission until the scheduler lists no task as unfinished. CPU time is
+that of the whole lab, which shares the machine's cores between the server and the node.
+"""
+
+import os
 import statistics
 import sys
+from typing import NamedTuple
 
+from bench.timing import timed
 from tests.conftest import running_lab
 from tests.lab.cluster import POLICY
 from tests.lab.sge.grid import Grid
 from tests.support import REPOSITORY
 
-TASKS = 500
+TASKS = int(os.environ.get("BENCH_TASKS", "500"))
 ROUNDS = 3
-LIMIT = 1.1
+LIMIT = 1.05
 
 
-def time_array(lab):
-    submit = f"qsub -sync y -q all.q@node1 -t 1-{TASKS} -b y -j y -o /dev/null /bin/true >/dev/null"
-    process = lab.start("ana@login", f"TIMEFORMAT=%R; time {submit}")
-    seconds = process.communicate()[1]
-    assert process.returncode == 0, seconds
-    return float(seconds)
+class Array(NamedTuple):
+    submit: str
+    unfinished: str  # a command that prints nothing once all tasks are over
+    needs: str = ""  # the variable that says where the scheduler is installed
+
+
+ARRAYS = {
+    "sge": Array(
+        f"qsub -sync y -q all.q@node1 -t 1-{TASKS} -b y -j y -o /dev/null /bin/true", "qstat"
+    ),
+    "slurm": Array(f"sbatch -w node1 -a 1-{TASKS} -o /dev/null --wrap true", "squeue -h"),
+    "torque": Array(
+        f"echo true | qsub -l nodes=node1 -t 1-{TASKS} -j oe -o /dev/null",
+        "qselect -s EHQRTW",
+        "TORQUE_PREFIX",
+    ),
+}
+
+
+def time_array(lab, scheduler, *, wired):
+    lab.run("node1", f"jobreaper {'install' if wired else 'uninstall'} {scheduler}")
+    if scheduler == "sge":
+        Grid(lab).await_wrapper("node1", wired=wired)
+    submit, unfinished, _ = ARRAYS[scheduler]
+    return timed(lab, "ana@login", f'{submit} && while [ "$({unfinished})" ]; do sleep 0.2; done')
+
+
+def compare(scheduler):
+    """Whether the limit was met."""
+    with running_lab(scheduler) as lab:
+        lab.write("node1", POLICY, (REPOSITORY / "conf/jobreaper.yaml").read_text())
+        rounds = [
+            (*time_array(lab, scheduler, wired=False), *time_array(lab, scheduler, wired=True))
+            for _ in range(ROUNDS)
+        ]
+        recorded = len(lab.json("node1", "jobreaper list --all"))
+    assert recorded >= TASKS * ROUNDS, recorded
+    stock, stock_cpu, wired, wired_cpu = map(statistics.median, zip(*rounds))
+    print(f"{scheduler}, {TASKS} empty tasks, 16 at a time: {wired:.1f} s wired, {stock:.1f} s not")
+    print(f"CPU for a task: {wired_cpu / TASKS * 1000:.0f} ms, {stock_cpu / TASKS * 1000:.0f} ms")
+    print(f"ratio {wired / stock:.2f}, limit {LIMIT:g}", flush=True)
+    return wired / stock <= LIMIT
 
 
 def main():
-    with running_lab("sge") as lab:
-        grid = Grid(lab)
-        lab.write("node1", POLICY, (REPOSITORY / "conf/jobreaper.yaml").read_text())
-
-        def time_after(command):
-            lab.run("node1", f"jobreaper {command} sge")
-            grid.await_wrapper("node1", wired=command == "install")
-            return time_array(lab)
-
-        rounds = [(time_after("uninstall"), time_after("install")) for _ in range(ROUNDS)]
-        recorded = len(lab.json("node1", "jobreaper list --all"))
-    assert recorded >= TASKS * ROUNDS
-    stock, wired = map(statistics.median, zip(*rounds))
-    print(f"{TASKS} empty tasks, 16 at a time: {wired:.1f} s wired, {stock:.1f} s not")
-    print(f"ratio {wired / stock:.2f}, limit {LIMIT:g}")
-    return int(wired / stock > LIMIT)
+    met = []
+    for scheduler in sys.argv[1:] or ARRAYS:
+        needs = ARRAYS[scheduler].needs
+        if needs and not os.environ.get(needs):
+            print(f"{scheduler} was not measured: set {needs} to where it is installed.")
+        else:
+            met.append(compare(scheduler))
+    return int(not all(met))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import os
 import statistics
 import sys
 import time
-from pathlib import Path
 
+from bench.timing import CLUSH, timed
 from tests.conftest import running_lab
 from tests.lab.test_collect import add_records, archived
 
@@ -26,17 +26,6 @@ PEAK = (
 )
 
 
-def cpu_seconds(lab):
-    cgroup = Path((lab.folder / "cgroup").read_text().strip())
-    return int((cgroup / "cpu.stat").read_text().split()[1]) / 1e6
-
-
-def timed(lab, command):
-    before = cpu_seconds(lab)
-    wall = lab.run("login", f"TIMEFORMAT=%R; {{ time {command} </dev/null >/dev/null; }} 2>&1")
-    return float(wall), cpu_seconds(lab) - before
-
-
 def catch_up(lab, count):
     began = time.monotonic()
     output, errors = lab.start("login", f"python -c '{PEAK}' {COLLECT}").communicate()
@@ -47,9 +36,8 @@ def catch_up(lab, count):
 
 
 def compare(lab, title):
-    clush = "python -I -c 'from ClusterShell.CLI.Clush import main; main()'"
-    clush += f" -S {NODE_SET} {lab.venv}/bin/python -I -c pass"
-    rounds = [(*timed(lab, clush), *timed(lab, COLLECT)) for _ in range(ROUNDS)]
+    clush = f"{CLUSH} -S {NODE_SET} {lab.venv}/bin/python -I -c pass"
+    rounds = [(*timed(lab, "login", clush), *timed(lab, "login", COLLECT)) for _ in range(ROUNDS)]
     theirs, their_cpu, ours, our_cpu = map(statistics.median, zip(*rounds))
     print(f"{title}: {ours:.2f} s, CPU {our_cpu:.2f} s", end="; ")
     print(f"clush: {theirs:.2f} s, CPU {their_cpu:.2f} s")

@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 
+from bench.timing import CLUSH, timed
 from tests.conftest import running_lab
 from tests.lab.sge.grid import Grid
 from tests.support import until
@@ -18,9 +19,9 @@ LIMIT = 3.0
 
 
 def time_clush(lab):
-    clush = "python -I -c 'from ClusterShell.CLI.Clush import main; main()'"
-    command = f"{clush} -S -w 'node[2-{NODES}]' {lab.venv}/bin/python -I -c pass"
-    return float(lab.run("node1", f"TIMEFORMAT=%R; {{ time {command} </dev/null; }} 2>&1"))
+    return timed(lab, "node1", f"{CLUSH} -S -w 'node[2-{NODES}]' {lab.venv}/bin/python -I -c pass")[
+        0
+    ]
 
 
 def time_job_end(lab, grid):

@@ -2,13 +2,11 @@
 
 crowd.py jobs COUNT PROCESSES   so many processes of ana's in so many tracked jobs, until EOF
 crowd.py lost COUNT PROCESSES   the same, but their supervisor goes at once
+crowd.py none COUNT PROCESSES   as many in so many sessions, which no hook has seen, until EOF
 crowd.py records SPOOL COUNT    copies of one record
 """
 
-import glob
 import os
-import re
-import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -24,26 +22,13 @@ from jobreaper.state import job_files
 ANA = 2001
 # A shell forks far faster than Python does.
 LEAVE = "i=0; while [ $i -lt {0} ]; do {1} >/dev/null & i=$((i+1)); done; exec >&- {1}"
-LIBRARIES = "/var/tmp/crowd"
+SLEEP = "/bin/sleep 86400"
+# About as large as a job's. It names no job.
+ENVIRONMENT = {f"VARIABLE_{number}": "/opt/software/bin:" * 3 for number in range(50)}
 
 
-def sleeper():
-    """A command that sleeps on its own copy of the C library.
-
-    A kernel that samples page use (DAMON) locks a library while it visits every process that
-    maps it. With a crowd on the system's copy, any fork on the host can stall for that long.
-    """
-    with open("/proc/self/maps") as maps:
-        paths = sorted(set(re.findall(r"/\S+/(?:ld-linux\S+|libc\.so\S+)", maps.read())))
-    if not os.path.isdir(LIBRARIES):
-        os.mkdir(LIBRARIES)
-        for path in paths:
-            shutil.copy(path, LIBRARIES)
-    (loader,) = glob.glob(f"{LIBRARIES}/ld-linux*")
-    return f"{loader} --library-path {LIBRARIES} /bin/sleep 86400"
-
-
-def start_job(number, processes, ready, sleep):
+def fork_session(processes, ready):
+    """Gives its leader's pid, and the function that lets it begin."""
     gate, release = os.pipe()
     if not (pid := os.fork()):
         os.read(gate, 1)
@@ -51,16 +36,25 @@ def start_job(number, processes, ready, sleep):
         os.setsid()
         os.setgid(ANA)
         os.setuid(ANA)
-        os.execve("/bin/sh", ["sh", "-c", LEAVE.format(processes - 1, sleep)], {})
+        os.execve("/bin/sh", ["sh", "-c", LEAVE.format(processes - 1, SLEEP)], ENVIRONMENT)
+
+    def begin():
+        os.write(release, b"\n")
+        os.close(gate)
+        os.close(release)
+
+    return pid, begin
+
+
+def start_job(number, processes, ready):
+    pid, begin = fork_session(processes, ready)
     me, name = proc.identify(os.getpid()), f"{os.getpid()}-{number}"
     job = Job("run", name, ANA, proc.boot_id(), proc.identify(pid).start, job_start.new_attempt())
     job = job._replace(label=name, owner="ana", node=proc.node_name()).tracked_by(supervisors=(me,))
     tracked = job_start.start(
         job_start.tracked_job_for(job_start.enclose(job, pid), Policy()), Policy(), []
     )
-    os.write(release, b"\n")
-    os.close(gate)
-    os.close(release)
+    begin()
     return tracked
 
 
@@ -68,8 +62,7 @@ def jobs(count, processes, *, stay):
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     libc.adopt_orphans()  # and leave no zombies, as init would
     started, ready = os.pipe()
-    sleep = sleeper()
-    tracked_jobs = [start_job(n, (processes + n) // count, ready, sleep) for n in range(count)]
+    tracked_jobs = [start_job(n, (processes + n) // count, ready) for n in range(count)]
     os.close(ready)
     os.read(started, 1)
     print(tracked_jobs[0].job.key, tracked_jobs[0].job.tracking.cgroup, flush=True)
@@ -83,6 +76,25 @@ def jobs(count, processes, *, stay):
         while not cgroup.remove(tracked.job.tracking.cgroup):
             os.sched_yield()
         job_files.forget(tracked)
+
+
+def sessions(count, processes):
+    libc.adopt_orphans()
+    started, ready = os.pipe()
+    leaders = []
+    for number in range(count):
+        pid, begin = fork_session((processes + number) // count, ready)
+        leaders.append(pid)
+        begin()
+    os.close(ready)
+    os.read(started, 1)
+    print(flush=True)
+    sys.stdin.read()
+    for pid in leaders:
+        os.killpg(pid, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
 
 
 def records(spool, count):
@@ -99,7 +111,9 @@ def records(spool, count):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] != "records":
-        jobs(*map(int, sys.argv[2:]), stay=sys.argv[1] == "jobs")
-    else:
+    if sys.argv[1] == "records":
         records(sys.argv[2], int(sys.argv[3]))
+    elif sys.argv[1] == "none":
+        sessions(*map(int, sys.argv[2:]))
+    else:
+        jobs(*map(int, sys.argv[2:]), stay=sys.argv[1] == "jobs")

@@ -40,10 +40,10 @@ table = Table()
 
 
 @contextmanager
-def crowd(jobs, processes):
+def crowd(jobs, processes, kind="jobs"):
     """Gives the first job's key and cgroup."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*CROWD, "jobs", str(jobs), str(processes)], **pipes) as maker:
+    with subprocess.Popen([*CROWD, kind, str(jobs), str(processes)], **pipes) as maker:
         yield maker.stdout.readline().split()
     Sample().collect_orphans()
 
@@ -101,16 +101,19 @@ def bench_waiting(grid):
     grid.end()
 
 
+def compare_ps(kind, jobs, processes, limit, limit_as_json):
+    with crowd(jobs, processes, kind):
+        listings = (partial(timed, JOBREAPER, "ps", *flag) for flag in ([], ["--json"]))
+        ps, ours, as_json = in_turns(11, plain_ps, *listings)
+    where = f"{jobs} jobs" if kind == "jobs" else "no job"
+    table.row(f"jobreaper ps, {processes:,} processes in {where}", ours, ps, limit)
+    table.row("  with --json, which reads every kind of evidence", as_json, ps, limit_as_json)
+    return ours
+
+
 def bench_ps():
-    taken = []
-    for jobs, processes, limit in ((68, 1300, 2.5), (680, 13_000, 1.5)):
-        with crowd(jobs, processes):
-            listings = (partial(timed, JOBREAPER, "ps", *flag) for flag in ([], ["--json"]))
-            ps, ours, as_json = in_turns(11, plain_ps, *listings)
-        table.row(f"jobreaper ps, {processes:,} processes in {jobs} jobs", ours, ps, limit)
-        table.row("  with --json, which reads every kind of evidence", as_json, ps, None)
-        taken.append(ours)
-    growth("processes and jobs", *taken)
+    for kind, what in (("jobs", "processes and jobs"), ("none", "processes in no job")):
+        growth(what, compare_ps(kind, 68, 1300, 2.5, 3), compare_ps(kind, 680, 13_000, 1.25, 2))
 
 
 def reap(processes):
@@ -138,7 +141,7 @@ def kill_cgroup(processes):
 
 def bench_reap():
     killed, reaped = in_turns(9, partial(kill_cgroup, 1000), partial(reap, 1000))
-    table.row("reaping and recording 1,000 processes", reaped, killed, 4)
+    table.row("reaping and recording 1,000 processes", reaped, killed, 3)
     few, many = in_turns(3, partial(reap, 2000), partial(reap, 20_000))
     growth("leftovers", few, many)
     sizes = [each[0].record_bytes for each in (many, few)]
