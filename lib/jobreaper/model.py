@@ -74,6 +74,7 @@ class Process(NamedTuple):
     freezer: str = ""  # its cgroup in the v1 freezer's tree, behind FREEZER
     is_brief: bool = False  # of its evidence only the cgroup and the effective uid were read
     service: str = ""  # the cgroup of the systemd service that it is in; read with its marks
+    stat_inode: int = 0  # of its `stat` file, noted for a member of a crowd; see `proc.has_inode`
 
     @property
     def id(self) -> ProcessId:
@@ -291,6 +292,7 @@ class Permit(NamedTuple):
     pid: int
     start: int
     hidden_below: ProcessId | None  # the parent of one whose start `hidepid` keeps from us
+    stat_inode: int = 0  # as in `Process`
 
 
 class Exemption(NamedTuple):

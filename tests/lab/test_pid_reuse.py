@@ -70,3 +70,32 @@ def test_the_heir_of_a_pid_gets_no_signal(lab, space, user, moment):
     (record,) = lab.records(f"{user}@node1", f"run-{space.outside('run').read_text().strip()}")[-1:]
     assert (leftover(record, left)["fate"], leftover(record, left)["signal"]) == ("ended", "")
     lab.run("node1", f"kill -KILL {heir.pid}")
+
+
+# The member of a crowd is known again by an inode, which is cheaper than by its start.
+AS_ONE_OF_A_CROWD = """#!/usr/bin/env python
+import os, signal, subprocess, time
+from jobreaper.kernel import proc, signals
+from jobreaper.model import Permit
+
+first = subprocess.Popen(["sleep", "999"], user="ana")
+seen = proc.member(first.pid, "")
+permit = Permit(seen.pid, seen.start, None, seen.stat_inode)
+print("alive", proc.has_inode(first.pid, seen.stat_inode), signals.send(permit, signal.SIGKILL))
+os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)
+print("zombie", signals.send(permit, signal.SIGKILL))
+first.wait()
+while proc.now_ticks() <= seen.start:
+    time.sleep(0.001)
+with open("/proc/sys/kernel/ns_last_pid", "w") as last:
+    last.write(str(first.pid - 1))
+heir = subprocess.Popen(["sleep", "999"], user="ana")
+print("heir", heir.pid == first.pid, signals.send(permit, signal.SIGKILL))
+heir.terminate()
+print(heir.wait())
+"""
+
+
+def test_nor_does_the_heir_of_one_of_a_crowd(lab, space):
+    told = lab.run("node1", str(space.script("crowd", AS_ONE_OF_A_CROWD)))
+    assert told.splitlines() == ["alive True True", "zombie False", "heir True False", "-15"]

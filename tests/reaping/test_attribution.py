@@ -145,3 +145,35 @@ def test_a_hook_that_knows_only_its_own_job_signals_nothing_with_the_others_tag(
             and verdict.process.cgroup != JOB.tracking.cgroup
         ):
             assert verdict.objection
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {},
+        {"uid": 1001},
+        {"tag": 22},
+        {"tag": 0},
+        {"cgroup": OTHER.tracking.cgroup},
+        {"freezer": "freezer:/slurm/uid_1000/job_9/step_0"},
+        {"ppid": 40},
+        {"sid": 50},
+        {"groups": (7,)},
+        {"marks": (SPOOL,)},
+        {"name": "sshd", "uid": 0},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("named", [(), (ProcessId(50, 200),), (ProcessId(51, 200),)])
+def test_processes_of_one_tick_get_the_verdicts_that_each_would_alone(
+    monkeypatch, difference, named
+):
+    alike = {"tag": 11, "sid": difference.get("sid", 0)}
+    crowd = [process(40, 190, tag=11), process(**alike), process(51, **{**alike, **difference})]
+    crowd += [process(52, **alike), process(53, **alike)]
+    node = Node(crowd, [JOB.tracked_by(named=named), OTHER], Accounts())
+    orders = decision.Orders(modes={JOB.key: "enforce"})
+    together = decision.judge(crowd, node, orders)
+    monkeypatch.setattr(decision, "_are_alike", lambda *given: False)
+    assert together == decision.judge(crowd, node, orders)
+    assert together[53].job.id == "1"

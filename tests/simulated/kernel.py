@@ -43,8 +43,9 @@ class Proc(_Part):
         born = self.node.clock.booted + process.start / TICKS_PER_SECOND
         return SimpleNamespace(st_uid=process.uid, st_ctime=born)
 
-    def stat_and_owner(self, pid):
-        return self.read_file(f"/proc/{pid}/stat"), self._process(pid).uid
+    def stat_and_file(self, pid):
+        line = self.read_file(f"/proc/{pid}/stat")
+        return line, SimpleNamespace(st_uid=self._process(pid).uid, st_ino=0)
 
     def program(self, pid):
         return f"/usr/bin/{process.program}" if (process := self._process(pid)) else ""

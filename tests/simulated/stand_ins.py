@@ -58,7 +58,7 @@ def _of_library(node):
         proc.read_file: files.read_file,
         proc.read_table: files.read_file,
         proc.folder_status: files.folder_status,
-        proc.stat_and_owner: files.stat_and_owner,
+        proc.stat_and_file: files.stat_and_file,
         proc.is_in_use: lambda pid: pid in node.processes.living,
         proc.program: files.program,
         proc.working_folder: files.working_folder,

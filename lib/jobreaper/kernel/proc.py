@@ -134,16 +134,33 @@ def basics(pid: int) -> Process | None:
 
 def brief(pid: int, line: bytes, uid: int, cgroup: str) -> Process | None:
     """Of one whose cgroup is known, from what `stat_and_owner` gave."""
-    return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True, ""))
+    return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True, "", 0))
 
 
 def stat_and_owner(pid: int) -> tuple[bytes, int]:
     """The owner is its effective uid, or 0 if it hides its memory, as a setuid program does."""
+    line, file = stat_and_file(pid)
+    return line, file.st_uid
+
+
+def stat_and_file(pid: int) -> tuple[bytes, os.stat_result]:
     descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
-        return os.read(descriptor, _STAT_BYTES), os.fstat(descriptor).st_uid
+        return os.read(descriptor, _STAT_BYTES), os.fstat(descriptor)
     finally:
         os.close(descriptor)
+
+
+def has_inode(pid: int, stat_inode: int) -> bool:
+    """True shows that the pid is still that of the process whose `stat` file had this inode.
+
+    It costs a quarter of reading that file. The kernel ties each such inode to one process, and
+    gives the next one a new number. False shows nothing, as it may drop an inode at any time.
+    """
+    try:
+        return os.stat(f"/proc/{pid}/stat").st_ino == stat_inode
+    except OSError:
+        return False
 
 
 def _from_stat(pid: int, line: bytes, evidence: tuple[object, ...]) -> Process | None:
@@ -184,7 +201,7 @@ def with_evidence(process: Process) -> Process | None:
     if not limits or int(_line(status, b"Tgid:")) != process.pid:
         return None
     tag = _tag(_line(limits, b"Max file locks").split()[1])
-    evidence = (*_owner(status), tag, cgroup, "", (), freezer, False, "")
+    evidence = (*_owner(status), tag, cgroup, "", (), freezer, False, "", 0)
     return tuple.__new__(Process, process[:_STAT_FIELDS] + evidence)
 
 
@@ -194,12 +211,12 @@ def member(pid: int, cgroup: str, without_groups: Collection[int] = ()) -> Proce
     For the uids `without_groups` the owner of one file is enough, which halves the cost.
     """
     try:
-        line, uid = stat_and_owner(pid)
-        is_enough = uid != 0 and uid in without_groups
-        owner = (uid, ()) if is_enough else _owner(read_file(f"/proc/{pid}/status"))
+        line, file = stat_and_file(pid)
+        is_enough = file.st_uid != 0 and file.st_uid in without_groups
+        owner = (file.st_uid, ()) if is_enough else _owner(read_file(f"/proc/{pid}/status"))
     except OSError:
         return None
-    return _from_stat(pid, line, (*owner, 0, cgroup, "", (), "", False, ""))
+    return _from_stat(pid, line, (*owner, 0, cgroup, "", (), "", False, "", file.st_ino))
 
 
 def _owner(status: bytes) -> tuple[int, tuple[int, ...]]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import resource
+import select
 import signal
 from contextlib import suppress
 
@@ -21,9 +22,7 @@ if TYPE_CHECKING:
 
 def send(permit: Permit, *numbers: int) -> bool:
     """False if the process is gone, its pid is another's by now, or we may not signal it."""
-    if parent := permit.hidden_below:
-        return _deliver(permit.pid, lambda: permit.pid in proc.living_children(parent), numbers)
-    return _to(ProcessId(permit.pid, permit.start), *numbers)
+    return _deliver(permit.pid, lambda: _is_permitted_process(permit), numbers)
 
 
 def pass_on(target: ProcessId, number: int) -> bool:
@@ -91,6 +90,14 @@ def exit_like(wait_status: int) -> NoReturn:
     os._exit(128 + number)
 
 
+def _is_permitted_process(permit: Permit) -> bool:
+    if permit.hidden_below:
+        return permit.pid in proc.living_children(permit.hidden_below)
+    if permit.stat_inode and proc.has_inode(permit.pid, permit.stat_inode):
+        return True
+    return proc.current(ProcessId(permit.pid, permit.start)) is not None
+
+
 def _to(target: ProcessId, *numbers: int) -> bool:
     return _deliver(target.pid, lambda: proc.current(target), numbers)
 
@@ -113,7 +120,7 @@ def _deliver(pid: int, is_meant: Callable[[], object], numbers: Sequence[int]) -
         handle = None  # before Linux 5.3: the pid could be reused between the check and the kill
     delivered = False
     try:
-        if is_meant():
+        if is_meant() and not (handle is not None and _has_exited(handle)):
             for number in numbers:
                 if handle is None:
                     os.kill(pid, number)
@@ -126,3 +133,10 @@ def _deliver(pid: int, is_meant: Callable[[], object], numbers: Sequence[int]) -
         if handle is not None:
             os.close(handle)
     return delivered
+
+
+def _has_exited(pidfd: int) -> bool:
+    """A zombie would take a signal too, and the record would then say that it got one."""
+    poller = select.poll()
+    poller.register(pidfd, select.POLLIN)
+    return bool(poller.poll(0))

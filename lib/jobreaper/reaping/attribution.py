@@ -26,7 +26,7 @@ class Index:
         jobs = sorted(jobs, key=lambda job: job.start)  # of two that shared a mark, the later wins
         self.logins = logins
         self.cgroups = {job.tracking.cgroup: job for job in jobs if job.tracking.cgroup}
-        self._named = {each: job for job in jobs for each in job.tracking.named}
+        self.named = {each: job for job in jobs for each in job.tracking.named}
         self._groups: dict[int, list[Job]] = {}  # all that have had the id, the latest first
         for job in (each for each in reversed(jobs) if each.tracking.group):
             self._groups.setdefault(job.tracking.group, []).append(job)
@@ -50,7 +50,7 @@ class Index:
     def _all_claims(
         self, process: Process, elders: Mapping[int, Verdict]
     ) -> Iterator[tuple[Job, str]]:
-        if job := self._named.get(process.id):
+        if job := self.named.get(process.id):
             yield job, job.tracking.named_by
         if job := self._innermost(process.cgroup) or self._innermost(process.freezer):
             yield job, model.CGROUP

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import attrgetter
 
 from jobreaper import model
 from jobreaper.config.policy import ENFORCE, Policy
@@ -14,6 +15,9 @@ from jobreaper.reaping.node import Node
 
 SYSTEM_ACCOUNT = "a system account's"
 NOT_LISTED = "`ps --rogue` did not list it"
+
+_OWN_FIGURES = ("pid", "cpu_seconds", "rss_bytes", "stat_inode")
+_all_but_own_figures = attrgetter(*(name for name in Process._fields if name not in _OWN_FIGURES))
 
 
 class Callers(NamedTuple):
@@ -56,28 +60,27 @@ def judge(
     `earlier` holds the verdicts of former looks, which outlast the death of a process's parent.
     """
     verdicts: dict[int, Verdict] = {}
+    decided: Verdict | None = None
     # Eldest first, so that a parent or a session's leader is judged before its offspring.
     for process in sorted(processes, key=model.eldest_first):
+        before, decided = decided, None
         if process.is_brief and (job := node.index.cgroups.get(process.cgroup)):
             verdicts[process.pid] = Verdict(process, job, (model.CGROUP,))  # never has a permit
         elif process.id in node.supervisors or orders.callers.include(process):
             continue
         elif former := _still_holding(earlier, process, node):
             verdicts[process.pid] = Verdict(process, former.job, former.evidence, "", former.permit)
+        elif before and _are_alike(before.process, process, node):
+            tie_alike = Tie(process, before.job, before.evidence)
+            decided = verdicts[process.pid] = _verdict(tie_alike, before.objection, orders)
         elif tie := attribute(process, node.index, verdicts, node.accounts):
-            verdicts[process.pid] = decide(tie, node, orders)
+            decided = verdicts[process.pid] = decide(tie, node, orders)
     return verdicts
 
 
 def decide(tie: Tie, node: Node, orders: Orders) -> Verdict:
     """The verdict has a reason to spare the process, or a permit, or if it is observed, neither."""
-    process, job, evidence = tie
-    if reason := _reason_to_spare(tie, node, orders.policy):
-        return Verdict(process, job, evidence, objection=reason)
-    if orders.dry_run or orders.modes.get(job.key) != ENFORCE:
-        return Verdict(process, job, evidence)
-    permit = Permit(process.pid, process.start, job.tracking.anchor if process.is_hidden else None)
-    return Verdict(process, job, evidence, permit=permit)
+    return _verdict(tie, _reason_to_spare(tie, node, orders.policy), orders)
 
 
 def may_be_exempted(verdict: Verdict) -> bool:
@@ -115,6 +118,27 @@ def cgroup_decides(job: Job, node: Node) -> bool:
     has_daemon = node.first_daemon_of(job) is not None
     return not (
         has_daemon or job.tracking.shared_with_site_hooks or node.accounts.is_system(job.uid)
+    )
+
+
+def _verdict(tie: Tie, reason_to_spare: str, orders: Orders) -> Verdict:
+    process, job, evidence = tie
+    if reason_to_spare or orders.dry_run or orders.modes.get(job.key) != ENFORCE:
+        return Verdict(process, job, evidence, reason_to_spare)
+    hidden_below = job.tracking.anchor if process.is_hidden else None
+    permit = Permit(process.pid, process.start, hidden_below, process.stat_inode)
+    return Verdict(process, job, evidence, "", permit)
+
+
+def _are_alike(first: Process, second: Process, node: Node) -> bool:
+    """Whether all evidence and vetoes must say the same of both, as of ranks forked in one tick.
+
+    A process's own pid matters only if it leads the other's session, or if someone has named it.
+    """
+    return (
+        _all_but_own_figures(first) == _all_but_own_figures(second)
+        and first.pid != second.sid
+        and not node.index.named
     )
 
 
