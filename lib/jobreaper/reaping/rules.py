@@ -14,6 +14,9 @@ from jobreaper.reaping import decision, logins, vetoes
 from jobreaper.reaping.node import Node
 from jobreaper.schedulers import marks
 
+# Any other reason to spare a process is only a doubt, so its job's mode still holds for it.
+_NOT_THE_JOBS = (vetoes.SERVICE, vetoes.OTHER_ACCOUNT, logins.UNCLAIMED)
+
 
 class Subject(NamedTuple):
     """A process that rules apply to."""
@@ -45,7 +48,9 @@ def subject(
         return Subject(process, job, job_runs)
     may_be_the_jobs = job_runs and objection != logins.UNCLAIMED
     is_anothers = objection == vetoes.OTHER_JOB or node.is_in_some_job(process)
-    return Subject(process, None, may_be_the_jobs or is_anothers)
+    if may_be_the_jobs or is_anothers:
+        return Subject(process, None, in_job=True)
+    return Subject(process, None if objection in _NOT_THE_JOBS else job, in_job=False)
 
 
 def breaches(
