@@ -3,6 +3,7 @@
 import os
 import pty
 import shlex
+import signal
 from contextlib import nullcontext
 
 import pytest
@@ -71,6 +72,38 @@ def test_the_command_runs_as_it_would_without_us(lab):
     look = "sh -c 'cat; env | grep -v ^_=; grep -E ^Sig[BI] /proc/self/status; ls /proc/$$/fd'"
     plain = lab.run("ana@node1", f"nohup {look} 7</dev/null", "input")
     assert lab.run("ana@node1", f"nohup jobreaper run {look} 7</dev/null", "input") == plain
+
+
+def test_a_signal_that_the_calling_shell_ignores_stays_ignored(lab):
+    look = "grep ^SigIgn /proc/self/status"
+    plain, ours = lab.run("ana@node1", f"trap '' PIPE XFSZ; {look}; jobreaper run {look}; :").split(
+        "\n"
+    )[:2]
+    assert ours == plain and int(plain.split()[1], 16) & 1 << signal.SIGPIPE - 1
+
+
+@pytest.mark.parametrize(("content", "status"), [(b"exit $1", 7), (b"\x7fELF\0\0", 126)])
+def test_a_file_with_no_first_line_is_a_shell_script_if_it_is_text(lab, space, content, status):
+    space.outside("bare").write_bytes(content)
+    space.outside("bare").chmod(0o755)
+    assert lab.call("ana@node1", f"PATH={space}:$PATH jobreaper run bare 7").returncode == status
+
+
+@pytest.mark.parametrize("name", ["XCPU", "ALRM", "PIPE", "RTMIN"])
+def test_no_signal_that_can_be_caught_ends_run_alone(lab, space, name):
+    job = start(lab, space, "ana", f"ulimit -c 0; listener {space}/stray --detach --save 0")
+    lab.run("node1", f"kill -{name} $(<{space}/run)")
+    assert job.wait(60) == 128 + getattr(signal, f"SIG{name}")
+    assert space.listener("stray").heard == ["TERM", "saved"]
+
+
+def test_a_job_may_lift_the_limit_on_locks_and_keeps_its_tag(lab, space):
+    stray = f"listener {space}/stray --detach --save 0"
+    job = start(lab, space, "ana", f'bash -ec "ulimit -x unlimited; {stray}" || exit')
+    stray = space.listener("stray").ready()
+    space.proceed()
+    assert job.wait(60) == 0
+    assert "tag" in leftover(record_of(lab, space, "ana"), stray)["evidence"]
 
 
 def test_ctrl_c_is_the_commands_own_affair(lab, space):

@@ -200,7 +200,7 @@ def with_evidence(process: Process) -> Process | None:
         return None
     if not limits or int(_line(status, b"Tgid:")) != process.pid:
         return None
-    tag = _tag(_line(limits, b"Max file locks").split()[1])
+    tag = _tag_in(limits)
     evidence = (*_owner(status), tag, cgroup, "", (), freezer, False, "", 0)
     return tuple.__new__(Process, process[:_STAT_FIELDS] + evidence)
 
@@ -346,6 +346,14 @@ def program(pid: int) -> str:
         return ""
 
 
+def ignored_signals(pid: int) -> set[int]:
+    try:
+        mask = int(_line(read_file(f"/proc/{pid}/status"), b"SigIgn:"), 16)
+    except OSError:
+        return set()
+    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}
+
+
 def wait_status(pid: int) -> int | None:
     """Of a zombie that its parent has not waited for. The kernel tells only root."""
     fields = read_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
@@ -406,6 +414,14 @@ def _line(content: bytes, label: bytes) -> bytes:
     return content.partition(b"\n" + label)[2].partition(b"\n")[0]
 
 
-def _tag(hard_limit: bytes) -> int:
-    value = int(hard_limit) if hard_limit.isdigit() else 0
+def _tag_in(limits: bytes) -> int:
+    """See `tag.py`. An earlier release set the hard limit too."""
+    soft, hard, _ = _line(limits, b"Max file locks").split()
+    if soft != b"unlimited":
+        return _tag(soft) or _tag(hard)
+    return _tag(_line(limits, b"Max realtime timeout").lstrip().partition(b" ")[0])
+
+
+def _tag(limit: bytes) -> int:
+    value = int(limit) if limit.isdigit() else 0
     return value if TAG_BASE <= value < TAG_BASE + (1 << TAG_BITS) else 0

@@ -1,4 +1,8 @@
-"""The tag: a value in the file-locks limit, which Linux does not use and children inherit."""
+"""The tag: a value in the file-locks limit, which Linux does not use and children inherit.
+
+Only the soft limit holds it, or `ulimit -x unlimited` would fail the job. So that this command does
+not shed the tag, the soft limit on real-time CPU holds it too: there it means 146,000 years.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import resource
 from jobreaper.model import TAG_BASE, TAG_BITS, digest
 
 _RLIMIT_LOCKS = 10  # the same on every architecture; Python has no name for it
+_UNLIMITED = (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
 
 
 def for_key(key: str) -> int:
@@ -14,7 +19,9 @@ def for_key(key: str) -> int:
 
 
 def is_free(pid: int) -> bool:
-    return resource.prlimit(pid, _RLIMIT_LOCKS) == (resource.RLIM_INFINITY,) * 2
+    soft, _ = resource.prlimit(pid, resource.RLIMIT_RTTIME)
+    has_outer_tag = TAG_BASE <= soft < TAG_BASE + (1 << TAG_BITS)
+    return resource.prlimit(pid, _RLIMIT_LOCKS) == _UNLIMITED and not has_outer_tag
 
 
 def apply(pid: int, tag: int) -> bool:
@@ -22,7 +29,9 @@ def apply(pid: int, tag: int) -> bool:
     try:
         if not is_free(pid):
             return False
-        resource.prlimit(pid, _RLIMIT_LOCKS, (tag, tag))
+        for limit in (_RLIMIT_LOCKS, resource.RLIMIT_RTTIME):
+            if resource.prlimit(pid, limit) == _UNLIMITED:
+                resource.prlimit(pid, limit, (tag, resource.RLIM_INFINITY))
     except OSError:
         return False
     return True

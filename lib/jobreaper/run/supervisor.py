@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
-from jobreaper import units
+from jobreaper import files, units
 from jobreaper.config.policy import Policy
 from jobreaper.kernel import accounts, children, libc, proc, signals
 from jobreaper.lifecycle import job_end, job_start
@@ -20,15 +21,23 @@ from jobreaper.state.job_files import RUNNING
 SCHEDULER = "run"
 
 _ENDING = {signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT}
-_PASSED_ON = {signal.SIGUSR1, signal.SIGUSR2}
+# Every other signal that would kill us, and leave the job to run on.
+_PASSED_ON = set(signal.valid_signals()) - {
+    *_ENDING,
+    *(signal.SIGKILL, signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU),
+    *(signal.SIGCHLD, signal.SIGCONT, signal.SIGIO, signal.SIGURG, signal.SIGWINCH),
+}
+_IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
+_SHELLS = {"sh", "bash", "dash", "ksh", "ksh93", "mksh", "zsh"}
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _SI_KERNEL = 0x80
 _NUMBER_BYTES = 4
+_FIRST_BYTES = 128  # in which a NUL shows that a file is no script
 _VARIABLES_BYTES = 16384
 _MAX_RECORDED_SIGNALS = 100
 _FORWARDING = [
     {"on": "kill", "signal": "TERM, HUP, INT, QUIT", "path": ["jobreaper run", "the stages"]},
-    {"on": "kill", "signal": "USR1, USR2", "path": ["jobreaper run", "the command"]},
+    {"on": "kill", "signal": "any other", "path": ["jobreaper run", "the command"]},
     {"on": "a key", "signal": "INT, QUIT, TSTP", "path": ["the terminal", "the command"]},
 ]
 
@@ -43,6 +52,8 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     children.open_standard_streams()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # A signal that our caller ignores, as nohup does, stays ignored.
+    for number in _IGNORED_BY_PYTHON - _ignored_by_calling_shell():
+        signal.signal(number, _do_nothing)  # exec resets a handler, but not SIG_IGN
     handled = {each for each in _ENDING | _PASSED_ON if signal.getsignal(each) != signal.SIG_IGN}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, handled | {signal.SIGCHLD, signal.SIGIO})
     subreaper = _Subreaper(command, {int(each) for each in mask})
@@ -67,8 +78,8 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     received = 0
     while not subreaper.has_reported():
         info = signal.sigwaitinfo(handled | {signal.SIGCHLD, signal.SIGIO})
-        if info.si_signo not in handled:
-            continue
+        if info.si_signo not in handled or info.si_pid == os.getpid():
+            continue  # a write of ours that fails raises PIPE or XFSZ
         if info.si_code == _SI_KERNEL and info.si_signo in _FROM_KEYBOARD:
             continue  # the terminal has sent it to the command as well, which may live on
         received += 1
@@ -82,6 +93,19 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     cleanup = job_end.end([tracked], policy, base.Ending(how, status, died_of, top_pid=main.pid))
     fault = cleanup.writers[job.key].fault
     return Outcome(tracked, 128 + signal.SIGKILL if status is None else status, fault)
+
+
+def _ignored_by_calling_shell() -> set[int]:
+    """Python ignores PIPE and XFSZ from its start, and forgets whether they were ignored before.
+
+    A shell hands on what it ignores. Other programs, such as sshd, may not.
+    """
+    is_shell = os.path.basename(proc.program(os.getppid())) in _SHELLS
+    return proc.ignored_signals(os.getppid()) if is_shell else set()
+
+
+def _do_nothing(number: int, frame: object) -> None:
+    pass
 
 
 def _load_what_the_end_needs() -> None:
@@ -181,19 +205,31 @@ class _Subreaper:
         return int.from_bytes(content, "big") if content else None
 
 
+def _execute(command: Sequence[str], environment: dict[bytes, bytes]) -> None:
+    """As a shell does, it takes a text file with no `#!` for a shell script."""
+    try:
+        os.execvpe(command[0], list(command), environment)
+    except OSError as error:
+        import shutil  # few commands come here
+
+        script = shutil.which(command[0]) if error.errno == errno.ENOEXEC else None
+        beginning = files.read_plain(script, _FIRST_BYTES, follow=True) if script else b""
+        if not script or b"\0" in beginning.partition(b"\n")[0]:
+            raise
+        os.execve("/bin/sh", ["sh", "--", script, *command[1:]], environment)
+
+
 def _start(command: Sequence[str], mask: set[int], gate: int) -> None:
     """Becomes the command once it is tracked, in the state that we were started in."""
     if not (word := os.read(gate, _VARIABLES_BYTES)):
         return
     environment = proc.own_environment()
     environment.update(entry.partition(b"=")[::2] for entry in word.split(b"\0")[:-1])
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
-        signal.signal(number, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
-        os.execvpe(command[0], list(command), environment)
+        _execute(command, environment)
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         os.write(2, f"jobreaper: {command[0]!r}: {reason}\n".encode())
