@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 
 _MOST_LINKS = 40  # as the kernel has it
+_BLOCK_BYTES = 16 << 10
+
+
+class Refused(OSError):
+    """A file is not of the kind, or not of a size, that is read."""
 
 
 def make_folders(path: str, mode: int = 0o755) -> None:
@@ -54,16 +60,14 @@ def names_in(folder: str) -> list[str]:
     return sorted(name for name in names if not name.startswith("."))
 
 
-def read_plain(
+def open_plain(
     path: str,
-    limit: int,
     *,
-    tail: bool = False,
     follow: bool = False,
     folder: int | None = None,
     checked: os.stat_result | None = None,
-) -> bytes:
-    """Up to `limit` bytes of a file that a user may have swapped for a link or a FIFO.
+) -> tuple[int, int]:
+    """The descriptor and size of a file that a user may have swapped for a link or a FIFO.
 
     With `checked`, only if it still has the owner and mode that the caller has approved.
     """
@@ -73,11 +77,52 @@ def read_plain(
     is_swapped = checked and (checked.st_uid, checked.st_mode) != (status.st_uid, status.st_mode)
     if is_swapped or not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
-        raise OSError(f"{path}: {'replaced meanwhile' if is_swapped else 'not a regular file'}")
+        raise Refused(f"{path}: {'replaced meanwhile' if is_swapped else 'not a regular file'}")
+    return descriptor, status.st_size
+
+
+def read_plain(
+    path: str,
+    limit: int,
+    *,
+    tail: bool = False,
+    follow: bool = False,
+    folder: int | None = None,
+    checked: os.stat_result | None = None,
+) -> bytes:
+    """Up to `limit` bytes, as `open_plain` allows."""
+    descriptor, size = open_plain(path, follow=follow, folder=folder, checked=checked)
     with open(descriptor, "rb") as file:
         if tail:
-            file.seek(max(0, status.st_size - limit))
-        return file.read(min(limit, status.st_size))
+            file.seek(max(0, size - limit))
+        return file.read(min(limit, size))
+
+
+def read_whole(path: str, mebibytes: int, *, follow: bool = True) -> bytes:
+    """A larger file is refused unread."""
+    descriptor, size = open_plain(path, follow=follow)
+    try:
+        if size > mebibytes << 20:
+            raise Refused(f"{path}: larger than the limit of {mebibytes} MiB")
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def lines_backwards(path: str) -> Iterator[bytes]:
+    """Of a file of any size. What is longer than a block is no line, and comes in pieces."""
+    descriptor, end = open_plain(path)
+    try:
+        rest = b""
+        while end:
+            start = max(0, end - _BLOCK_BYTES)
+            block = os.pread(descriptor, end - start, start) + rest[:_BLOCK_BYTES]
+            rest, *lines = block.split(b"\n")
+            yield from reversed(lines)
+            end = start
+        yield rest
+    finally:
+        os.close(descriptor)
 
 
 def writable_by_others(path: str, *, may_be_sticky: bool = False) -> str | None:

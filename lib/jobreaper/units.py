@@ -12,6 +12,7 @@ _SECONDS = {
     **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
 }
+LONGEST = 36_500 * 86400.0  # a longer duration means `for ever`, and counts as this
 _MONTH_DAYS = 30
 # Not units, as months and years vary in length. An error says what to write for them.
 _DAYS = {
@@ -33,7 +34,7 @@ def seconds(text: str, *, could_be_months: bool = True) -> float:
     `3M` is refused, unless the caller's own limit rules out months.
     """
     if clock := re.fullmatch(r"(\d{1,20}):(\d\d?):(\d\d?)", text):
-        return int(clock[1]) * 3600.0 + int(clock[2]) * 60 + int(clock[3])
+        return min(int(clock[1]) * 3600.0 + int(clock[2]) * 60 + int(clock[3]), LONGEST)
     amount = re.fullmatch(r"(\d{1,20}(?:\.\d*)?|\.\d+)\s*([A-Za-z]*)", text)
     if amount:
         number, unit = amount.groups()
@@ -44,7 +45,7 @@ def seconds(text: str, *, could_be_months: bool = True) -> float:
                 f" or {_in_days(number, _MONTH_DAYS)} for months"
             )
         if unit.lower() in _SECONDS:
-            return float(number) * _SECONDS[unit.lower()]
+            return min(float(number) * _SECONDS[unit.lower()], LONGEST)
         if could_be_months and unit.lower() in _DAYS:
             days = _in_days(number, _DAYS[unit.lower()])
             raise UnitError(f"{text!r} has a unit longer than a day; write {days}")

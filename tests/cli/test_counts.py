@@ -39,10 +39,10 @@ def test_a_job_counts_once_on_whichever_node_it_leaked(call, mocker, options, ex
         found = reading.matching((each for each in records if each.job["node"] == node), request)
         return {"records": list(map(reading.summary, found)), "complaints": []}
 
-    def ask_all(nodes, request, *rest):
-        return {node: reply(node, request) for node in nodes}, {}
+    def ask(requests, *rest):
+        return {node: reply(node, request) for node, request in requests.items()}, {}
 
-    mocker.patch.object(calls, "ask_all", ask_all)
+    mocker.patch.object(calls, "ask", ask)
     _, output, _ = call("list", "-w", "n[1-2]", "--json", *options)
     assert {tuple(row.values()) for row in json.loads(output)} == expected
 

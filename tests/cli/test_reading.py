@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from jobreaper import files
 from jobreaper.cli.main import COMMANDS
 from jobreaper.spool import reading
 from tests.spool import sample
@@ -54,7 +55,7 @@ def test_errors(call, tmp_path, arguments, status, message):
 def test_list_gives_the_newest_and_reads_no_more(call, tmp_path, mocker):
     for number in range(40):
         sample.write(tmp_path, str(number))
-    mocker.patch.object(reading, "_FIRST_INDEX_BYTES", 64)
+    mocker.patch.object(files, "_BLOCK_BYTES", 64)
     reads = mocker.spy(reading, "read")
     _, output, _ = call("list", "--spool", tmp_path, "--json")
     assert [job["job"] for job in json.loads(output)] == [str(n) for n in range(39, 19, -1)]

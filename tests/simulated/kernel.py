@@ -158,6 +158,9 @@ class Users(_Part):
         names = {user.uid: user.name for user in self._everyone()}
         return {uid: names.get(uid, str(uid)) for uid in uids}
 
+    def uids_of(self, names):
+        return {user.name: user.uid for user in self._everyone() if user.name in names}
+
     def among(self, uids, names):
         return {user.uid for user in self._everyone() if user.uid in uids and user.name in names()}
 

@@ -91,6 +91,7 @@ def _of_library(node):
         parallel.read_as: lambda uid, gid: None,
         accounts.read: users.read,
         accounts.names_of: users.names_of,
+        accounts.uids_of: users.uids_of,
         accounts.among: users.among,
         accounts.become: users.become,
         accounts.group_of: lambda uid: uid,

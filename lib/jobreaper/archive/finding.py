@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from sqlalchemy import func, or_, select, tuple_
@@ -86,7 +87,7 @@ def newest(
     if uid is not None:
         query = query.where(jobs.c.uid == uid)
     if user is not None:
-        by_uid = [jobs.c.uid == int(user)] if user.isdecimal() else []
+        by_uid = [jobs.c.uid == int(user)] if re.fullmatch("[0-9]{1,10}", user) else []
         query = query.where(or_(jobs.c.user == user, *by_uid))
     if on:
         query = query.where(jobs.c.host.in_(sorted(set(map(schema.host_of, on)))))

@@ -5,19 +5,35 @@ from __future__ import annotations
 import json
 import signal
 import sys
+from contextlib import suppress
 from functools import partial
 
 from jobreaper.cluster import REPLY_PREFIX, Answerer, Message, reply_to
 from jobreaper.errors import Failure
 
+MAX_REQUEST_BYTES = 16 << 20
 _LIFETIME = 12 * 3600  # above any policy's stages; the caller gives up long before
 
 
 def main() -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # stages that have begun are run to their end
     signal.alarm(_LIFETIME)
-    print(REPLY_PREFIX + json.dumps(reply_to(json.load(sys.stdin), _answer)))
+    try:
+        reply = reply_to(_request(), _answer)
+    except Failure as failure:
+        reply = {"error": str(failure)}
+    print(REPLY_PREFIX + json.dumps(reply))
     return 0
+
+
+def _request() -> Message:
+    text = sys.stdin.read(MAX_REQUEST_BYTES + 1)
+    if len(text) > MAX_REQUEST_BYTES:
+        raise Failure(f"the request is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+    with suppress(ValueError, RecursionError):
+        if isinstance(request := json.loads(text), dict) and isinstance(request.get("verb"), str):
+            return request
+    raise Failure("the request is not understood: does a login script read its input?")
 
 
 def _answer(request: Message) -> Message:

@@ -7,16 +7,21 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from jobreaper import config, units
 from jobreaper.config.policy import Policy
 from jobreaper.errors import UsageError
-from jobreaper.light_typing import Any
+from jobreaper.light_typing import Any, TypeVar
 from jobreaper.report import nodes as folding
 from jobreaper.report import text
 from jobreaper.schedulers import base
+
+Value = TypeVar("Value")
+
+_PRINTED_AT_ONCE = 500
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
@@ -68,16 +73,15 @@ def expand(node_sets: list[str]) -> list[str]:
 
 def gather(
     options: argparse.Namespace, request: dict[str, Any], policy: Policy
-) -> tuple[list[Any], int]:
-    """The records that the nodes of `-w` have, and 1 if any node did not answer."""
+) -> tuple[Iterable[dict[str, Any]], int]:
+    """The summaries that the nodes of `-w` have, newest first, and 1 if any did not answer."""
     from jobreaper.cluster import records
     from jobreaper.lifecycle import unseen_end
 
-    found, unreached = records.ask(
-        nodes(options), request, policy, complain, unseen_end.added_to_each
-    )
-    complain_of(unreached)
-    return found, int(bool(unreached))
+    asker = records.Asker(policy, complain, unseen_end.added_to_each)
+    found = asker.summaries(nodes(options), request)
+    complain_of(asker.unreached)
+    return found, int(bool(asker.unreached))
 
 
 def this_node() -> str:
@@ -115,7 +119,7 @@ def one_job(label: str) -> tuple[str, str]:
 def count(word: str) -> int:
     if not word.isdecimal():
         raise argparse.ArgumentTypeError(f"{word!r} is not a whole number")
-    return min(int(word), sys.maxsize)
+    return int(word) if len(word.lstrip("0")) < len(str(sys.maxsize)) else sys.maxsize
 
 
 def moment(word: str) -> float:
@@ -149,6 +153,21 @@ def say(line: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def print_json_list(values: Iterable[object]) -> None:
+    """As `print_json` for a list, of which only a part is in memory at a time."""
+    before = "[\n"
+    for some in batches(values, _PRINTED_AT_ONCE):
+        print(before + json.dumps(some, indent=2)[2:-2], end="")
+        before = ",\n"
+    print("\n]" if before == ",\n" else "[]")
+
+
+def batches(values: Iterable[Value], size: int) -> Iterator[list[Value]]:
+    rest = iter(values)
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
 def print_json_rows(rows: Sequence[object]) -> None:

@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 import argparse
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from functools import reduce
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from operator import or_
 
 from jobreaper import config
@@ -20,6 +20,7 @@ EXAMPLE = "jobreaper list --cause signal --since 7d --count node,sender"
 
 _DEFAULT_COUNT = 20
 _LONGEST_NAME = 24
+_IN_MEMORY = 4000  # records, and rows of the table
 _GROUPINGS = ("cause", "user", "node", "queue", "sender")
 
 _Counts = Counter[tuple[Any, ...]]
@@ -85,8 +86,7 @@ def run(options: argparse.Namespace) -> int:
     jobs: Iterable[dict[str, Any]]
     listing = sources.Listing(policy, common.complain, only_here=options.local)
     if options.nodes:
-        gathered, status = common.gather(options, request, policy)
-        jobs = sorted(gathered, key=lambda job: job["started"], reverse=True)
+        jobs, status = common.gather(options, request, policy)
     else:  # one at a time, as a spool may hold a million
         jobs, status = map(reading.summary, listing.each(request)), 0
     if options.count_by:
@@ -97,37 +97,53 @@ def run(options: argparse.Namespace) -> int:
         )
         _print_counts(counts, options.count_by, as_json=options.json)
         return status
-    shown = list(islice(jobs := iter(jobs), None if options.nodes else options.count))
-    by_cause = Counter(job["cause"] for job in chain(shown, jobs)).most_common()
-    groups = _agreeing(shown)[: options.count]
+    by_cause: Counter[str] = Counter()
+    jobs = _counting(jobs, by_cause)
+    shown = jobs if options.nodes else islice(jobs, options.count)
+    groups = islice(_agreeing(shown), options.count)
     if options.json:
-        common.print_json([job for group in groups for job in group])
-    elif groups:
-        head = ("JOB", "USER", "NAME", "QUEUE", "NODE", "STARTED", "END", "EXIT", "PROCESSES")
-        rows = (_row(group[-1], nodes.fold(job["node"] for job in group)) for group in groups)
-        common.print_lines(text.table([head, *rows]))
+        common.print_json_list(chain.from_iterable(groups))
+    elif _print_table(groups):
         if options.causes:
-            told = ", ".join(f"{number} {cause}" for cause, number in by_cause)
-            print(f"\n{sum(number for _, number in by_cause)} in all: {told}")
+            deque(jobs, maxlen=0)  # counts those that were not shown
+            told = ", ".join(f"{number} {cause}" for cause, number in by_cause.most_common())
+            print(f"\n{sum(by_cause.values())} in all: {told}")
         common.print_lines(searching.origin(options, listing.sources, policy))
     else:
         print("No records.")
     return status
 
 
+def _counting(jobs: Iterable[dict[str, Any]], by_cause: Counter[str]) -> Iterator[dict[str, Any]]:
+    for job in jobs:
+        by_cause[job["cause"]] += 1
+        yield job
+
+
+def _print_table(groups: Iterable[list[dict[str, Any]]]) -> bool:
+    """Whether there were any. A long table is aligned part by part."""
+    head = ("JOB", "USER", "NAME", "QUEUE", "NODE", "STARTED", "END", "EXIT", "PROCESSES")
+    rows = (_row(group[-1], nodes.fold(job["node"] for job in group)) for group in groups)
+    has_begun = False
+    for some in common.batches(rows, _IN_MEMORY):
+        common.print_lines(text.table([head, *some])[has_begun:])
+        has_begun = True
+    return has_begun
+
+
 def _print_would_end(options: argparse.Namespace, request: dict[str, Any], policy: Policy) -> int:
     from jobreaper.ps import would_end
 
     request = {**request, "leftovers": True, "would_end": True}
+    too_old: set[str] = set()
     jobs: Iterable[dict[str, Any]]
     if options.nodes:
         gathered, status = common.gather(options, request, policy)
-        too_old = {job["node"] for job in gathered if "observed" not in job}
-        common.complain_of(dict.fromkeys(too_old, "left out, as its release has no --would-end"))
-        jobs, status = (job for job in gathered if "observed" in job), status or int(bool(too_old))
+        jobs = _with_observed(gathered, too_old)
     else:
         jobs, status = map(observed.summary, reading.each(request, policy, common.complain)), 0
     found = would_end.rows(jobs, policy)
+    common.complain_of(dict.fromkeys(too_old, "left out, as its release has no --would-end"))
     if options.json:
         common.print_json(found)
     elif found:
@@ -135,7 +151,15 @@ def _print_would_end(options: argparse.Namespace, request: dict[str, Any], polic
         common.print_lines(text.table([head, *map(_kind_row, found)], right={0, 1}), fit=True)
     else:
         print("No observed job has left a process.")
-    return status
+    return status or int(bool(too_old))
+
+
+def _with_observed(jobs: Iterable[dict[str, Any]], too_old: set[str]) -> Iterator[dict[str, Any]]:
+    for job in jobs:
+        if "observed" in job:
+            yield job
+        else:
+            too_old.add(job["node"])
 
 
 def _kind_row(kind: dict[str, Any]) -> tuple[str, ...]:
@@ -155,11 +179,12 @@ def _of_first_nodes(jobs: Iterable[dict[str, Any]], keys: list[str]) -> _Counts:
 
 def _of_any_node(jobs: Iterable[dict[str, Any]], keys: list[str]) -> _Counts:
     """A job may leak on any of its nodes, and counts once in each row that it belongs to."""
-    by_job = defaultdict(list)
-    for job in (each for each in jobs if each["cause"] or each["state"] != RUNNING):
-        by_job[job["scheduler"], job["job"], job["uid"]].append(job)
+    from jobreaper.spool.summaries import Summaries  # few listings need SQLite
+
+    over = Summaries()
+    over.add(job for job in jobs if job["cause"] or job["state"] != RUNNING)
     counts: _Counts = Counter()
-    for records in by_job.values():
+    for records in over.by_job():
         first = max(records, key=lambda job: bool(job["cause"]))
         by_node: dict[str, _Counts] = defaultdict(Counter)
         for job in records:
@@ -168,7 +193,7 @@ def _of_any_node(jobs: Iterable[dict[str, Any]], keys: list[str]) -> _Counts:
             )
             by_node[job["node"]][tuple(told[key] for key in keys)] += 1
         # Two records on one node are two attempts.
-        counts += reduce(or_, by_node.values())
+        counts.update(reduce(or_, by_node.values()))
     return counts
 
 
@@ -189,15 +214,35 @@ def _groupings(words: str) -> list[str]:
     return common.some_of(words, _GROUPINGS)
 
 
-def _agreeing(jobs: list[dict[str, Any]]) -> list[list[dict[str, Any]]]:
-    """Records of different nodes that would give the same row, but for the node and the time."""
-    groups = defaultdict(list)
-    earlier: Counter[object] = Counter()
+def _agreeing(jobs: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Records of different nodes that would give the same row, but for the node and the time.
+
+    A job starts on all its nodes at about one time, so only the latest records are kept in mind.
+    """
+    by_row: dict[object, list[dict[str, Any]]] = {}  # each group has its records by node
+    waiting: deque[object] = deque()  # the row of each group
+    held = 0
     for job in jobs:
-        row = _row({**job, "started": 0}, "")
-        groups[row, earlier[row, job["node"]]].append(job)
-        earlier[row, job["node"]] += 1
-    return list(groups.values())
+        alike = by_row.setdefault(row := _row({**job, "started": 0}, ""), [])
+        # A node fills the groups of a row in order, so those that lack it come last.
+        lacking = list(takewhile(lambda group: job["node"] not in group, reversed(alike)))  # noqa: B023
+        if not lacking:
+            alike.append({})
+            waiting.append(row)
+        (lacking or alike)[-1][job["node"]] = job
+        held += 1
+        while held > _IN_MEMORY and len(waiting) > 1:
+            group = _take_first(by_row, waiting.popleft())
+            held -= len(group)
+            yield group
+    yield from (_take_first(by_row, row) for row in waiting)
+
+
+def _take_first(by_row: dict[object, list[dict[str, Any]]], row: object) -> list[dict[str, Any]]:
+    group = by_row[row].pop(0)
+    if not by_row[row]:
+        del by_row[row]
+    return list(group.values())
 
 
 def _row(job: dict[str, Any], node_set: str) -> tuple[str, ...]:

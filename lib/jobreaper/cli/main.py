@@ -12,9 +12,10 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from jobreaper import __version__
+from jobreaper import __version__, cluster
 from jobreaper.cli import common
 from jobreaper.errors import Failure
+from jobreaper.kernel import accounts
 from jobreaper.light_typing import NoReturn
 
 _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
@@ -59,6 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int = options.run(options)
         if sys.stdout:
             sys.stdout.flush()
+        here = {common.this_node(): missed} if (missed := accounts.unanswered()) else {}
+        common.complain_of({**cluster.not_looked_up, **here})
     except Failure as failure:
         common.complain(str(failure))
         return failure.exit_status

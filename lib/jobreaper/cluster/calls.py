@@ -7,7 +7,6 @@ import json
 import logging
 import math
 import os
-import re
 import resource
 import shlex
 import sys
@@ -16,20 +15,27 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from ClusterShell.Event import EventHandler
-from ClusterShell.NodeSet import NodeSet, NodeSetException
-from ClusterShell.NodeUtils import GroupResolverError, GroupSourceError
 from ClusterShell.Task import TimeoutError as Overdue
 from ClusterShell.Task import task_self, task_terminate
 from ClusterShell.Topology import TopologyError
 
-from jobreaper.cluster import REPLY_PREFIX, Answerer, Message, reply_to, site
+from jobreaper.cluster import (
+    REPLY_PREFIX,
+    Answerer,
+    Message,
+    node_sets,
+    not_looked_up,
+    reply_to,
+    site,
+)
+from jobreaper.cluster.node_sets import NODE_NAME
+from jobreaper.cluster.replies import checked
 from jobreaper.cluster.site import Site
-from jobreaper.errors import UsageError
-from jobreaper.kernel import children, network, proc
+from jobreaper.kernel import accounts, children, network, proc
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.schedulers import marks
 
-MAX_NODES = 20_000
+MAX_REPLY_BYTES = 32 << 20
 WORK = 60.0  # seconds that a node has for its answer, unless the caller gives it more
 
 # Every node has jobreaper under the same path. The call must work on any later release.
@@ -40,8 +46,8 @@ _AGENT = (
 )
 _AT_ONCE = 1024
 _DESCRIPTORS_EACH = 4
-_NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _LONGEST_REASON = 200
+_SSH_WOULD_HANG = "not called, as ssh needs your account from the name service, which hangs"
 _LONGEST_COMMAND = 100_000  # the kernel takes 128 KiB in one argument
 _GREETING_BYTES = 16 << 10  # what a login script may print beside a limited reply
 
@@ -61,17 +67,9 @@ class Answers(NamedTuple):
 
 
 def expand(patterns: Iterable[str]) -> list[str]:
-    """Node sets as admins type them: `node[01-32]`, `a,b`, `@group`."""
-    try:
-        site.use_groups()
-        nodes = NodeSet.fromlist(word for pattern in patterns for word in pattern.split())
-    except (NodeSetException, GroupResolverError, GroupSourceError) as error:
-        raise UsageError(f"not a node set: {error}") from None
-    if not 0 < len(nodes) <= MAX_NODES:
-        raise UsageError(f"name from 1 to {MAX_NODES} nodes, not {len(nodes)}")
-    if odd := [node for node in nodes if not _NODE_NAME.fullmatch(node)]:
-        raise UsageError(f"{odd[0]!r} is not a node's name")
-    return list(nodes)
+    """Node sets, with the site's groups."""
+    site.use_groups()
+    return node_sets.expand(list(patterns))
 
 
 def ask_all(
@@ -86,7 +84,7 @@ def ask(
     connect: float,
     work: float = WORK,
     settings: Site | None = None,
-    limit: int = 0,
+    limit: int = MAX_REPLY_BYTES,
 ) -> Answers:
     """For this node a child runs `here`, the function that cli/agent.py has for the verb.
 
@@ -95,11 +93,16 @@ def ask(
     local = [node for node in requests if network.is_among(proc.node_name(), [node])]
     remote = {node: request for node, request in requests.items() if node not in local}
     if remote and not settings:
-        settings = site.read()._replace(fanout=0)
+        settings = _giving_up_on_silence(site.read()._replace(fanout=0), connect)
     child = (
         children.Background(lambda: [reply_to(requests[local[0]], here)], work) if local else None
     )
-    answers = ask_over_ssh(remote, connect, work, settings, limit) if remote else Answers({}, {})
+    if not remote:
+        answers = Answers({}, {})
+    elif accounts.hangs_for(os.getuid()):
+        answers = Answers({}, dict.fromkeys(remote, _SSH_WOULD_HANG))
+    else:
+        answers = ask_over_ssh(remote, connect, work, settings, limit)
     if child:
         try:
             (reply,) = child.results(work)
@@ -108,6 +111,15 @@ def ask(
         for node in local:
             _add_reply(answers, node, reply)
     return answers
+
+
+def _giving_up_on_silence(settings: Site, connect: float) -> Site:
+    """An sshd whose name service hangs lets us connect, and then says nothing.
+
+    ssh takes the first value of an option, so the site's own holds.
+    """
+    ours = f"-oServerAliveInterval={math.ceil(connect)} -oServerAliveCountMax=2"
+    return settings._replace(ssh_options=f"{settings.ssh_options} {ours}".strip())
 
 
 def ask_over_ssh(
@@ -125,7 +137,7 @@ def ask_over_ssh(
     for variable in marks.FORWARDED:  # or our own login would be claimed for a job
         os.environ.pop(variable, None)
     groups = defaultdict(list)
-    for node in filter(_NODE_NAME.fullmatch, requests):
+    for node in filter(NODE_NAME.fullmatch, requests):
         groups[json.dumps(requests[node]).encode()].append(node)
     settings, patience = settings or Site(), connect + work
     fanout = _fanout(min(len(requests), settings.fanout or _AT_ONCE))
@@ -152,8 +164,8 @@ def ask_over_ssh(
         except TopologyError as error:
             output.silence = f"gateway {error}"
     answers = Answers({}, {})
-    for node in requests:
-        _add_reply(answers, node, output.reply_of(node))
+    for node, sent in requests.items():
+        _add_reply(answers, node, checked(sent, output.reply_of(node)))
     return answers
 
 
@@ -179,10 +191,12 @@ def prepared_task(settings: Site, connect: float, limit: int = 0) -> Iterator[An
 
 
 def _add_reply(answers: Answers, node: str, reply: Message) -> None:
+    if missed := reply.get("not_looked_up"):
+        not_looked_up[node] = str(missed)
     if "error" in reply:
         answers.unreached[node] = str(reply["error"])
     else:
-        answers.replies[node] = reply
+        answers.replies[node] = {k: v for k, v in reply.items() if k != "not_looked_up"}
 
 
 class _Output(EventHandler):  # type: ignore[misc]
@@ -213,10 +227,11 @@ class _Output(EventHandler):  # type: ignore[misc]
         with suppress(ValueError, RecursionError):
             if isinstance(reply := json.loads(self._replies.pop(node, b"")), dict):
                 return reply
-        if not _NODE_NAME.fullmatch(node):
+        if not NODE_NAME.fullmatch(node):
             return {"error": "not a node's name"}
         if 0 < self.limit <= self._received[node]:
-            return {"error": f"its reply is larger than the limit of {self.limit >> 10} KiB"}
+            most = f"{self.limit >> 20} MiB" if self.limit >> 24 else f"{self.limit >> 10} KiB"
+            return {"error": f"its reply is larger than the limit of {most}"}
         if node not in self._exited:
             return {"error": self.silence}
         return {"error": self._errors.get(node, "no reply")}

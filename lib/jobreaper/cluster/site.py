@@ -5,25 +5,24 @@ from __future__ import annotations
 import configparser
 import glob
 import os
+import re
 import shlex
 import sys
 
 from ClusterShell.Defaults import config_paths
-from ClusterShell.NodeSet import (
-    ILLEGAL_GROUP_CHARS,
-    NodeSet,
-    NodeSetException,
-    set_std_group_resolver,
-)
-from ClusterShell.NodeUtils import GroupResolverConfig, GroupResolverError, GroupSourceError
+from ClusterShell.NodeSet import ILLEGAL_GROUP_CHARS, NodeSet, set_std_group_resolver
+from ClusterShell.NodeUtils import GroupResolverConfig
 from ClusterShell.Propagation import PropagationTreeRouter, RouteResolvingError
 from ClusterShell.Topology import TopologyError, TopologyParser
 
 from jobreaper import files
+from jobreaper.cluster import node_sets
 from jobreaper.errors import UsageError
 from jobreaper.kernel import proc
 from jobreaper.light_typing import Any, NamedTuple
 
+MAX_MIB = 4  # of each file
+MAX_TIMEOUT = 86400
 USUAL_FANOUT = 64  # as `clush` has it
 
 
@@ -63,16 +62,36 @@ def read() -> Site:
             main.get("ssh_user", "") if os.geteuid() == 0 else "",  # a user asks with her rights
             shlex.join(shlex.split(main.get("ssh_options", ""))),
             max(0, main.getint("fanout", 0)),
-            max(0.0, main.getfloat("connect_timeout", 0.0)),
-            max(0.0, main.getfloat("command_timeout", 0.0)),
+            _seconds(main, "connect_timeout"),
+            _seconds(main, "command_timeout"),
             _topology(),
         )
     except (configparser.Error, ValueError) as error:
-        raise UsageError(f"{paths[-1]}: {' '.join(str(error).split())}") from None
+        raise _mistake(paths[-1], error) from None
+
+
+def _seconds(section: configparser.SectionProxy, key: str) -> float:
+    if not (seconds := section.getfloat(key, 0.0)) <= MAX_TIMEOUT:
+        raise ValueError(f"{key} is longer than the limit of {MAX_TIMEOUT} s")
+    return max(0.0, seconds)
+
+
+def _mistake(path: str, error: Exception) -> UsageError:
+    return UsageError(f"{path}: {' '.join(str(error).split())}")
+
+
+class _Groups(GroupResolverConfig):  # type: ignore[misc]
+    def group_nodes(self, group: str, namespace: str | None = None) -> list[str]:
+        node_sets.check_size(found := list(super().group_nodes(group, namespace)))
+        return found
+
+    def all_nodes(self, namespace: str | None = None) -> list[str]:
+        node_sets.check_size(found := list(super().all_nodes(namespace)))
+        return found
 
 
 def use_groups() -> None:
-    set_std_group_resolver(GroupResolverConfig(_paths("groups.conf"), ILLEGAL_GROUP_CHARS))
+    set_std_group_resolver(_Groups(_paths("groups.conf"), ILLEGAL_GROUP_CHARS))
 
 
 def _topology() -> Any:
@@ -80,9 +99,11 @@ def _topology() -> Any:
         return None
     use_groups()
     try:
+        text = os.fsdecode(files.read_whole(paths[-1], MAX_MIB))
+        node_sets.check_size(re.split(r"[:=\n]", re.sub(r"(?m)^\s*[#;].*", "", text)))
         routes = TopologyParser(paths[-1])
-    except (TopologyError, GroupResolverError, GroupSourceError, NodeSetException) as error:
-        raise UsageError(f"{paths[-1]}: {' '.join(str(error).split())}") from None
+    except (TopologyError, *node_sets.ERRORS) as error:
+        raise _mistake(paths[-1], error) from None
     try:
         return routes.tree(proc.node_name().partition(".")[0])
     except TopologyError:
@@ -100,4 +121,6 @@ def _trusted(path: str) -> str:
     """These files name commands to run, and under sudo a user's variables may lead to hers."""
     if os.geteuid() == 0 and (weak := files.writable_by_others(path)):
         raise UsageError(f"{path}: refused, as others than root can write to {weak}")
+    if os.path.getsize(path) > MAX_MIB << 20:
+        raise UsageError(f"{path}: larger than the limit of {MAX_MIB} MiB")
     return path

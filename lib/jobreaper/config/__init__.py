@@ -13,6 +13,8 @@ from jobreaper.files import writable_by_others
 FOLDER = "/etc/jobreaper"
 MAIN_FILE = f"{FOLDER}/jobreaper.yaml"
 MAX_BYTES = 128 * 1024
+MAX_BYTES_IN_ALL = 1 << 20
+MAX_FILES = 1000
 _MERGED_BY_NAME = ("rules", "spare")
 
 
@@ -21,10 +23,8 @@ def load(main_file: str | None = None) -> Policy:
     policy = Policy()
     is_roots_own = not main_file and os.geteuid() == 0
     try:
-        for path in policy_files(main_file):
-            if not main_file and not _exists(path):
-                continue  # removed since it was listed
-            changes = cache.parse(_read(path), path, remember=is_roots_own)
+        for path, content in _contents(main_file).items():
+            changes = cache.parse(content, path, remember=is_roots_own)
             queues = dict(policy.queues)
             for queue, settings in changes.pop("queues", {}).items():
                 queues[queue] = {**queues.get(queue, {}), **settings}
@@ -62,6 +62,19 @@ def policy_files(main_file: str | None) -> list[str]:
                 # It may say "observe": to pass over it in silence would kill.
                 raise PolicyError(f"{path}: only *.yaml is read; rename this file")
     return files
+
+
+def _contents(main_file: str | None) -> dict[str, bytes]:
+    """All are read before any is parsed, which is slow."""
+    contents, size = {}, 0
+    for path in policy_files(main_file):
+        if main_file or _exists(path):  # it may have been removed since it was listed
+            contents[path] = _read(path)
+            size += len(contents[path])
+        if size > MAX_BYTES_IN_ALL or len(contents) > MAX_FILES:
+            limit = f"{MAX_FILES} files and {MAX_BYTES_IN_ALL >> 20} MiB in all"
+            raise PolicyError(f"{path}: with this file the policy is past its limit of {limit}")
+    return contents
 
 
 def _exists(path: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pkgutil
 import re
+import unicodedata
 from collections.abc import Callable
 
 import yaml
@@ -22,6 +23,8 @@ MAX_SSH_TIMEOUT = 60
 MIN_SPOOL_BYTES = 8192
 MIN_UPTIME = 600
 MAX_ITEMS = 1000
+MAX_VALUES = 100_000
+_UNSEEN = ("Zs", "Zl", "Zp", "Cf")  # Unicode's spaces, separators and format characters
 
 Reader = Callable[[yaml.Node], Any]
 
@@ -36,7 +39,7 @@ def parse(content: bytes, path: str) -> dict[str, Any]:
     try:
         # Nodes keep their line and their text: no key is lost, and `015` is not octal.
         root = _compose(content, path)
-        return {} if root is None else _settings(root, _TOP_KEYS)
+        return {} if root is None else _settings(_within_limit(root), _TOP_KEYS)
     except _Mistake as mistake:
         raise PolicyError(f"{path}:{mistake}") from None
     except yaml.MarkedYAMLError as error:
@@ -61,6 +64,19 @@ def _compose(content: bytes, path: str) -> yaml.Node | None:
         return loader.get_single_node()
     except (ValueError, OverflowError):  # PyYAML lets these out, as for "\UFFFFFFFF"
         raise PolicyError(f"{path}:{loader.line + 1}: a number or escape is too large") from None
+
+
+def _within_limit(root: yaml.Node) -> yaml.Node:
+    """An alias is read anew wherever it stands, so a short file could hold billions of values."""
+    nodes = [root]
+    for node in nodes:
+        if isinstance(node, yaml.MappingNode):
+            nodes += (value for _, value in node.value)
+        elif isinstance(node, yaml.SequenceNode):
+            nodes += node.value
+        if len(nodes) > MAX_VALUES:
+            raise _Mistake(node, f"with its aliases, more than the limit of {MAX_VALUES} values")
+    return root
 
 
 def _is_empty(node: yaml.Node) -> bool:
@@ -106,7 +122,20 @@ def _text(node: yaml.Node) -> str:
         raise _Mistake(node, "expected one value")
     if re.search("[\0\ud800-\udfff]", node.value):
         raise _Mistake(node, f"{node.value!r} has an escape that is no character")
-    return str(node.value).strip()
+    text = str(node.value).strip()
+    # It looks right, and would run, match or name something else.
+    if unseen := [char for char in text if unicodedata.category(char) in _UNSEEN and char != " "]:
+        name = unicodedata.name(unseen[0], "control character").lower()
+        raise _Mistake(node, f"{text!a} has an invisible character ({name}); retype it")
+    return text
+
+
+def _command(node: yaml.Node) -> str:
+    """Within plain quotes, a message may have any punctuation."""
+    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", _text(node))
+    if re.search(r"(?<![^\s=])([\u2018\u201c\u201e]|[\u2010-\u2015\u2212]+\w)", unquoted):
+        raise _Mistake(node, f"{_text(node)!a} has a curly quote or a long dash; retype it")
+    return _text(node)
 
 
 def _items(node: yaml.Node) -> list[yaml.Node]:
@@ -170,7 +199,7 @@ def _timeout(node: yaml.Node) -> float:
 def _program(node: yaml.Node) -> str:
     if re.search(r"[\s/,]", _text(node)):
         raise _Mistake(node, f"{_text(node)!r} is not one program's name, without its folder")
-    return _text(node)
+    return _as_typed(node)
 
 
 def _devices(node: yaml.Node) -> tuple[str, ...]:
@@ -242,11 +271,11 @@ def _count(node: yaml.Node) -> int:
 def _pattern(node: yaml.Node) -> str:
     try:
         re.compile(_text(node))
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{_text(node)!r} is not a regular expression: {error}") from None
     if re.search(_text(node), ""):
         raise ValueError(f"{_text(node)!r} would match every process")
-    return _text(node)
+    return _command(node)
 
 
 def _rules(node: yaml.Node) -> dict[str, Rule | None]:
@@ -288,7 +317,7 @@ def _fault_of(rule: Rule) -> str:
 def _as_typed(node: yaml.Node) -> str:
     """A name that is not what it looks like would match nothing, and so spare nothing."""
     if not (name := _text(node)).isprintable() or re.search("[\u2018-\u201f]", name):
-        raise _Mistake(node, f"{name!a} has a curly quote or an invisible character; retype it")
+        raise _Mistake(node, f"{name!a} has a curly quote or a control character; retype it")
     return name
 
 
@@ -379,7 +408,8 @@ def _scheduler_names() -> list[str]:
 
 def _reboot(node: yaml.Node) -> dict[str, Any]:
     readers: dict[str, Reader] = {
-        **dict.fromkeys(("command", "cleanup", "health_check", "nodes"), _or_none(_text, "")),
+        **dict.fromkeys(("command", "cleanup", "health_check"), _or_none(_command, "")),
+        "nodes": _or_none(_text, ""),
         **dict.fromkeys(("max_out", "max_failures"), _at_least_one),
         **dict.fromkeys(("return_within", "healthy_within"), _with_unit),
         "max_uptime": _or_none(_uptime, 0.0),
@@ -392,7 +422,7 @@ def _reboot(node: yaml.Node) -> dict[str, Any]:
 def _queues(node: yaml.Node) -> dict[str, dict[str, Any]]:
     queues = {}
     for name, key, value in _pairs(node, str):
-        if re.search(r"[\s@*,]", name):
+        if re.search(r"[\s@*,]", _as_typed(key)):
             raise _Mistake(key, f"{name!r} is not one queue's name, without host or pattern")
         queues[name] = _settings(value, _QUEUE_KEYS)
     return queues

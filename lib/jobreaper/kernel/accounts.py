@@ -10,22 +10,71 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from jobreaper import files
+from jobreaper.errors import Failure
 from jobreaper.kernel import children
-from jobreaper.light_typing import Any
+from jobreaper.light_typing import Any, TypeVar
 from jobreaper.model import Accounts
+
+Result = TypeVar("Result")
 
 NOBODY = 65534
 
 _PATIENCE = 3.0
 _MAX_FILE_BYTES = 64 << 20
+_REST = 30.0  # seconds for which a name service that has hung is not waited for again
+_MOST_NAMED = 10
+_UNUSED_UID = 2**31 - 2  # no file has it, so every source is asked
+
+_silent_until: dict[float, float] = {}  # by the seconds that were waited in vain
+_unanswered: set[str] = set()
 
 
 def uid_of(name: str) -> int:
     """Raises OSError if the name is unknown or the resolver does not answer."""
+    if name not in (found := uids_of([name])):
+        raise OSError(f"cannot look up user {name!r}: there is no such account")
+    return found[name]
+
+
+def uids_of(names: Collection[str]) -> dict[str, int]:
+    """Missing has no account. Raises OSError if there is no telling."""
+
+    def look_up() -> dict[str, int]:
+        found = {}
+        for name in names:
+            with suppress(KeyError, ValueError):
+                found[name] = pwd.getpwnam(name).pw_uid
+        return found
+
+    return _ask(f"user {', '.join(map(repr, sorted(names)))}", look_up) if names else {}
+
+
+def own() -> tuple[str, str]:
+    """The caller's name and home. Raises Failure."""
     try:
-        return children.within(_PATIENCE, lambda: _account(pwd.getpwnam, name).pw_uid)
+        entry = _ask(f"uid {os.getuid()}", lambda: tuple(_account(pwd.getpwuid, os.getuid())))
+    except TimeoutError as error:
+        raise Failure(str(error)) from None
+    except OSError:
+        raise Failure("this account has no name") from None
+    return str(entry[0]), str(entry[5])
+
+
+def hangs_for(uid: int = _UNUSED_UID) -> bool:
+    """Whether a program that looks up this user would hang. By default, any of the directory's."""
+    try:
+        _ask(f"uid {uid}", lambda: _account(pwd.getpwuid, uid).pw_name)
     except OSError as error:
-        raise OSError(f"cannot look up user {name!r}: {error}") from None
+        return isinstance(error, TimeoutError)
+    return False
+
+
+def unanswered() -> str:
+    """A sentence on the numbers that this process could not look up, if there are any."""
+    if not (missed := sorted(_unanswered)):
+        return ""
+    more = f" and {len(missed) - _MOST_NAMED} more" * (len(missed) > _MOST_NAMED)
+    return f"the name service gave no answer in time for {', '.join(missed[:_MOST_NAMED])}{more}"
 
 
 def group_of(uid: int) -> int:
@@ -58,7 +107,7 @@ def names_of(uids: Collection[int]) -> dict[int, str]:
 
 
 def nameless_groups(gids: Collection[int]) -> list[int]:
-    found = _look_up(sorted(gids), lambda gid: grp.getgrgid(gid).gr_name)
+    found = _look_up(sorted(gids), lambda gid: grp.getgrgid(gid).gr_name, kind="gid")
     return [gid for gid, name in found.items() if not name]
 
 
@@ -95,7 +144,7 @@ def unknown(users: Collection[str], groups: Collection[str]) -> tuple[list[str],
             [name for name in groups if is_unknown(grp.getgrnam, name)],
         )
 
-    return children.within(_PATIENCE, look_up_all)
+    return _ask(", ".join(sorted({*users, *groups})), look_up_all)
 
 
 def read(owners: Mapping[int, str], scheduler_accounts: Collection[str]) -> Accounts:
@@ -130,7 +179,7 @@ def among(uids: Collection[int], names: Callable[[], Collection[str]]) -> set[in
         return found
 
     try:
-        return set(uids).intersection(children.within(_PATIENCE, look_up))
+        return set(uids).intersection(_ask("the schedulers' accounts", look_up))
     except OSError:
         return set(uids)
 
@@ -155,8 +204,26 @@ def _has_numbers(row: Sequence[str], *positions: int) -> bool:
     return len(row) > max(positions) and all(row[each].isdecimal() for each in positions)
 
 
+def _ask(subject: str, look_up: Callable[[], Result]) -> Result:
+    if not _is_silent(_PATIENCE):
+        try:
+            return children.within(_PATIENCE, look_up)
+        except TimeoutError:
+            _silent_until[_PATIENCE] = time.monotonic() + _REST
+    raise TimeoutError(f"cannot look up {subject}: the name service gave no answer in time")
+
+
+def _is_silent(patience: float) -> bool:
+    """Whether as long a wait has just been in vain. A command's many would add up to minutes."""
+    now = time.monotonic()
+    return any(waited >= patience and now < until for waited, until in _silent_until.items())
+
+
 def _look_up(
-    numbers: Sequence[int], name: Callable[[int], str], patience_each: float = _PATIENCE / 6
+    numbers: Sequence[int],
+    name: Callable[[int], str],
+    patience_each: float = _PATIENCE / 6,
+    kind: str = "uid",
 ) -> dict[int, str]:
     """Empty for one that has no name; missing for those after the resolver stalled."""
 
@@ -168,13 +235,21 @@ def _look_up(
 
     found = {}
     deadline = time.monotonic() + _PATIENCE
-    with suppress(OSError):
+    # One slow answer says little of other accounts, so they get their own turn.
+    is_new = any(f"{kind} {number}" not in _unanswered for number in numbers)
+    is_due = numbers and not _is_silent(_PATIENCE if is_new else patience_each)
+    try:
         for number, text in (
-            children.stream(patience_each, lambda: map(attempt, numbers)) if numbers else ()
+            children.stream(patience_each, lambda: map(attempt, numbers)) if is_due else ()
         ):
             found[number] = text
             if time.monotonic() > deadline:
                 break
+    except TimeoutError:
+        _silent_until[patience_each] = time.monotonic() + _REST
+    except OSError:
+        return found  # no child could be started
+    _unanswered.update(f"{kind} {number}" for number in numbers if number not in found)
     return found
 
 

@@ -50,13 +50,14 @@ def answer(request: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
+    users = with_their_uids(request.get("users") or ())
     commands = memory.CommandsAhead()
     table = ProcessTable(policy, brief=bool(request.get("brief")))
     survey = _survey(table, request.get("verdicts") or ())
     gone = _of_gone_users(table, policy, request.get("verdicts") or VERDICTS)
     rows = rows_of(table, policy, survey, commands.of, gone)
     is_filtered = any(map(request.get, FILTERS))
-    request = {**request, "users": with_subordinate_uids(request.get("users") or (), table)}
+    request = {**request, "users": with_subordinate_uids(users, table)}
     return {
         "processes": [e for e in rows if _passes(e, request)] if is_filtered else rows,
         "unknown": [each["verdict"] for each in rows].count(UNKNOWN),
@@ -110,6 +111,12 @@ def _passes(row: Row, request: Mapping[str, Any]) -> bool:
 def is_among(users: Collection[str], uid: int, name: str) -> bool:
     """As `--user` gives them. With none given, everybody is."""
     return not users or name in users or str(uid) in users
+
+
+def with_their_uids(users: Collection[str]) -> set[str]:
+    """Raises OSError if a name cannot be looked up: her processes would pass for nobody's."""
+    uids = accounts.uids_of([name for name in users if not name.isdecimal()])
+    return {*users, *map(str, uids.values())}
 
 
 def with_subordinate_uids(users: Collection[str], table: ProcessTable) -> set[str]:

@@ -42,10 +42,9 @@ def longest_work(policy: Policy) -> float:
 
 
 def check_caller(users: Sequence[str]) -> None:
-    if (me := os.geteuid()) != 0:
-        own = (str(me), accounts.names_of({me})[me])
-        if others := [user for user in users if user not in own]:
-            raise Failure(f"only {others[0]} and root may reap the rogues of {others[0]}")
+    for user in users if (me := os.geteuid()) != 0 else ():
+        if str(me) not in listing.with_their_uids([user]):
+            raise Failure(f"only {user} and root may reap the rogues of {user}")
 
 
 def answer(request: Message) -> Message:
@@ -53,6 +52,7 @@ def answer(request: Message) -> Message:
 
 
 def run(request: Message, policy: Policy) -> Message:
+    request = {**request, "users": listing.with_their_uids(request["users"])}
     # A sweep claims every job that is over, and so does another `reap --rogue`.
     with job_files.claim([] if request["dry_run"] else ["sweep"], _SWEEP_PATIENCE) as claimed:
         if not claimed and not request["dry_run"]:

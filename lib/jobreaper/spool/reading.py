@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import dropwhile, islice
 
 from jobreaper import files
 from jobreaper.config.policy import Policy
@@ -20,8 +20,7 @@ from jobreaper.spool import answers, append, diagnosis, leaks, record
 from jobreaper.spool.record import Record
 
 MAX_RECORD_BYTES = 32 << 20
-_MAX_INDEX_BYTES = 256 << 20
-_FIRST_INDEX_BYTES = 16 << 10
+MAX_LABEL = 255  # characters
 _ADDED_LATER = ("use", "owner", "answer")  # the last two bear the time of the event before
 _BATCH = 200  # records for one question to their scheduler
 
@@ -31,6 +30,8 @@ Complete = Callable[[Iterable[Record]], Iterator[Record]]  # adds what is not in
 
 def split_label(label: str) -> tuple[str, str | None]:
     """The id and array task in `123`, `123.4`, `16[3]` or `16[3].server`; None is any task."""
+    if len(label) > MAX_LABEL:
+        raise UsageError(f"a job's id is longer than the limit of {MAX_LABEL} characters")
     match = re.fullmatch(
         r"([\w-]+|\d+\+\d+)(?:\.(\d+)|(?:\[(\d*)\])?(?:\.[\w.@-]+)?)", label.strip()
     )
@@ -106,13 +107,25 @@ def _has_only_use_since(path: str, since: float) -> bool:
     return False
 
 
-def newest(spools: Iterable[str], complain: Complain, since: float = 0.0) -> Iterator[Record]:
+def newest(
+    spools: Iterable[str],
+    complain: Complain,
+    since: float = 0.0,
+    after: Mapping[str, str] | None = None,
+) -> Iterator[Record]:
     """Newest first, read only as far as the caller goes. Without root: the caller's own.
 
-    With `since`, those that were last written at or after that time.
+    With `since`, those that were last written at or after that time. `after` has, by spool, the
+    path of the last record that the caller has already.
     """
-    each = (read_all(_written_since(_indexed(spool), since), complain) for spool in spools)
-    return heapq.merge(*each, key=started, reverse=True)
+
+    def of_spool(spool: str) -> Iterator[Record]:
+        paths = _indexed(spool)
+        if after and spool in after:
+            paths = islice(dropwhile(after[spool].__ne__, paths), 1, None)
+        return read_all(_written_since(paths, since), complain)
+
+    return heapq.merge(*map(of_spool, spools), key=started, reverse=True)
 
 
 def last_begun(spool: str, count: int, since: float) -> Iterator[Record]:
@@ -131,11 +144,12 @@ def _written_since(paths: Iterable[str], since: float) -> Iterator[str]:
 
 
 def read(path: str) -> Record:
-    content = files.read_plain(path, MAX_RECORD_BYTES + 1)
+    try:
+        content = files.read_whole(path, MAX_RECORD_BYTES >> 20, follow=False)
+    except files.Refused as error:
+        raise Failure(str(error)) from None
     if not content:
         raise Failure(f"{path}: empty; the spool may have been full")
-    if len(content) > MAX_RECORD_BYTES:
-        raise Failure(f"{path}: larger than the limit of {MAX_RECORD_BYTES >> 20} MiB")
     return record.parse(content, path)
 
 
@@ -156,25 +170,14 @@ def read_all(paths: Iterable[str], complain: Complain) -> Iterator[Record]:
 
 
 def _indexed(spool: str) -> Iterator[str]:
-    me = os.geteuid()
-    given: set[str] = set()
-    for line in _lines_backwards(append.index_path(spool)):
-        entry = re.fullmatch(rf"(\d+) (jobs/[\w%-][\w%.-]*/[\w%.-]+{append.SUFFIX})", line)
-        if entry and entry[2] not in given and (me == 0 or entry[1] == str(me)):
-            given.add(entry[2])
+    me, index = os.geteuid(), append.index_path(spool)
+    entry_in = re.compile(rf"(\d+) (jobs/[\w%-][\w%.-]*/[\w%.-]+{append.SUFFIX})").fullmatch
+    given: set[int] = set()  # a name's hash takes less than half its room
+    for line in files.lines_backwards(index) if os.path.lexists(index) else ():
+        entry = entry_in(os.fsdecode(line))
+        if entry and hash(entry[2]) not in given and (me == 0 or entry[1] == str(me)):
+            given.add(hash(entry[2]))
             yield f"{spool}/{entry[2]}"
-
-
-def _lines_backwards(path: str) -> Iterator[str]:
-    """From ever longer tails of the file, so lines come more than once."""
-    limit = _FIRST_INDEX_BYTES
-    while os.path.lexists(path) and limit <= _MAX_INDEX_BYTES:
-        tail = files.read_plain(path, limit, tail=True)
-        is_whole = len(tail) < limit
-        yield from reversed(os.fsdecode(tail).split("\n")[0 if is_whole else 1 :])
-        if is_whole:
-            return
-        limit *= 4
 
 
 def query(request: Mapping[str, Any], policy: Policy, complain: Complain) -> list[Record]:
@@ -192,7 +195,8 @@ def each(
     if request.get("job") is not None:
         labels = (request["job"], *request.get("other_jobs", ()))
         return complete(record for label in labels for record in of_job(places, label, complain))
-    return matching(newest(places, complain, request.get("since") or 0.0), request, complete)
+    recent = newest(places, complain, request.get("since") or 0.0, request.get("after"))
+    return matching(recent, request, complete)
 
 
 def matching(

@@ -14,6 +14,8 @@ RUNNING = "running"
 ENDED = "ended"
 STALE = "stale"  # never closed, and the job's supervisor is gone
 FATES = omissions.FATES
+MAX_LINES = 250_000
+MAX_LINE_BYTES = 4 << 20  # a longer one counts as damaged
 
 # What each event of the format must have.
 NUMBER = (int, float)
@@ -232,6 +234,8 @@ def _is_supervised(start: Event) -> bool:
 
 def parse(content: bytes, path: str) -> Record:
     """Keeps every whole line, whatever has happened to the others."""
+    if content.count(b"\n") > MAX_LINES:
+        raise Failure(f"{path}: longer than the limit of {MAX_LINES} lines")
     lines = [line for line in content.split(b"\n") if line.strip()]
     events = [event for event in map(_decode, lines) if is_event(event)]
     headers = [event for event in events if event["event"] == "record"]
@@ -247,7 +251,7 @@ def parse(content: bytes, path: str) -> Record:
 
 def _decode(line: bytes) -> Any:
     try:
-        return json.loads(line)
+        return json.loads(line) if len(line) <= MAX_LINE_BYTES else None
     except (ValueError, RecursionError):
         return None
 
@@ -256,10 +260,14 @@ def is_event(event: Any) -> bool:
     """Kinds and fields of a later release pass."""
     return (
         fits(event, {"event": str, "time": NUMBER, "uptime": NUMBER})
-        and 0 <= event["time"] < _LAST_TIME
+        and is_time(event["time"])
         and isinstance(event.get("part", ""), str)
         and fits(event, _EVENTS.get(event["event"], {}))
     )
+
+
+def is_time(number: float) -> bool:
+    return 0 <= number < _LAST_TIME
 
 
 def fits(value: Any, shape: Any) -> bool:

@@ -19,12 +19,15 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 
+from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.light_typing import Any, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
 
+MAX_MIB = 32
 PROCESS_ID = [int, int]
+_LARGEST = 1 << 64
 
 _BY_ANNOTATION: dict[str, Any] = {
     "str": str,
@@ -57,8 +60,7 @@ class Kind(NamedTuple):
     def read(self, path: str, parse: Callable[[Any], Value]) -> Value | None:
         """None if there is no such file. Raises Unreadable."""
         try:
-            with open(path, "rb", buffering=0) as file:
-                stored = json.loads(file.read())
+            stored = json.loads(files.read_whole(path, MAX_MIB))
             found = stored.pop("format", 1) if isinstance(stored, dict) else 1
             check(found, int, "format")
             if found > self.format:
@@ -70,8 +72,8 @@ class Kind(NamedTuple):
             return None
         except json.JSONDecodeError:
             reason = "it is not JSON"
-        except (IsADirectoryError, RecursionError, TypeError, ValueError) as error:
-            reason = str(error)
+        except (files.Refused, RecursionError, TypeError, ValueError) as error:
+            reason = str(error).removeprefix(f"{path}: ")
         raise Unreadable(path, f"is damaged ({reason})", self.mend)
 
     def text(self, fields: Mapping[str, Any], indent: int | None = None) -> str:
@@ -92,7 +94,9 @@ def check(value: Any, shape: Any, name: str = "its content") -> None:
 
 def _fits(value: Any, shape: Any, name: str) -> bool:
     if isinstance(shape, type):
-        return isinstance(value, (int, float) if shape is float else shape)
+        if shape in (int, float):  # NaN is not smaller either
+            return isinstance(value, (int, shape)) and -_LARGEST < value < _LARGEST
+        return isinstance(value, shape)
     if isinstance(shape, frozenset):
         return isinstance(value, str) and value in shape
     if isinstance(shape, tuple):
@@ -112,8 +116,10 @@ def _has_fields(value: dict[str, Any], shape: dict[Any, Any], name: str) -> bool
         return all(_fits(each, shape[str], name) for each in value.values())
     for key, wanted in shape.items():
         if (field := key.removesuffix("?")) in value:
-            if type(value[field]) is not wanted:  # most are, and `ps` reads hundreds of files
-                check(value[field], wanted, field)
+            found = value[field]
+            # Most are plainly right, and `ps` reads hundreds of files.
+            if type(found) is not wanted or (wanted in (int, float) and not abs(found) < _LARGEST):
+                check(found, wanted, field)
         elif field == key:
             raise ValueError(f"it lacks {field}")
     return True

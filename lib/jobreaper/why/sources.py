@@ -93,11 +93,9 @@ class Search:
 
         if new := list(nodes):
             self.asked += new
-            found, unreached = records.ask(
-                new, self._request, self._policy, self._complain, unseen_end.added_to_each
-            )
-            self.unreached.update(unreached)
-            self._add(map(Record.from_json, found), NODE)
+            asker = records.Asker(self._policy, self._complain, unseen_end.added_to_each)
+            self._add(asker.of_job(new, self._request), NODE)
+            self.unreached.update(asker.unreached)
 
     def anywhere(self, label: str, *, needs_cause: bool) -> None:
         """With `needs_cause`, a record of one of the job's other nodes is no answer."""

@@ -19,6 +19,7 @@ from jobreaper.schedulers.base import Change
 from jobreaper.state import install_notes, two_copies, user_folders
 from jobreaper.wiring import hook_files
 
+MAX_SITE_FILE_MIB = 16
 _PATIENCE = 30
 _IMPORTS = "import jobreaper.lifecycle.job_end, ClusterShell, structlog, yaml"
 _LONGEST_FIRST_LINE = 127  # kernels before 5.1 cut a script's `#!` line here
@@ -126,8 +127,7 @@ def remove_file(path: str) -> list[Change]:
 
 def read_file(path: str) -> bytes | None:
     try:
-        with open(path, "rb") as file:
-            return file.read()
+        return files.read_whole(path, MAX_SITE_FILE_MIB)
     except FileNotFoundError:
         return None
 
@@ -153,7 +153,7 @@ def fault_of_interpreter(python: str) -> str:
     try:
         trial = subprocess.run(  # type: ignore[call-overload]
             [python, "-I", "-c", _IMPORTS],
-            env={},
+            env={"HOME": "/"},  # or Python asks the name service for it
             cwd="/",
             capture_output=True,
             text=True,

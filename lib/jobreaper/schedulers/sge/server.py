@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import pwd
 import re
 import time
 from collections.abc import Collection
@@ -152,10 +150,7 @@ def _refuse_filters(filters: set[bytes]) -> None:
     settings = commands.environment()
     root = settings.get("SGE_ROOT", "/var/lib/gridengine")
     cell = settings.get("SGE_CELL", "default")
-    try:
-        home = pwd.getpwuid(os.getuid()).pw_dir  # as qstat does: `sudo -E` keeps another's HOME
-    except KeyError:
-        raise Failure("this account has no name") from None
+    _, home = accounts.own()  # as qstat does: `sudo -E` keeps another's HOME
     for path in (f"{root}/{cell}/common/sge_qstat", f"{home}/.sge_qstat"):
         with suppress(FileNotFoundError), open(path, "rb") as file:
             words = {word for line in file for word in line.partition(b"#")[0].split()}

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import pwd
 import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 from jobreaper.errors import Failure
-from jobreaper.kernel import memory, scan
+from jobreaper.kernel import accounts, memory, scan
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Process
 from jobreaper.schedulers import commands
@@ -123,10 +122,8 @@ def _oldest(daemons: list[Process], names: tuple[str, ...], uid: int) -> Process
 
 
 def _has_controller(daemons: list[Process], conf: Conf) -> bool:
-    with suppress(KeyError):
-        uid = pwd.getpwnam(conf.value("SlurmUser", "root")).pw_uid
-        return _oldest(daemons, SLURMCTLD, uid) is not None
-    return False
+    uids = accounts.uids_of([conf.value("SlurmUser", "root")])
+    return any(_oldest(daemons, SLURMCTLD, uid) for uid in uids.values())
 
 
 def _given_to(daemon: Process | None) -> str | None:
