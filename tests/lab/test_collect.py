@@ -94,6 +94,13 @@ def test_a_node_of_the_earlier_release_is_named_and_follows_after_its_upgrade(la
     assert archived(lab) == {"node1": 1, "node2": 2}
 
 
+ASK_FOR_PROGRAMS = """
+from jobreaper.cluster import programs
+programs._WAIT = 1
+print(*(programs.nodes_without([path], ["node2"], 20) for path in ("/bin/sh", "/bin/none")))
+"""
+
+
 def test_through_a_gateway_with_the_sites_settings(lab):
     """Only node1 can reach node2, and only by the site's port."""
     files = {
@@ -111,7 +118,9 @@ def test_through_a_gateway_with_the_sites_settings(lab):
     try:
         with lab.changed("login", block.format("add"), block.format("del")):
             lab.run("login", "jobreaper collect -w @compute")
+            lacking = lab.run("login", "python -I -", ASK_FOR_PROGRAMS)
         assert archived(lab) == {"node1": 1, "node2": 501}
+        assert lacking == "{} {'node2': 'not installed'}"
         # The same topology.conf lies on a compute node, where no route begins.
         assert len(lab.json("node2", "jobreaper list -w node1")) == 1
     finally:

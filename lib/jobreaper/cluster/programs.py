@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
+
+from ClusterShell.Task import TimeoutError as Overdue
+from ClusterShell.Topology import TopologyError
 
 from jobreaper.cluster import calls, site
 from jobreaper.kernel import network, proc
@@ -23,15 +28,18 @@ def nodes_without(paths: Sequence[str], nodes: Sequence[str], connect: float) ->
     script = (
         f"for _ in $(seq {_WAIT}); do {test} && exit; sleep 1; done; echo not installed; exit 1"
     )
-    with calls.prepared_task(site.read(), connect) as task:
+    settings, patience = site.read(), connect + calls.WORK
+    turns = math.ceil(len(remote) / (settings.fanout or site.USUAL_FANOUT))
+    with calls.prepared_task(settings, connect) as task:
         worker = task.shell(
             shlex.join(["sh", "-c", script]),
             nodes=",".join(remote),
-            timeout=connect + calls.WORK,
+            timeout=patience,
             stdin=False,
-            tree=False,
+            tree=bool(settings.topology),
         )
-        task.resume()
+        with suppress(Overdue, TopologyError):  # a gateway hangs, or has failed
+            task.resume(timeout=connect + patience * turns)
         sound = {node for status, some in worker.iter_retcodes() if status == 0 for node in some}
         return {
             node: os.fsdecode(worker.node_buffer(node) or b"no reply").strip().rpartition("\n")[2]
