@@ -227,15 +227,19 @@ def test_a_pid_that_a_stranger_got_after_a_crowd_was_listed_is_not_taken_for_a_m
 
 @pytest.mark.no_lab
 @pytest.mark.parametrize("can_fork", [True, False])
-def test_the_members_of_many_cgroups_are_each_read_once(spawn, mocker, can_fork):
-    paths = [f"/job{number}" for number in range(150)]
-    members = {path: [spawn("sleep", "60").pid] for path in paths[:4]}
-    mocker.patch.object(cgroup, "children_of", return_value=paths)
-    mocker.patch.object(cgroup, "direct_members", side_effect=lambda path: members.get(path, []))
+def test_many_processes_are_each_read_once(spawn, mocker, can_fork):
+    *in_jobs, in_none, in_none_too = (spawn("sleep", "60").pid for _ in range(6))
+    members = {f"/job{pid}": [pid] for pid in in_jobs}
+    mocker.patch.object(scan, "_WORTH_A_CHILD", 0)
+    mocker.patch.object(scan, "_last_pass", [])
+    mocker.patch.object(cgroup, "children_of", return_value=list(members))
+    mocker.patch.object(cgroup, "direct_members", side_effect=members.get)
     fork = mocker.patch.object(os, "fork", side_effect=os.fork if can_fork else BlockingIOError)
-    found = scan.processes(is_enough=lambda path: True)
+    found = scan.afresh(is_enough=lambda path: True)
     assert fork.called
     assert sorted((p.cgroup, [p.pid]) for p in found if p.is_brief) == sorted(members.items())
+    whole = sorted((p.pid, p.uid, p.cgroup) for p in found if p.pid in (in_none, in_none_too))
+    assert whole == [(p, os.getuid(), proc.cgroup_of(p)) for p in sorted((in_none, in_none_too))]
 
 
 @pytest.mark.no_lab

@@ -6,13 +6,14 @@ Each reader returns what it got in time; a process that is missing could not be 
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
 from jobreaper.kernel import children, ipc, proc, scan
-from jobreaper.light_typing import TypeVar
+from jobreaper.light_typing import Generic, TypeVar
 from jobreaper.model import PATH_NOTE, Process, ProcessId
 
 Value = TypeVar("Value")
@@ -28,28 +29,26 @@ def commands(processes: Iterable[Process]) -> dict[ProcessId, str]:
     return _read_each(processes, _command)
 
 
-class CommandsAhead:
-    """Reads command lines in a child from now on, while the caller passes over /proc."""
+class _Ahead(Generic[Value]):
+    """Reads in a child from now on, in batches, while the caller does other work."""
 
-    def __init__(self, only: Sequence[int] = ()) -> None:
-        """Those of all processes, unless it is given some pids."""
-
-        def batches() -> Iterator[dict[int, str]]:
-            pids = only or scan.all_pids()
+    def __init__(self, read: Callable[[int], Value], pids: Sequence[int]) -> None:
+        def batches() -> Iterator[dict[int, Value]]:
             for start in range(0, len(pids), _BATCH):
-                read = ((pid, _attempt(_command, pid)) for pid in pids[start : start + _BATCH])
-                yield {pid: text for pid, text in read if text is not None}
+                values = ((pid, _attempt(read, pid)) for pid in pids[start : start + _BATCH])
+                yield {pid: value for pid, value in values if value is not None}
 
+        self._read = read
         self._began = proc.now_ticks()
-        self._batches: Iterable[dict[int, str]] = ()
+        self._batches: Iterable[dict[int, Value]] = ()
         with suppress(OSError):  # as at the caller's limit of processes
             reader = children.Background(batches, _PATIENCE_IN_ALL)
             reader.run_ahead()
             self._batches = reader.results(_PATIENCE_EACH)
 
-    def of(self, processes: Sequence[Process]) -> dict[ProcessId, str]:
+    def of(self, processes: Sequence[Process]) -> dict[ProcessId, Value]:
         """Those that are younger, or that lie behind one that blocked, are read one by one."""
-        by_pid: dict[int, str] = {}
+        by_pid: dict[int, Value] = {}
         with suppress(OSError):
             for batch in self._batches:
                 by_pid.update(batch)
@@ -57,8 +56,14 @@ class CommandsAhead:
             p.id: by_pid[p.pid] for p in processes if p.pid in by_pid and p.start < self._began
         }
         if len(found) < len(processes):
-            found.update(commands(p for p in processes if p.id not in found))
+            found.update(_read_each((p for p in processes if p.id not in found), self._read))
         return found
+
+
+class CommandsAhead(_Ahead[str]):
+    def __init__(self, only: Sequence[int] = ()) -> None:
+        """Those of all processes, unless it is given some pids."""
+        super().__init__(_command, only or scan.all_pids())
 
 
 def _command(pid: int) -> str:
@@ -78,15 +83,21 @@ def environments(
 ) -> dict[ProcessId, dict[str, str]]:
     """Only these variables of each."""
 
+    # A search is several times faster than splitting each environment into its entries.
+    entry = rf"\0({'|'.join(map(re.escape, variables))})=([^\0]*)"
+
     def read(pid: int) -> dict[str, str]:
         try:
-            entries = os.fsdecode(proc.read_file(f"/proc/{pid}/environ")).split("\0")
+            content = proc.read_file(f"/proc/{pid}/environ")
         except (PermissionError, ProcessLookupError):  # not ours to see, or it has no memory
             return {}
-        pairs = (entry.partition("=") for entry in entries)
-        return {name: value for name, _, value in pairs if name in variables}
+        return dict(re.findall(entry, "\0" + content.decode(proc.ENCODING, "surrogateescape")))
 
-    return _read_each(processes, read)
+    if len(listed := list(processes)) <= 2 * _BATCH:
+        return _read_each(listed, read)
+    halves = listed[::2], listed[1::2]
+    first, second = [_Ahead(read, [process.pid for process in half]) for half in halves]
+    return first.of(halves[0]) | second.of(halves[1])
 
 
 def shared(processes: Iterable[Process]) -> dict[ProcessId, list[str]]:

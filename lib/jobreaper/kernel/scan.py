@@ -17,7 +17,8 @@ _LONGEST_CHASE = 2000
 _FORKS_IN_FLIGHT = 64
 # So many of a cgroup's members are read in full, however many it has.
 _READ_IN_FULL = 100
-_MANY_CGROUPS = 100
+_WORTH_A_CHILD = 500  # processes to read
+_SAMPLED = 50
 _PATIENCE = 5.0
 _STEP = 0.1  # seconds by which the clock may have been set, or two readings of it lie apart
 _MARGIN = 0.25  # for that, and for the coarse clocks of files and of ticks
@@ -36,7 +37,7 @@ def processes(
     crowded: Iterable[str] = (),
     needs_groups: bool = True,
     is_anothers: Callable[[str], bool] = lambda path: False,
-    is_enough: Callable[[str], bool] = lambda path: False,
+    read_first: Callable[[], list[Process]] = list,
 ) -> list[Process]:
     """All that live in `cgroups`, and those of `uids` and `more_uids` that started from `since` on.
 
@@ -44,11 +45,12 @@ def processes(
     The rest saves reading. Those dated before `earliest` are passed over, and the
     evidence of `known` processes is kept. In a `crowded` cgroup only the first hundred members have
     their tags read and go to `on_found`; the others have their groups read if one `needs_groups`.
-    Once a process is met in a cgroup that `is_anothers`, those in like cgroups are passed over;
-    after one that `is_enough`, they are read briefly.
+    Once a process is met in a cgroup that `is_anothers`, those in like cgroups are passed over.
+    Those that `read_first` gives are not read again.
     """
     without_groups = () if needs_groups else uids or ()
     found = [process for path in crowded for process in _further_members(path, without_groups)]
+    found += read_first()
     seen = {process.pid for process in found}
     met: set[str] = set()
 
@@ -58,12 +60,6 @@ def processes(
             for each in filter(is_anothers, _with_siblings(path)):
                 met.add(each)
                 seen.update(cgroup.direct_members(each))
-        elif is_enough(path):
-            paths = list(filter(is_enough, _with_siblings(path)))
-            met.update(paths)
-            brief = _new_members(paths, seen)
-            seen.update(process.pid for process in brief)
-            found.extend([p for p in brief if p.start >= since and p.alive])
 
     def take(pids: Iterable[int], uids: Collection[int] | None, since: int) -> None:
         for pid in pids:
@@ -130,8 +126,11 @@ def hidden_children(parent: ProcessId) -> list[int]:
 
 
 def afresh(is_enough: Callable[[str], bool] = lambda path: False) -> list[Process]:
-    """Every process. This is the pass that `once` gives from now on."""
-    _last_pass[:] = [processes(is_enough=is_enough)]
+    """Every process. This is the pass that `once` gives from now on.
+
+    Those in a cgroup that `is_enough` may be read only briefly.
+    """
+    _last_pass[:] = [processes(read_first=lambda: _nearly_all(is_enough))]
     return _last_pass[0]
 
 
@@ -153,30 +152,39 @@ def _further_members(path: str, without_groups: Collection[int]) -> list[Process
     return [process for process in read if process and process.pid in members and process.alive]
 
 
-def _new_members(paths: list[str], seen: Collection[int]) -> list[Process]:
-    """Read briefly. Of many cgroups, a child reads half meanwhile."""
+def _nearly_all(is_enough: Callable[[str], bool]) -> list[Process]:
+    """All but those that start meanwhile. A sample of them shows where the jobs' cgroups are."""
+    pids = all_pids()
+    sampled = {proc.cgroup_of(pid) for pid in pids[:: 1 + len(pids) // _SAMPLED]}
+    parents = {path.rpartition("/")[0] or "/" for path in filter(is_enough, sampled)}
+    paths = [path for each in parents for path in cgroup.children_of(each) if is_enough(path)]
+    cgroups = {pid: path for path in paths for pid in cgroup.direct_members(path)}
 
-    def read(some: list[str]) -> list[tuple[int, bytes, int, str]]:
-        stats = []
-        for path in some:
-            for pid in [each for each in cgroup.direct_members(path) if each not in seen]:
-                try:  # `suppress` is slower
-                    stats.append((pid, *proc.stat_and_owner(pid), path))
-                except OSError:
-                    continue
-        return stats
+    def read(pid: int) -> Process | None:
+        if pid not in cgroups:
+            return proc.read(pid)
+        try:  # `suppress` is slower
+            return proc.brief(pid, *proc.stat_and_owner(pid), cgroups[pid])
+        except OSError:
+            return None
 
-    def parse(stats: list[tuple[int, bytes, int, str]]) -> list[Process]:
-        return [process for each in stats if (process := proc.brief(*each))]
+    return [process for process in _read_in_halves(pids, read) if process.alive]
 
-    if len(paths) > _MANY_CGROUPS:
+
+def _read_in_halves(pids: list[int], read: Callable[[int], Process | None]) -> list[Process]:
+    """Of many, a child reads every other one meanwhile."""
+
+    def each_of(some: list[int]) -> list[Process]:
+        return list(filter(None, map(read, some)))
+
+    if len(pids) > _WORTH_A_CHILD:
         with suppress(OSError):  # as at the caller's limit of processes
-            child = children.Background(lambda: [read(paths[::2])], _PATIENCE)
+            child = children.Background(lambda: [list(map(tuple, each_of(pids[::2])))], _PATIENCE)
             child.run_ahead()
-            found = parse(read(paths[1::2]))
-            (stats,) = child.results(_PATIENCE)
-            return found + parse(stats)
-    return parse(read(paths))
+            found = each_of(pids[1::2])
+            (others,) = child.results(_PATIENCE)
+            return found + [tuple.__new__(Process, each) for each in others]
+    return each_of(pids)
 
 
 def _with_siblings(path: str) -> list[str]:

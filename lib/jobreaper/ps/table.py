@@ -159,7 +159,8 @@ class ProcessTable:
             for job in map(search.without_dead_anchor, self.known.jobs)
         ]
         self.node = Node(self._processes, jobs, self._accounts, self._logins_met.ties(jobs))
-        self._verdicts = decision.judge(self._processes, self.node, decision.Orders(self._policy))
+        orders = decision.Orders(self._policy)
+        self._verdicts = decision.judge(self._processes, self.node, orders) if jobs else {}
 
     def _exempt_leftovers(self) -> None:
         """While its job runs, a process is simply that job's."""

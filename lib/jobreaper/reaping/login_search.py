@@ -25,6 +25,8 @@ class LoginSearch:
     def __init__(self, uids: Iterable[int]) -> None:
         self.unread: set[ProcessId] = set()
         self.named: dict[tuple[int, str], base.Name] = {}  # by uid and mark: the jobs met
+        self._learnt: set[ProcessId] = set()
+        # Of those that have a login, or any of the variables.
         self._facts: dict[ProcessId, tuple[str, tuple[str, ...], str]] = {}  # login, marks, service
         self._logins: dict[ProcessId, str] = {}
         self._opened = proc.now_ticks()
@@ -34,6 +36,7 @@ class LoginSearch:
         self._carried: dict[int, dict[str, list[Claim]]] = defaultdict(lambda: defaultdict(list))
         self._met: set[str] = set()
         self._is_one_login = cache(_is_one_login)
+        self._read_variables = cache(_read_variables)  # a job's processes have the same
         self._addresses_of = cache(network.addresses_of)
         for uid in uids:
             self.read_claims(uid)
@@ -66,38 +69,35 @@ class LoginSearch:
 
     def login_of(self, process: Process) -> str:
         """As it was when first known, which outlasts the process."""
-        if not self._logins.get(process.id):
-            self._logins[process.id] = sessions.login_of(process)
-        return self._logins[process.id]
+        identity = process.id
+        if not self._logins.get(identity):
+            self._logins[identity] = sessions.login_of(process)
+        return self._logins[identity]
 
     def learn(self, processes: Iterable[Process]) -> bool:
         """True if any of them was new."""
-        new = [
-            process
+        new = {
+            identity: process
             for process in processes
-            if process.id not in self._facts
+            if (identity := process.id) not in self._learnt
             and not sessions.is_in_session_since(process, self._opened)
-        ]
-        sessions_of = {process.id: self.login_of(process) for process in new}
-        for uid in {process.uid for process in new if sessions_of[process.id]}:
+        }
+        self._learnt.update(new)
+        sessions_of = {identity: self.login_of(process) for identity, process in new.items()}
+        for uid in {new[identity].uid for identity, login in sessions_of.items() if login}:
             self.read_claims(uid)  # another session may have joined a login meanwhile
         # What sshrc has noted counts, so there is no need to read, which takes time and may block.
-        unnoted = [p for p in new if sessions_of[p.id] not in self._noted.get(p.uid, ())]
-        environments = memory.environments(unnoted, _VARIABLES)
-        self.unread.update(p.id for p in unnoted if p.id not in environments and proc.current(p.id))
-        for process in new:
-            environment = environments.get(process.id, {})
-            login = sessions_of[process.id] or sessions.by_connection(environment)
-            found = marks.of(environment)
-            service = proc.service_of(process.pid) if login or found else ""
-            self._facts[process.id] = (login, found, service)
-            names = [marks.job_named(environment)]
-            if login not in self._met:
-                names += (claim.job for claim in self._noted.get(process.uid, {}).get(login, ()))
-            self.named.update({(process.uid, name.mark): name for name in filter(None, names)})
-            self._met.add(login)
-            self._eldest[login] = min(process.start, self._eldest.get(login, process.start))
-        self._learn_carried_claims(self.annotated(unnoted), environments)
+        unnoted = {
+            identity: process
+            for identity, process in new.items()
+            if sessions_of[identity] not in self._noted.get(process.uid, ())
+        }
+        environments = memory.environments(unnoted.values(), _VARIABLES)
+        self.unread.update(filter(proc.current, unnoted.keys() - environments.keys()))
+        for identity, process in new.items():
+            if sessions_of[identity] or environments.get(identity):
+                self._note(process, sessions_of[identity], environments.get(identity, {}))
+        self._learn_carried_claims(self.annotated(list(unnoted.values())), environments)
         return bool(new)
 
     def claims_on(self, uid: int, login: str) -> list[Claim]:
@@ -126,6 +126,18 @@ class LoginSearch:
                 for claim in own if len(own) < len(made) else ():
                     login_claims.release(job.uid, claim)
 
+    def _note(self, process: Process, session: str, environment: Mapping[str, str]) -> None:
+        login = session or sessions.by_connection(environment)
+        found, job_named = self._read_variables(tuple(environment.items()))
+        service = proc.service_of(process.pid) if login or found else ""
+        self._facts[process.id] = (login, found, service)
+        names = [job_named]
+        if login not in self._met:
+            names += (claim.job for claim in self._noted.get(process.uid, {}).get(login, ()))
+        self.named.update({(process.uid, name.mark): name for name in filter(None, names)})
+        self._met.add(login)
+        self._eldest[login] = min(process.start, self._eldest.get(login, process.start))
+
     def _objection(self, job: Job, login: str, made: list[Claim]) -> str | None:
         if login in self._noted[job.uid] and self._eldest[login] < made[0].ticks:
             made = [Claim(login, self._eldest[login], made[0].source), *made]  # an unnoted session
@@ -152,21 +164,28 @@ class LoginSearch:
         self, processes: list[Process], environments: Mapping[ProcessId, Mapping[str, str]]
     ) -> None:
         """Where sshrc did not run, the processes' own variables are all there is."""
+        if not (in_logins := [process for process in processes if process.login]):
+            return
         parents = {process.pid: process.ppid for process in processes}
         above_a_mark: set[int] = set()
         for pid in (process.pid for process in processes if marks.strong(process.marks)):
             while (pid := parents.get(pid, 0)) and pid not in above_a_mark:
                 above_a_mark.add(pid)
-        for process in sorted(processes, key=lambda process: process.start):
+        for process in sorted(in_logins, key=lambda process: process.start):
             environment = environments.get(process.id, {})
             source = environment.get("SSH_CONNECTION", "").partition(" ")[0]
             # MPICH's proxy has no mark, but gives one to its ranks.
             is_proxy = process.pid in above_a_mark and "SSH_TTY" not in environment
             found = marks.strong(process.marks)
-            if source and process.login and (found or not is_proxy):
+            if source and (found or not is_proxy):
                 made = self._carried[process.uid][process.login]
                 if all(claim.marks != found for claim in made):  # the eldest speaks for the rest
                     made.append(Claim(process.login, process.start, source, found))
+
+
+def _read_variables(pairs: Iterable[tuple[str, str]]) -> tuple[tuple[str, ...], base.Name | None]:
+    environment = dict(pairs)
+    return marks.of(environment), marks.job_named(environment)
 
 
 def _is_one_login(login: str, uid: int, owner: str) -> bool:
