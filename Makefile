@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # A file's tests share a lab, so they stay on one worker. tests/conftest.py orders the files.
 PYTEST = $(BIN)/pytest --dist loadfile --no-loadscope-reorder --max-worker-restart 0
 WORKERS ?= auto
-BENCH ?= table array torque fanout collect witness archive
+BENCH ?= table array torque fanout collect gateways witness archive
 PACKAGES ?= wheel deb rpm
 RPM_PYTHON ?= 3.9
 

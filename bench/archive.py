@@ -7,12 +7,15 @@ It needs root, and about 3 GB of disk for a million jobs while it builds.
 
 import argparse
 import json
+import os
 import random
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -55,8 +58,8 @@ def multiply(db, copies, step):
     numbers = sqlalchemy.table("copy_numbers", sqlalchemy.column("n", sqlalchemy.BigInteger))
     with db.writing() as connection:
         run = connection.exec_driver_sql
-        if connection.dialect.name == "sqlite":
-            run("PRAGMA cache_size = -1000000")
+        is_sqlite = connection.dialect.name == "sqlite"
+        run("PRAGMA cache_size = -1000000" if is_sqlite else "SET maintenance_work_mem = '1GB'")
         run("CREATE TEMPORARY TABLE copy_numbers (n BIGINT PRIMARY KEY)")
         connection.execute(numbers.insert(), [{"n": n} for n in range(copies)])
         for stored in schema.OF_RECORDS:
@@ -100,12 +103,27 @@ def _changed(real, n, step):
             yield changes.get(column.name, column)
 
 
+@contextmanager
+def without_log(place):
+    """With its write-ahead log, SQLite would write the whole year twice."""
+
+    def set_mode(mode):
+        if place.startswith("/"):
+            with closing(sqlite3.connect(place)) as connection:
+                assert connection.execute(f"PRAGMA journal_mode = {mode}").fetchone() == (mode,)
+
+    set_mode("delete")
+    yield
+    set_mode("wal")
+
+
 def build(place, folder, name, real, copies=1, step=0.0):
     """Gives the path of a policy that names it."""
     began = time.monotonic()
     with archive.opened(Policy(archive=place), to_write=True) as db:
         assert storing.store(db, real).new == len(real)
         storing.note_heard(db, {f"node{number}": "" for number in range(NODES)})
+    with without_log(place), archive.opened(Policy(archive=place), to_write=True) as db:
         if copies > 1:
             multiply(db, copies, step)
         with db.writing() as connection:
@@ -115,7 +133,8 @@ def build(place, folder, name, real, copies=1, step=0.0):
             else:
                 size = "SELECT pg_database_size(current_database())"
             gigabytes = connection.exec_driver_sql(size).scalar() / 1e9
-    print(f"{name}: {count:,} jobs, {gigabytes:.2f} GB, made in {time.monotonic() - began:.0f} s")
+    made = f"{count:,} jobs, {gigabytes:.2f} GB, made in {time.monotonic() - began:.0f} s"
+    print(f"{folder.name}, {name}: {made}\n", end="")
     (policy := folder / f"{name}.yaml").write_text(f"archive: {place}\nspool: {folder}/spool\n")
     return str(policy)
 
@@ -126,7 +145,7 @@ def places(kind, folder):
     if kind == "sqlite":
         yield (lambda name: f"{folder}/{name}.sqlite"), (lambda name: None)
         return
-    with running_postgresql(folder.parent) as server:
+    with running_postgresql(Path("/srv")) as server:
 
         def create(name):
             server.run(f"CREATE DATABASE {name}")
@@ -146,10 +165,10 @@ def compare(work, command, large, small, rounds=ROUNDS):
     return subprocess.call([*COMPARE, work, str(rounds), str(LIMIT), large, small, *command]) != 0
 
 
-def bench(kind, folder, jobs):
-    copies, chance, now = max(1, jobs // REAL_RECORDS), random.Random(1), time.time()
+def build_all(folder, create, settle, jobs, now):
+    """Gives the policies of a few jobs, of the last week, and of the year."""
+    copies, chance = max(1, jobs // REAL_RECORDS), random.Random(1)
     step = YEAR / copies
-    since = now - 7 * DAY
     real = [
         made_up_job(number, now - 60 - step * (1 - number / REAL_RECORDS), chance)
         for number in range(1, REAL_RECORDS + 1)
@@ -159,34 +178,45 @@ def bench(kind, folder, jobs):
         "week": (real, int(7 * DAY / step) + 1, step),
         "year": (real, copies, step),
     }
-    policies = {}
-    with places(kind, folder) as (create, settle):
-        for name, size in sizes.items():
-            policies[name] = build(create(name), folder, name, *size)
-            settle(name)
-        few, week, year = policies.values()
-        job = str(REAL_RECORDS - 1)
-        for command in (["show", job], ["why", job], ["list"]):
-            assert answer(year, *command) == answer(few, *command) != []
-            yield compare(f"{kind}: {command[0]}, among {jobs:,} and {FEW}", command, year, few)
-        for by in ("user", "program", "node", "day"):
-            command = ["report", "--since", time.strftime("%F %T", time.localtime(since))]
-            command += ["--by", by]
-            told = [answer(each, *command) for each in (year, week)]
-            assert told[0]["rows"] == told[1]["rows"] != []
-            yield compare(f"{kind}: a week's report by {by}, from the year", command, year, week, 5)
+    policies = []
+    for name, size in sizes.items():
+        policies.append(build(create(name), folder, name, *size))
+        settle(name)
+    return policies
+
+
+def bench(kind, policies, jobs, now):
+    few, week, year = policies
+    job = str(REAL_RECORDS - 1)
+    for command in (["show", job], ["why", job], ["list"]):
+        assert answer(year, *command) == answer(few, *command) != []
+        yield compare(f"{kind}: {command[0]}, among {jobs:,} and {FEW}", command, year, few)
+    since = time.strftime("%F %T", time.localtime(now - 7 * DAY))
+    for by in ("user", "program", "node", "day"):
+        command = ["report", "--since", since, "--by", by]
+        told = [answer(each, *command) for each in (year, week)]
+        assert told[0]["rows"] == told[1]["rows"] != []
+        yield compare(f"{kind}: a week's report by {by}, from the year", command, year, week, 5)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5_000_000)
     parser.add_argument("kinds", nargs="*", metavar="sqlite|postgresql")
-    options = parser.parse_args()
-    print(f"{'':58}{'ratio':>6} {'limit':8}{'ours':>10} {'yardstick':>10} {'peak':>7}")
-    missed = []
-    for kind in options.kinds or ("sqlite", "postgresql"):
-        with tempfile.TemporaryDirectory(prefix="jobreaper-", dir="/srv") as folder:
-            missed += bench(kind, Path(folder), options.jobs)
+    options, now, missed = parser.parse_args(), time.time(), []
+    with ExitStack() as stack:
+        top = Path(stack.enter_context(tempfile.TemporaryDirectory("", "jobreaper-", "/srv")))
+        # They are built side by side, and then timed one at a time.
+        with ThreadPoolExecutor() as pool:
+            built = {}
+            for kind in options.kinds or ("sqlite", "postgresql"):
+                (folder := top / kind).mkdir()
+                create, settle = stack.enter_context(places(kind, folder))
+                built[kind] = pool.submit(build_all, folder, create, settle, options.jobs, now)
+        os.sync()
+        print(f"{'':58}{'ratio':>6} {'limit':8}{'ours':>10} {'yardstick':>10} {'peak':>7}")
+        for kind, policies in built.items():
+            missed += bench(kind, policies.result(), options.jobs, now)
     return int(any(missed))
 
 

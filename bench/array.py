@@ -5,11 +5,10 @@ that of the whole lab, which shares the machine's cores between the server and t
 """
 
 import os
-import statistics
 import sys
 from typing import NamedTuple
 
-from bench.timing import timed
+from bench.timing import medians, timed
 from tests.conftest import running_lab
 from tests.lab.cluster import POLICY
 from tests.lab.sge.grid import Grid
@@ -18,6 +17,7 @@ from tests.support import REPOSITORY
 TASKS = int(os.environ.get("BENCH_TASKS", "500"))
 ROUNDS = 3
 LIMIT = 1.05
+BEYOND_CHANCE = 1.5  # past this ratio, more rounds would not change the outcome
 
 
 class Array(NamedTuple):
@@ -51,17 +51,19 @@ def compare(scheduler):
     """Whether the limit was met."""
     with running_lab(scheduler) as lab:
         lab.write("node1", POLICY, (REPOSITORY / "conf/jobreaper.yaml").read_text())
-        rounds = [
-            (*time_array(lab, scheduler, wired=False), *time_array(lab, scheduler, wired=True))
-            for _ in range(ROUNDS)
-        ]
+        rounds = []
+        for _ in range(ROUNDS):
+            rounds.append([time_array(lab, scheduler, wired=each) for each in (False, True)])
+            stock, wired = map(medians, zip(*rounds))
+            if wired.wall / stock.wall > BEYOND_CHANCE:
+                break
         recorded = len(lab.json("node1", "jobreaper list --all"))
-    assert recorded >= TASKS * ROUNDS, recorded
-    stock, stock_cpu, wired, wired_cpu = map(statistics.median, zip(*rounds))
-    print(f"{scheduler}, {TASKS} empty tasks, 16 at a time: {wired:.1f} s wired, {stock:.1f} s not")
-    print(f"CPU for a task: {wired_cpu / TASKS * 1000:.0f} ms, {stock_cpu / TASKS * 1000:.0f} ms")
-    print(f"ratio {wired / stock:.2f}, limit {LIMIT:g}", flush=True)
-    return wired / stock <= LIMIT
+    assert recorded >= TASKS * len(rounds), recorded
+    print(f"{scheduler}, {TASKS} empty tasks, 16 at a time, wired and not:", end=" ")
+    print(f"{wired.wall:.1f} and {stock.wall:.1f} s", end="; ")
+    print(f"CPU for a task {wired.cpu / TASKS * 1000:.0f} and {stock.cpu / TASKS * 1000:.0f} ms")
+    print(f"ratio {wired.wall / stock.wall:.2f}, limit {LIMIT:g}", flush=True)
+    return wired.wall / stock.wall <= LIMIT
 
 
 def main():

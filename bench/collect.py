@@ -4,11 +4,10 @@ First each host has one record, then one of them has 100,000. CPU time is that o
 """
 
 import os
-import statistics
 import sys
 import time
 
-from bench.timing import CLUSH, timed
+from bench.timing import empty_python, in_turns
 from tests.conftest import running_lab
 from tests.lab.test_collect import add_records, archived
 
@@ -18,8 +17,8 @@ ROUNDS = 5
 LIMIT = 1.5
 MOST_MEGABYTES = 100
 
-NODE_SET = f"-w 'node[1-{NODES}]'"
-COLLECT = f"jobreaper collect {NODE_SET}"
+NODE_SET = f"node[1-{NODES}]"
+COLLECT = f"jobreaper collect -w '{NODE_SET}'"
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
     " print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
@@ -36,13 +35,12 @@ def catch_up(lab, count):
 
 
 def compare(lab, title):
-    clush = f"{CLUSH} -S {NODE_SET} {lab.venv}/bin/python -I -c pass"
-    rounds = [(*timed(lab, "login", clush), *timed(lab, "login", COLLECT)) for _ in range(ROUNDS)]
-    theirs, their_cpu, ours, our_cpu = map(statistics.median, zip(*rounds))
-    print(f"{title}: {ours:.2f} s, CPU {our_cpu:.2f} s", end="; ")
-    print(f"clush: {theirs:.2f} s, CPU {their_cpu:.2f} s")
-    print(f"ratio {ours / theirs:.2f}, of CPU {our_cpu / their_cpu:.2f}, limit {LIMIT:g}")
-    return ours / theirs <= LIMIT
+    clush, ours = in_turns(lab, "login", ROUNDS, empty_python(lab, NODE_SET), COLLECT)
+    print(f"{title}: {ours.wall:.2f} s, CPU {ours.cpu:.2f} s", end="; ")
+    print(f"clush: {clush.wall:.2f} s, CPU {clush.cpu:.2f} s")
+    ratio = ours.wall / clush.wall
+    print(f"ratio {ratio:.2f}, of CPU {ours.cpu / clush.cpu:.2f}, limit {LIMIT:g}")
+    return ratio <= LIMIT
 
 
 def main():

@@ -8,7 +8,7 @@ import statistics
 import sys
 import time
 
-from bench.timing import CLUSH, timed
+from bench.timing import empty_python, timed
 from tests.conftest import running_lab
 from tests.lab.sge.grid import Grid
 from tests.support import until
@@ -19,9 +19,7 @@ LIMIT = 3.0
 
 
 def time_clush(lab):
-    return timed(lab, "node1", f"{CLUSH} -S -w 'node[2-{NODES}]' {lab.venv}/bin/python -I -c pass")[
-        0
-    ]
+    return timed(lab, "node1", empty_python(lab, f"node[2-{NODES}]")).wall
 
 
 def time_job_end(lab, grid):
