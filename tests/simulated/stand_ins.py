@@ -67,7 +67,7 @@ def _of_library(node):
         tag.apply: files.apply_tag,
         sessions.sshd_pid: lambda: node.daemon("sshd").pid,
         memory.commands: memories.commands,
-        memory.CommandsAhead: lambda only=(): SimpleNamespace(of=memories.commands),
+        memory.CommandsAhead: lambda pids: SimpleNamespace(of=memories.commands),
         memory.environments: memories.environments,
         memory.shared: lambda processes: {},
         memory.arguments: memories.arguments,

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
-from jobreaper.kernel import children, ipc, proc, scan
+from jobreaper.kernel import children, ipc, proc
 from jobreaper.light_typing import Generic, TypeVar
 from jobreaper.model import PATH_NOTE, Process, ProcessId
 
@@ -61,9 +61,8 @@ class _Ahead(Generic[Value]):
 
 
 class CommandsAhead(_Ahead[str]):
-    def __init__(self, only: Sequence[int] = ()) -> None:
-        """Those of all processes, unless it is given some pids."""
-        super().__init__(_command, only or scan.all_pids())
+    def __init__(self, pids: Sequence[int]) -> None:
+        super().__init__(_command, pids)
 
 
 def _command(pid: int) -> str:

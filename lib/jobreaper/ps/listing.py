@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from jobreaper import config
 from jobreaper.config.policy import Policy
-from jobreaper.kernel import accounts, memory, proc, resources
+from jobreaper.kernel import accounts, proc, resources
 from jobreaper.light_typing import TYPE_CHECKING, Any
 from jobreaper.model import Exemption, Process, ProcessId
 from jobreaper.ps import containers
@@ -34,7 +34,6 @@ _QUEUE_PATIENCE = 3.0
 _RANKS = {verdict: rank for rank, verdict in enumerate(VERDICTS)}
 
 Row = dict[str, Any]
-Commands = dict[ProcessId, str]
 
 
 def answer(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,11 +50,10 @@ def answer(request: Mapping[str, Any]) -> dict[str, Any]:
 
 def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
     users = with_their_uids(request.get("users") or ())
-    commands = memory.CommandsAhead()
-    table = ProcessTable(policy, brief=bool(request.get("brief")))
+    table = ProcessTable(policy, brief=bool(request.get("brief")), with_commands=True)
     survey = _survey(table, request.get("verdicts") or ())
     gone = _of_gone_users(table, policy, request.get("verdicts") or VERDICTS)
-    rows = rows_of(table, policy, survey, commands.of, gone)
+    rows = rows_of(table, policy, survey, gone)
     is_filtered = any(map(request.get, FILTERS))
     request = {**request, "users": with_subordinate_uids(users, table)}
     return {
@@ -149,7 +147,6 @@ def rows_of(
     table: ProcessTable,
     policy: Policy,
     survey: Survey | None = None,
-    read_commands: Callable[[list[Process]], Commands] | None = None,
     of_gone_users: Collection[ProcessId] = (),
 ) -> list[Row]:
     """The fields of `ps --json`; stuck processes first, then by verdict, then eldest first."""
@@ -158,8 +155,7 @@ def rows_of(
     stuck = resources.stuck(processes) | known_stuck
     # A kernel thread is of interest only when it hangs.
     entries = [e for e in table.entries if not e.process.of_kernel or e.process.id in stuck]
-    read_commands = read_commands or memory.commands
-    commands = read_commands([e.process for e in entries if not e.process.of_kernel])
+    commands = table.commands_of([e.process for e in entries if not e.process.of_kernel])
     in_containers = containers.of(processes, commands)
     names = accounts.names_of({entry.process.uid for entry in entries})
     devices = resources.devices([e.process for e in entries if e.verdict != SYSTEM], policy.devices)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from jobreaper import model
 from jobreaper.config.policy import Policy
-from jobreaper.kernel import proc, scan, sessions
+from jobreaper.kernel import memory, proc, scan, sessions
 from jobreaper.light_typing import NamedTuple
-from jobreaper.model import Exemption, Job, Process, Spared, TrackedJob, Verdict
+from jobreaper.model import Exemption, Job, Process, ProcessId, Spared, TrackedJob, Verdict
 from jobreaper.ps.known_jobs import KnownJobs
 from jobreaper.reaping import decision, logins, rules, search, services, vetoes
 from jobreaper.reaping.login_search import LoginSearch
@@ -41,13 +41,20 @@ class Entry(NamedTuple):
 
 
 class ProcessTable:
-    def __init__(self, policy: Policy, *, brief: bool = False) -> None:
-        """With `brief`, no further evidence is read of a process that its cgroup ties to a job."""
+    def __init__(self, policy: Policy, *, brief: bool = False, with_commands: bool = False) -> None:
+        """With `brief`, no further evidence is read of a process that its cgroup ties to a job.
+
+        `with_commands` has a child read the command lines meanwhile, for one call of `commands_of`.
+        """
         self.taken = proc.uptime()
         self._policy = policy
 
         # Processes come first, so that the job of each one seen has its file by the next line.
         self._processes = scan.afresh(model.is_jobs_cgroup) if brief else scan.afresh()
+        self.commands_of: Callable[[list[Process]], dict[ProcessId, str]] = memory.commands
+        if with_commands:
+            pids = [process.pid for process in self._processes if not process.of_kernel]
+            self.commands_of = memory.CommandsAhead(pids).of
         self._files = job_files.find()
         self.tracked_jobs = self._files.tracked_jobs
         self.doubts = list(map(str, self._files.unreadable))
