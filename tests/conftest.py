@@ -172,3 +172,12 @@ def running_torque():
         pytest.skip("set TORQUE_PREFIX to where Torque is installed")
     with running_lab("torque") as lab:
         yield lab
+
+
+@contextmanager
+def running_openpbs(**settings):
+    """As `running_torque`; tests/lab/openpbs/test_replay.py stands in."""
+    if not os.environ.get("OPENPBS_PREFIX"):
+        pytest.skip("set OPENPBS_PREFIX to where OpenPBS is installed")
+    with running_lab("openpbs", **settings) as lab:
+        yield lab

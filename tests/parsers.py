@@ -17,6 +17,7 @@ from jobreaper.globus import manager, state
 from jobreaper.kernel import proc
 from jobreaper.report import job_report
 from jobreaper.schedulers.htcondor import ad, notices
+from jobreaper.schedulers.pbs import moms
 from jobreaper.schedulers.sge import trace
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.schedulers.slurm.conf import MOST_NODES, Conf, expand_hostlist
@@ -82,7 +83,7 @@ def label(content, folder):
     with suppress(Failure):
         found += reading.split_label(os.fsdecode(content))
     with suppress(ValueError):
-        found += mom.split_label(os.fsdecode(content))
+        found += moms.split_label(os.fsdecode(content))
     assert not any(re.search(r"[/.\s]", word) for word in filter(None, found))
     return found
 
@@ -142,7 +143,7 @@ def torque_arguments(content, folder):
 )
 def torque_job_file(content, folder):
     put(folder / "jobs/1.a.JB", content)
-    mom.setting(os.fsdecode(content), "job_starter")
+    moms.setting(os.fsdecode(content), "job_starter")
     return mom.job_file(str(folder), "1.a").nodes
 
 

@@ -11,7 +11,7 @@ from unittest import mock
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, oom, witness
 from jobreaper.model import Job
-from jobreaper.schedulers import base, commands
+from jobreaper.schedulers import base, commands, pbs
 from jobreaper.schedulers.htcondor import adapter as htcondor
 from jobreaper.schedulers.htcondor import logs as condor_logs
 from jobreaper.schedulers.sge import logs as sge_logs
@@ -21,8 +21,8 @@ from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.schedulers.slurm import adapter as slurm
 from jobreaper.schedulers.slurm import logs as slurm_logs
 from jobreaper.schedulers.slurm import server as slurm_server
-from jobreaper.schedulers.torque import adapter as torque
 from jobreaper.schedulers.torque import logs as torque_logs
+from jobreaper.schedulers.torque import mom as torque_mom
 from jobreaper.schedulers.torque import running_jobs as torque_jobs
 from jobreaper.schedulers.torque import server as torque_server
 from jobreaper.why import accounting as why_accounting
@@ -98,7 +98,7 @@ def torque_qstat(content, folder):
 )
 def torque_accounting(content, folder):
     put(folder / "server_priv/accounting/20260102", content)
-    with answering(), mock.patch.object(torque_server.mom, "homes", lambda: [folder]):
+    with answering(), mock.patch.object(torque_mom, "homes", lambda: [folder]):
         return torque_server.look_up("7", "7", "")
 
 
@@ -114,7 +114,7 @@ def pbsnodes(content, folder):
 def mom_log(content, folder):
     put(folder / "mom_priv/config", b"")
     put(folder / "mom_logs" / time.strftime("%Y%m%d"), content)
-    return torque_logs.examine(tracked(torque.Details(f"{folder}/mom_priv", leader=[9, 1])), 0)[1:]
+    return torque_logs.examine(tracked(pbs.Details(f"{folder}/mom_priv", leader=[9, 1])), 0)[1:]
 
 
 @accepts(b"JOBID|||||||||\n7|7|0|root|p|RUNNING|2026-01-02T03:04:05|a[1-2]|n|\n")
@@ -209,7 +209,7 @@ def sge_past_job(content, folder):
 )
 def torque_past_job(content, folder):
     put(folder / "server_priv/accounting/20260102", content)
-    with mock.patch.object(torque_server.mom, "homes", lambda: [folder]):
+    with mock.patch.object(torque_mom, "homes", lambda: [folder]):
         return accounted("torque", "4", qstat=content)
 
 

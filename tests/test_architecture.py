@@ -87,12 +87,13 @@ def test_setup_cfg_lists_every_package():
 
 
 def test_no_adapter_imports_another():
+    """`pbs` is no adapter, but what two of them share."""
     adapters = [name for name in SOURCES if re.fullmatch(r"schedulers/\w+/.*", name)]
     crossings = {
         (name, target)
         for name in adapters
         for target in imported_by(name)
-        if target in adapters and name.split("/")[1] != target.split("/")[1]
+        if target in adapters and target.split("/")[1] not in (name.split("/")[1], "pbs")
     }
     assert crossings == set()
 
@@ -125,7 +126,7 @@ NARROW_CALLS = {
         "ssh/install.py",
         "schedulers/torque/install.py",
     },
-    "ask_to_count_usage": {"schedulers/torque/session.py"},
+    "ask_to_count_usage": {"schedulers/pbs/session.py"},
     "stop_to_hold": {"kernel/libc.py"},
     "let_go": {
         "kernel/libc.py",
@@ -134,7 +135,7 @@ NARROW_CALLS = {
     },
     "probe": {"kernel/witness.py"},
     "may_signal": {"kernel/scan.py"},
-    "exit_like": {"schedulers/sge/while_running.py", "schedulers/torque/starter.py"},
+    "exit_like": {"schedulers/sge/while_running.py", "schedulers/pbs/starter.py"},
 }
 
 

@@ -142,7 +142,7 @@ for name, module in sys.modules.items():
     late = {
         module
         for path in loaded.values()
-        if not path.endswith("/adapter.py")  # a job of `run` has no scheduler
+        if not path.endswith(("/adapter.py", "/pbs/__init__.py"))  # a job of `run` has no scheduler
         for module in imported_in_functions(LIBRARY / path)
     }
     # It has read the policy by then, its job has no other node, and it uses no earlier name.

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from jobreaper.kernel import tag
 from jobreaper.model import CGROUP_PREFIX, FREEZER, Job, ProcessId, mark
+from jobreaper.schedulers import pbs
 from jobreaper.schedulers.sge import adapter as sge
-from jobreaper.schedulers.torque import adapter as torque
 
 JOBS_HOST, OTHER_HOST = "10.0.0.1", "10.0.0.99"
 GROUP_IDS = (20000, 20001, 20002)  # Grid Engine's `gid_range`
@@ -154,7 +154,7 @@ class Torque(Run):
             self._note(tag=tag.for_key(self.job.key))
         self._note(
             outer_tag=mom.tag,
-            marks=(torque.job_mark(self.label), mark("PBS_JOBCOOKIE", cookie)),
+            marks=(pbs.job_mark(self.label), mark("PBS_JOBCOOKIE", cookie)),
             hints=(mark("PBS_JOBID", self.label),),
             trust_marks=not (has_starter and self.has_tag),
         )

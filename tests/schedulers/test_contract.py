@@ -13,7 +13,7 @@ from jobreaper import install
 from jobreaper.config.policy import ENFORCE, OBSERVE
 from jobreaper.errors import Failure
 from jobreaper.model import NAME_LENGTH, Job, TrackedJob
-from jobreaper.schedulers import base, commands, marks
+from jobreaper.schedulers import base, commands, marks, pbs
 from jobreaper.schedulers.base import InstallRequest
 from jobreaper.state import install_notes, job_files
 from tests.simulated.stand_ins import state_paths
@@ -65,6 +65,13 @@ SAMPLES = {
         {"mom_priv": "/mom_priv", "modes": {"*": OBSERVE}, "links": {}},
         "qstat pbsnodes",
     ),
+    "openpbs": Sample(
+        ("7[2].head", "7", "2"),
+        {"PBS_JOBID": "7[2].head", "PBS_JOBCOOKIE": "C00C1E"},
+        {"mom_priv": "/mom_priv", "leader": [9, 1], "walltime": 60, "deleted": 0.0},
+        {"modes": {"*": OBSERVE}},
+        "qstat pbsnodes qselect",
+    ),
     "slurm": Sample(
         ("7", "7", ""),
         {"SLURM_JOB_ID": "7", "SLURMD_NODENAME": "node1"},
@@ -89,7 +96,10 @@ BAD_ANSWERS = {
 
 
 @pytest.fixture(params=base.REGISTERED)
-def scheduler(request):
+def scheduler(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(pbs, "OPENPBS_CONF", tmp_path / "pbs.conf")
+    if request.param == "openpbs":
+        (tmp_path / "pbs.conf").write_text("PBS_START_MOM=1\n")
     return base.REGISTERED[request.param]
 
 
@@ -158,9 +168,10 @@ def test_it_sets_every_field_and_none_that_the_interface_lacks(scheduler):
     for field in base.Scheduler.__annotations__:
         assert hasattr(scheduler, field)
     own = {name for name in vars(type(scheduler)) if not name.startswith("_")}
-    assert own <= {*vars(base.Scheduler), *base.Scheduler.__annotations__}
+    interface = type(scheduler).__base__  # two adapters share one that adds to it
+    assert own <= {*dir(interface), *interface.__annotations__, *base.Scheduler.__annotations__}
     for name, method in functions_of(type(scheduler)).items():
-        assert_same_parameters(method, getattr(base.Scheduler, name))
+        assert_same_parameters(method, getattr(interface, name))
 
 
 def test_each_part_loads_and_has_its_protocols_functions(scheduler):
@@ -196,9 +207,16 @@ def test_another_job_has_another_mark(scheduler, job):
     assert scheduler.mark_of(other) != scheduler.mark_of(job)
 
 
-def test_no_other_environment_names_a_job_of_its(scheduler):
+def test_the_node_tells_whose_a_job_is_where_two_have_the_same_variables(scheduler, sample):
+    if scheduler.job_named(sample.environment) or isinstance(scheduler, pbs.Pbs):
+        assert [each for each in base.every() if each.job_named(sample.environment)] == [scheduler]
+
+
+def test_no_other_environment_names_a_job_of_its(scheduler, sample):
     hints_alone = dict.fromkeys(scheduler.hints, "7")
-    others = [each.environment for name, each in SAMPLES.items() if name != scheduler.name]
+    others = [
+        each.environment for each in SAMPLES.values() if each.environment != sample.environment
+    ]
     for environment in ({}, hints_alone, *others):
         assert scheduler.marks_of(environment) == ()
         assert scheduler.job_named(environment) is None

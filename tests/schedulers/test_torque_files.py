@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from jobreaper.schedulers.torque import mom
+from jobreaper.schedulers.pbs import moms
 
 LONG_ID = "16." + "long." * 14 + "example"
 
@@ -16,7 +16,7 @@ def has_files(tmp_path):
         (tmp_path / "jobs").mkdir()
         for name in names:
             (tmp_path / "jobs" / name).touch()
-        return mom.has_files(str(tmp_path), label)
+        return moms.has_files(str(tmp_path), label)
 
     return among
 
@@ -28,7 +28,7 @@ def unlistable(monkeypatch):
     def refuse(path):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
-    monkeypatch.setattr(mom.os, "listdir", refuse)
+    monkeypatch.setattr(moms.os, "listdir", refuse)
 
 
 OWN_FILES = [
@@ -77,7 +77,7 @@ def test_a_name_that_is_not_understood_may_be_the_jobs(has_files, name):
 
 def test_a_missing_folder_is_not_an_empty_one(tmp_path):
     with pytest.raises(FileNotFoundError):
-        mom.has_files(str(tmp_path), "16.server")
+        moms.has_files(str(tmp_path), "16.server")
 
 
 @pytest.mark.parametrize(("label", "name"), OWN_FILES)

@@ -7,13 +7,12 @@ from jobreaper.lifecycle import job_end, job_start
 from jobreaper.model import Job, Tracking
 from jobreaper.reaping import current_mode
 from jobreaper.reaping.decision import Callers
-from jobreaper.schedulers import marks
+from jobreaper.schedulers import marks, pbs
 from jobreaper.schedulers.base import Ending
 from jobreaper.schedulers.htcondor import ad, notices
 from jobreaper.schedulers.sge import adapter as sge
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.schedulers.slurm import adapter as slurm
-from jobreaper.schedulers.torque import adapter as torque
 from jobreaper.state import job_files
 from tests.simulated import commands
 from tests.simulated.node import ANA
@@ -232,7 +231,7 @@ def torque_job(node, job_id="7", user=ANA, *, nodes=("node1",), hooked=True, has
     leader = node.start("pbs_mom", node.daemon("pbs_mom"))
     if hooked:
         job.described = job_start.enclose(job.described, leader.pid)
-        job.begin_record(torque.Details(str(mom_priv), leader.id if has_begun else None))
+        job.begin_record(pbs.Details(str(mom_priv), leader.id if has_begun else None))
     if not has_begun:
         node.processes.exit(leader)
         return job

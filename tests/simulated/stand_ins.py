@@ -37,7 +37,7 @@ from jobreaper.spool import append
 from tests.simulated import kernel
 from tests.simulated.children import Background, Children
 
-_STATE_FOLDERS = ("/run/jobreaper", "/var/lib/jobreaper", "/etc/jobreaper")
+_STATE_FOLDERS = ("/run/jobreaper", "/var/lib/jobreaper", "/etc/jobreaper", "/etc/pbs.conf")
 _checked = set()
 
 

@@ -17,8 +17,10 @@ from jobreaper.errors import Failure
 from jobreaper.install import timer
 from jobreaper.kernel import chroot, proc
 from jobreaper.light_typing import Any
+from jobreaper.schedulers import base
 from jobreaper.schedulers.base import Central, Change, InstallRequest, Plan
-from jobreaper.state import job_files
+from jobreaper.state import install_notes, job_files
+from jobreaper.wiring import plans
 
 _PATIENCE = 120.0
 _NOTHING = "Nothing to change."
@@ -126,12 +128,23 @@ def _central(wanted: InstallRequest, state: dict[str, Any]) -> Central:
 def _node_plan(wanted: InstallRequest, order: Any) -> Plan:
     plan: Plan = install.installer(wanted.target).on_node(wanted, order)
     if not wanted.remove:
+        plan = plan._replace(changes=[*plan.changes, *_unwire_replaced(wanted)])
         sweeping = timer.install(wanted.target, wanted.environment or {}, image=wanted.image)
     else:
         sweeping = (
             Plan([]) if plan.stays_wired else timer.uninstall(wanted.target, image=wanted.image)
         )
     return plan._replace(changes=[*plan.changes, *sweeping.changes])
+
+
+def _unwire_replaced(wanted: InstallRequest) -> list[Change]:
+    """Two sets of hooks would each take the other's job for a stranger."""
+    scheduler = base.find(wanted.target)
+    if not scheduler or not scheduler.replaces or not install_notes.has(scheduler.replaces):
+        return []
+    former = wanted._replace(target=scheduler.replaces, queues=(), remove=True)
+    changes = install.installer(former.target).on_node(former, None).changes
+    return changes + plans.remove_twice(install_notes.mark_name(former.target))
 
 
 def _would(dry_run: bool) -> str:

@@ -59,6 +59,8 @@ class Scheduler(ABC):
     adopted_logins: str = ""  # a part of the path of a job's cgroup for the logins that it adopts
 
     program: str  # a command that no other scheduler has; the rest lie beside it
+    program_of_heir: str = ""  # where this lies beside `program`, all are another scheduler's
+    replaces: str = ""  # a scheduler whose hooks an earlier release wired for this one's jobs
     settings: tuple[str, ...]  # variables by which its commands find their server
     command_variables: Mapping[str, str] = {}  # what we set, so that we can read their output
 
@@ -500,5 +502,5 @@ def every() -> list[Scheduler]:
 
 
 def gathered(field: Callable[[Scheduler], Iterable[str]]) -> tuple[str, ...]:
-    """What all schedulers have in one field."""
-    return tuple(each for scheduler in every() for each in field(scheduler))
+    """What all schedulers have in one field, each value once."""
+    return tuple(dict.fromkeys(each for scheduler in every() for each in field(scheduler)))

@@ -30,8 +30,17 @@ class Refused(Failure):
 
 
 def are_installed(scheduler: str) -> bool:
-    program = base.REGISTERED[scheduler].program
-    return shutil.which(program, path=environment()["PATH"]) is not None
+    return bool(_folder_of(base.REGISTERED[scheduler].program))
+
+
+def _folder_of(own_program: str) -> str:
+    """Empty if it is not on PATH. A scheduler's heir may have kept the program's name."""
+    heirs = [each.program_of_heir for each in base.every() if each.program == own_program]
+    for folder in environment()["PATH"].split(os.pathsep):
+        found = shutil.which(own_program, path=folder)
+        if found and not any(shutil.which(each, path=folder) for each in heirs if each):
+            return os.path.dirname(found)
+    return ""
 
 
 def own_environment() -> dict[str, str]:
@@ -54,9 +63,9 @@ def environment() -> dict[str, str]:
 
 def beside(own_program: str, program: str) -> str:
     """Two schedulers may each have a `qstat`, so it is found by a program that only one has."""
-    if not (found := shutil.which(own_program, path=environment()["PATH"])):
+    if not (folder := _folder_of(own_program)):
         raise NotInstalled(f"{own_program} is not on PATH")
-    return os.path.join(os.path.dirname(found), program)
+    return os.path.join(folder, program)
 
 
 def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) -> str:

@@ -19,10 +19,9 @@ VARIABLES = (*FORWARDED, *_HINTS, *base.gathered(lambda each: each.variables))
 
 def of(environment: Mapping[str, str]) -> tuple[str, ...]:
     hints = [mark(name, environment[name]) for name in _HINTS if name in environment]
-    return (
-        *hints,
-        *(each for reader in _readers(environment) for each in reader.marks_of(environment)),
-    )
+    # Schedulers that have the same variables give the same marks.
+    readers = {(each.forwarded, each.variables): each for each in _readers(environment)}
+    return (*hints, *(each for reader in readers.values() for each in reader.marks_of(environment)))
 
 
 def job_named(environment: Mapping[str, str]) -> Name | None:

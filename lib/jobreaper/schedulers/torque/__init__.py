@@ -1,3 +1,3 @@
-"""Torque, and the prologue and epilogue of OpenPBS."""
+"""Torque. What it shares with OpenPBS is in `pbs`."""
 
 NAME = "torque"

@@ -19,14 +19,16 @@ from jobreaper.lifecycle import job_start
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job, Process, TrackedJob, Tracking
 from jobreaper.reaping import mode
-from jobreaper.schedulers import base
-from jobreaper.schedulers.torque import NAME, adapter, mom, script_end, unseen_kills
+from jobreaper.schedulers import base, pbs
+from jobreaper.schedulers.pbs import moms, script_end, unseen_kills
+from jobreaper.schedulers.torque import NAME, mom
 from jobreaper.schedulers.torque.adapter import TORQUE
 from jobreaper.spool.entries import guarded
 from jobreaper.state import job_files
 from jobreaper.wiring import hook_files
 
 _LIFETIME = 30
+_HELPER = "import os; from jobreaper.schedulers.torque.session import main; os._exit(main())"
 _TIME_FOR_SITE_HOOK = 10.0
 _KILLED_IN_GRACE = (
     "the job asked for a grace, but died of a KILL that was not ours; at qdel and at the walltime"
@@ -97,7 +99,7 @@ def parse_arguments(kind: str, arguments: Sequence[str]) -> Call:
     status = given.get("status", "")
     return Call(
         given["label"],
-        *mom.split_label(given["label"]),
+        *moms.split_label(given["label"]),
         given["owner"],
         given.get("name", ""),
         given.get("queue", ""),
@@ -118,7 +120,7 @@ class _Hook:
         self._fault = fault
         self._file = mom.job_file(mom_priv, call.label)
         self._parent = proc.basics(parent)
-        self._main = mom.main_process(mom_priv)
+        self._main = moms.main_process(mom_priv)
         # A sister's hooks are children of the main MOM; the first node's are those of a fork.
         if self._main:
             self._first_node = parent != self._main.pid
@@ -130,7 +132,7 @@ class _Hook:
         leader = self._leader()
         earlier = self._tracked_jobs()
         if leader and any(
-            tuple(adapter.details_of(tracked).leader or ()) == leader.id for tracked in earlier
+            tuple(pbs.details_of(tracked).leader or ()) == leader.id for tracked in earlier
         ):
             return None  # called twice
         if not (tracked := self._new_tracked_job(leader.start if leader else self._called, leader)):
@@ -155,7 +157,7 @@ class _Hook:
             unseen_kills.prepare(tracked.job)
             if leader:
                 pipe = script_end.listen(tracked.job)
-                return partial(script_end.become_waiter, tracked.job, pipe, leader.id)
+                return partial(script_end.become_waiter, tracked.job, pipe, leader.id, _HELPER)
         return None
 
     def _begin(self, tracked: TrackedJob, generations: int) -> TrackedJob:
@@ -164,8 +166,8 @@ class _Hook:
         return job_start.start(tracked, self._policy, plan, tree)
 
     def _has_starter(self) -> bool:
-        config = mom.read_config(self._mom_priv)
-        return hook_files.is_our_command(mom.setting(config, "job_starter"))
+        config = moms.read_config(self._mom_priv)
+        return hook_files.is_our_command(moms.setting(config, "job_starter"))
 
     def end(self, release: Callable[[], object]) -> None:
         from jobreaper.lifecycle import job_end  # a start needs only half of the library
@@ -180,7 +182,7 @@ class _Hook:
             if not self._first_node:
                 release()  # the MOM serves nobody while a sister's hook runs
             job_end.note_newly_broken_policy(ending, self._policy, self._fault)
-            unchecked = {each.job.key: unseen_kills.take_reason(each.job) for each in ending}
+            unchecked = {t.job.key: unseen_kills.take_reason(t.job, TORQUE.title) for t in ending}
             how = self._how_it_ended(ending[-1])
             if how.signal == "KILL" and self._file.asked_grace and ending[-1].max_grace:
                 job_start.note_fault(ending[-1], self._policy, "grace_cut_short", _KILLED_IN_GRACE)
@@ -195,7 +197,7 @@ class _Hook:
         called = self._called / proc.TICKS_PER_SECOND
         needed = max(map(job_start.deadline, tracked_jobs), default=0.0)
         if called + needed > self._released_at:
-            allowed = mom.hook_time(mom.read_config(self._mom_priv)) - _TIME_FOR_SITE_HOOK
+            allowed = mom.hook_time(moms.read_config(self._mom_priv)) - _TIME_FOR_SITE_HOOK
             if (more := called + min(needed, allowed) - self._released_at) > 0:
                 with suppress(BrokenPipeError):  # the script has given up on us already
                     os.write(self._extend, f"{more:.1f}".encode())
@@ -214,14 +216,14 @@ class _Hook:
         # Even a deleted job may give 0, so the log is read for all.
         facts = guarded(lambda: logs.examine(tracked, status))
         is_plain = status == 0 and [fact["event"] for fact in facts] == ["testimony"]
-        how = base.EXITED if 0 <= status < logs.BY_SIGNAL else base.TERMINATED
-        return base.Ending(how, status, logs.fatal_signal(status), facts=() if is_plain else facts)
+        how = base.EXITED if 0 <= status < pbs.BY_SIGNAL else base.TERMINATED
+        return base.Ending(how, status, moms.fatal_signal(status), facts=() if is_plain else facts)
 
     def _tracked_jobs(self) -> list[TrackedJob]:
         """The same id may start again at once; what is younger than this call is that attempt's."""
         return [
             each
-            for each in mom.running_attempts(self._call.label)
+            for each in moms.running_attempts(NAME, self._call.label)
             if each.job.start <= self._called
         ]
 
@@ -232,7 +234,7 @@ class _Hook:
         job = self._with_file(tracked.job, self._called)
         job = job._replace(queue=job.queue or self._call.queue)
         # A prologue of release ce4048b set no session.
-        if leader := adapter.details_of(tracked).leader:
+        if leader := pbs.details_of(tracked).leader:
             job = job.tracked_by(session=leader[0])
         if self._is_late():  # the starter may have given a rerun's tasks this attempt's tag
             job = job.tracked_by(tag_until=self._called)
@@ -242,7 +244,7 @@ class _Hook:
     def _leader(self) -> Process | None:
         """The process that the job will descend from. It is never the main MOM."""
         parent, main = self._parent, self._main
-        return parent if parent and main and mom.is_job_leader(parent, main) else None
+        return parent if parent and main and moms.is_job_leader(parent, main) else None
 
     def _new_tracked_job(self, start: int, leader: Process | None = None) -> TrackedJob | None:
         call = self._call
@@ -273,7 +275,7 @@ class _Hook:
                 session=leader.pid if leader else 0,
             ),
         )
-        details = adapter.Details(self._mom_priv, leader and leader.id)
+        details = pbs.Details(self._mom_priv, leader and leader.id)
         return job_start.tracked_job_for(
             self._with_file(TORQUE.with_marks(job)),
             self._policy,
@@ -283,7 +285,7 @@ class _Hook:
 
     def _with_file(self, job: Job, until: int = 0) -> Job:
         """The job's file may not be there until after its prologue."""
-        cookie = (adapter.cookie_mark(self._file.cookie),) if self._file.cookie else ()
+        cookie = (pbs.cookie_mark(self._file.cookie),) if self._file.cookie else ()
         return job._replace(nodes=self._file.nodes or job.nodes).tracked_by(
             marks=tuple(dict.fromkeys((*job.tracking.marks, *cookie))), until=until
         )

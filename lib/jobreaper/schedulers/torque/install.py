@@ -15,8 +15,9 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import memory, proc, signals
 from jobreaper.light_typing import Any
 from jobreaper.model import Process
-from jobreaper.schedulers import commands
+from jobreaper.schedulers import commands, pbs
 from jobreaper.schedulers.base import Change, Finding, InstallRequest, Plan
+from jobreaper.schedulers.pbs import moms
 from jobreaper.schedulers.torque import NAME, adapter, mom
 from jobreaper.state import install_notes
 from jobreaper.wiring import findings, hook_files, plans
@@ -37,6 +38,9 @@ def on_node(wanted: InstallRequest, order: Any) -> Plan:
 
 
 def _install(wanted: InstallRequest) -> Plan:
+    if pbs.is_openpbs_node():
+        modes = install_notes.after_install({}, wanted.queues, observe=wanted.observe)
+        raise Failure(f"this node runs OpenPBS: use `{findings.reinstall('openpbs', modes)}`")
     advice = plans.check_interpreter()
     mom_priv = _mom_priv()
     notes = adapter.read_notes() or adapter.Notes(mom_priv, {}, {})
@@ -55,19 +59,19 @@ def _install(wanted: InstallRequest) -> Plan:
     for name in HOOKS:
         changes += plans.write_file(f"{mom_priv}/{name}", hook_files.render(name), 0o755)
 
-    config = mom.read_config(mom_priv)
+    config = moms.read_config(mom_priv)
     if obstacle := _why_no_starter(config):
         advice.append(f"No $job_starter is set, as {obstacle}: tasks are known by their cookie.")
         return _with_config(wanted, Plan(changes, advice), mom_priv, _OUR_LINES.sub("", config))
     sites_config = _OUR_LINES.sub("", config)
-    sites_starter = mom.setting(sites_config, "job_starter")
+    sites_starter = moms.setting(sites_config, "job_starter")
     starter = hook_files.render(
         "job_starter",
         SITE_STARTER="" if hook_files.is_our_command(sites_starter) else sites_starter,
         MOM_CONFIG=f"{mom_priv}/config",
     )
     changes += plans.write_hook("job_starter", starter)
-    if mom.setting(config, "job_starter") != STARTER:
+    if moms.setting(config, "job_starter") != STARTER:
         # The last line counts, so the site's own can stay as it is.
         ended = sites_config + "\n" * (sites_config[-1:] not in ("", "\n"))
         config = f"{ended}{_OUR_LINE}\n"
@@ -94,7 +98,7 @@ def _uninstall(wanted: InstallRequest) -> Plan:
         else:
             changes += plans.remove_file(path)
     plan = Plan(changes + plans.remove_notes(NAME))
-    return _with_config(wanted, plan, mom_priv, _OUR_LINES.sub("", mom.read_config(mom_priv)))
+    return _with_config(wanted, plan, mom_priv, _OUR_LINES.sub("", moms.read_config(mom_priv)))
 
 
 def _mom_priv() -> str:
@@ -139,13 +143,13 @@ def _restore(kept: str, path: str, link: str | None) -> None:
 
 
 def _why_no_starter(config: str) -> str:
-    if mom.setting(config, "job_starter_run_privileged").lower().startswith(("t", "y", "1", "on")):
+    if moms.setting(config, "job_starter_run_privileged").lower().startswith(("t", "y", "1", "on")):
         return "this MOM would run it as root"
-    return "OpenPBS has none" if mom.is_openpbs() else ""
+    return "OpenPBS has none" if os.path.exists(pbs.OPENPBS_CONF) else ""
 
 
 def _with_config(wanted: InstallRequest, plan: Plan, mom_priv: str, text: str) -> Plan:
-    if text == mom.read_config(mom_priv):
+    if text == moms.read_config(mom_priv):
         return plan
     reread = Plan([]) if wanted.image else _plan_reload(mom_priv)
     rewrite = plans.rewrite_file(f"{mom_priv}/config", os.fsencode(text))
@@ -182,11 +186,15 @@ def _hook_behind(path: str) -> str | None:
 
 
 def examine(policy: Policy, reinstall: str) -> Iterator[Finding]:
+    if pbs.is_openpbs_node():
+        problem = "this node runs OpenPBS, of whose jobs Torque's hooks see only the first node"
+        yield Finding("setting", problem, reinstall.replace(f"install {NAME}", "install openpbs"))
+        return
     mom_priv = notes.mom_priv if (notes := adapter.read_notes()) else _mom_priv()
-    config = mom.read_config(mom_priv)
+    config = moms.read_config(mom_priv)
     for name in HOOKS:
         yield from findings.of_hook(f"{mom_priv}/{name}", reinstall, only_root=True)
-    is_set = mom.setting(config, "job_starter") in _OUR_STARTERS
+    is_set = moms.setting(config, "job_starter") in _OUR_STARTERS
     obstacle = _why_no_starter(config)
     if is_set and obstacle:
         yield Finding("setting", f"our $job_starter fails every job, as {obstacle}", reinstall)
@@ -204,7 +212,7 @@ def examine(policy: Policy, reinstall: str) -> Iterator[Finding]:
 
 def hooks_in_force() -> Iterator[str]:
     for mom_priv in filter(os.path.isdir, (f"{home}/mom_priv" for home in mom.homes())):
-        yield mom.setting(mom.read_config(mom_priv), "job_starter")
+        yield moms.setting(moms.read_config(mom_priv), "job_starter")
         yield from (os.path.realpath(f"{mom_priv}/{name}") for name in HOOKS)
 
 
@@ -214,7 +222,7 @@ def _plan_reload(mom_priv: str) -> Plan:
     On HUP a MOM blanks its copy command, its host's name and the path of xauth, which it sets only
     at its start. It then delivers no job's output. So these are put in the config while it reads.
     """
-    if not (main := mom.main_process(mom_priv)):
+    if not (main := moms.main_process(mom_priv)):
         return Plan([])
     try:
         settings = _settings_in_force(main)
@@ -243,7 +251,7 @@ def _settings_in_force(main: Process) -> str:
 
 def _reload(mom_priv: str, main: Process, settings: str) -> None:
     path = os.path.realpath(f"{mom_priv}/config")
-    config, mode = mom.read_config(mom_priv), os.stat(path).st_mode & 0o777
+    config, mode = moms.read_config(mom_priv), os.stat(path).st_mode & 0o777
     files.replace(path, os.fsencode(settings + config), mode)  # first, so that the site's own win
     try:
         signals.ask_to_reload(main.id)

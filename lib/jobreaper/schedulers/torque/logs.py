@@ -10,11 +10,11 @@ from contextlib import suppress
 
 from jobreaper import files, units
 from jobreaper.model import Event, TrackedJob
-from jobreaper.schedulers.torque import adapter, mom
+from jobreaper.schedulers import pbs
+from jobreaper.schedulers.pbs import moms
 from jobreaper.spool import causes
 from jobreaper.spool.entries import log_excerpt, log_order
 
-BY_SIGNAL = 256  # Torque adds this to the signal that ended a job; its own reasons are negative
 _SHELLS_SIGNAL = 128  # the login shell adds this to the signal that ended the script
 _DAY = 86400
 
@@ -36,14 +36,10 @@ _FAILURES = {
 }
 
 
-def fatal_signal(status: int | None) -> str:
-    return units.describe_signal(status - BY_SIGNAL) if status and status > BY_SIGNAL else ""
-
-
 def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
     """`status` is None where the MOM has lost it."""
     lines = _log_lines(tracked)
-    leader = (adapter.details_of(tracked).leader or [0])[0]
+    leader = (pbs.details_of(tracked).leader or [0])[0]
     sent = _signals_to(leader, lines) if leader and lines is not None else None
     order = by_status(status or 0) or _by_log(status, sent, lines or [], tracked.job.label)
     if not order and status is None:
@@ -64,7 +60,7 @@ def by_status(status: int) -> Event | None:
     if status >= 0:
         return None
     advice = "Read the job's error output, the MOM's log and syslog."
-    if mom.is_openpbs():
+    if os.path.exists(pbs.OPENPBS_CONF):
         return log_order(causes.UNKNOWN, f"The MOM ended it, with its own status {status}.", advice)
     if status in _LIMITS:
         cause, limit = _LIMITS[status]
@@ -80,7 +76,7 @@ def _by_log(
 ) -> Event | None:
     """`sent` is None where the log could not show a signal."""
     advice = f"`tracejob {label}` on the server says who asked for what."
-    died_of = fatal_signal(status)
+    died_of = moms.fatal_signal(status)
     if sent is None:
         # A deleted job dies of one of these two, or else may exit with any status.
         if status is None or died_of not in ("", "TERM", "KILL"):
@@ -113,8 +109,8 @@ def _signals_to(leader: int, lines: list[str]) -> list[str]:
 
 
 def _log_lines(tracked: TrackedJob) -> list[str] | None:
-    mom_priv, label = adapter.details_of(tracked).mom_priv, tracked.job.label
-    folder = mom.setting(mom.read_config(mom_priv), "log_directory") or f"{mom_priv}/../mom_logs"
+    mom_priv, label = pbs.details_of(tracked).mom_priv, tracked.job.label
+    folder = moms.setting(moms.read_config(mom_priv), "log_directory") or f"{mom_priv}/../mom_logs"
     started = f"job {label} started, pid"
     try:
         text = _log_of_day(folder, time.time())

@@ -6,45 +6,26 @@ import html
 import os
 import pwd
 import re
-import time
 from collections import Counter
 from collections.abc import Collection
 
-from jobreaper.errors import Failure, UsageError
-from jobreaper.kernel import accounts
+from jobreaper.errors import Failure
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import DRAIN_NOTE, WHOLE_NODE, NodeState, PastJob, Queue
-from jobreaper.schedulers.torque import accounting, mom
+from jobreaper.schedulers.pbs import history, moms
 from jobreaper.schedulers.torque.adapter import TORQUE
 
 NOTE = DRAIN_NOTE
 
 
 def look_up(label: str, job_id: str, task: str) -> PastJob | None:
-    if label.partition(".")[0].endswith("[]"):
-        raise UsageError(f"job {label} is an array: name one task")
-    if not job_id[0].isdigit():
-        return None
-    name = f"{job_id}[{task}]" if task else job_id
+    return history.look_up(TORQUE, _status, label, job_id, task)
+
+
+def _status(name: str) -> dict[str, str] | None:
     qstat = commands.beside("pbsnodes", "qstat")
     text = commands.run(qstat, "-f", "-x", name, empty_if=".*Unknown Job Id.*")
-    fields = from_status(text) if text else _from_accounting(name)
-    if not fields or not fields["exec_host"]:
-        return None
-    nodes = mom.hosts(fields["exec_host"])
-    job = TORQUE.past_job(
-        job_id,
-        task,
-        fields["Job_Id"],
-        uid=accounts.uid_of(fields["euser"]),
-        owner=fields["euser"],
-        nodes=nodes,
-        name=fields["Job_Name"],
-        queue=fields["queue"],
-    )
-    started = float(fields["start_time"]) if fields["start_time"].isdecimal() else 0.0
-    running = fields["job_state"] not in ("C", "Q", "H", "W")
-    return PastJob(TORQUE.with_marks(job), started, nodes, running)
+    return from_status(text) if text else None
 
 
 def from_status(text: str) -> dict[str, str]:
@@ -56,16 +37,6 @@ def from_status(text: str) -> dict[str, str]:
     if not fields["job_state"]:
         raise Failure("qstat's answer holds no job")
     return {**fields, "euser": fields["euser"] or fields["Job_Owner"].partition("@")[0]}
-
-
-def _from_accounting(name: str) -> dict[str, str] | None:
-    try:
-        end = accounting.undisputed_end(name, time.monotonic() + commands.PATIENCE)
-    except (accounting.Conflict, commands.NoAnswer):
-        raise
-    except (Failure, OSError):
-        return None  # as on any host but the server's
-    return end.fields() if end else None
 
 
 def queued_jobs(patience: float) -> Queue:
@@ -156,4 +127,4 @@ def _suspended() -> Counter[str]:
     text = commands.run(commands.beside("pbsnodes", "qstat"), "-t", "-x")
     jobs = (job for job in text.split("<Job>") if "<job_state>S<" in job)
     places = (re.search("<exec_host>([^<]*)<", job) for job in jobs)
-    return Counter(host for place in filter(None, places) for host in mom.hosts(place[1]))
+    return Counter(host for place in filter(None, places) for host in moms.hosts(place[1]))

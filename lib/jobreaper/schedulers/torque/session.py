@@ -1,78 +1,31 @@
-"""Warns what a job's script has left in its session, while the starter keeps Torque waiting.
-
-It runs as root, in a fresh interpreter, with the job's key as its argument.
-"""
+"""What the waiter runs when a job's script has left processes in its session."""
 
 from __future__ import annotations
 
-import signal
-import sys
 import time
 from contextlib import suppress
 
-from jobreaper import config
-from jobreaper.kernel import proc, signals
-from jobreaper.lifecycle import before_kill, job_end, job_start
-from jobreaper.model import Process, ProcessId, TrackedJob
-from jobreaper.schedulers.torque import adapter, mom, unseen_kills
-from jobreaper.state import job_files
-
-_LIFETIME = 30  # until the job's own deadline is known
-_MOM_PATIENCE = 5.0
+from jobreaper.model import TrackedJob
+from jobreaper.schedulers import pbs
+from jobreaper.schedulers.pbs import moms, session
+from jobreaper.schedulers.torque import mom
 
 
 def main() -> int:
-    signal.alarm(_LIFETIME)
-    policy, _ = config.load_for_hook()  # the epilogue tells of a broken one
-    tracked = None
-    try:
-        tracked = job_files.load(sys.argv[1])
-        if tracked and tracked.state == job_files.RUNNING and (starter := _starter(tracked)):
-            told = mom.job_file(adapter.details_of(tracked).mom_priv, tracked.job.label)
-            tracked, _ = job_start.with_grace(tracked, told.asked_grace)  # the epilogue records it
-            signal.alarm(int(job_start.deadline(tracked)))
-            if not job_end.observes(tracked, policy):
-                _have_usage_counted(tracked)
-            before_kill.warn(
-                tracked,
-                policy,
-                lambda each: mom.is_left_in_session(each, starter.pid),
-                by="job_starter",
-                time_left=lambda: _time_left(tracked),
-            )
-            unseen_kills.raise_flag(tracked.job, unseen_kills.SESSION_SEEN)
-    except Exception as error:
-        job_start.note_fault(tracked, policy, "hook_failed", f"the script's end: {error!r}")
-        return 1
-    return 0
+    return session.warn(_asked_grace, _time_left)
 
 
-def _starter(tracked: TrackedJob) -> Process | None:
-    leader = adapter.details_of(tracked).leader
-    return proc.current(ProcessId(*leader)) if leader else None
+def _asked_grace(tracked: TrackedJob) -> str:
+    return mom.job_file(pbs.details_of(tracked).mom_priv, tracked.job.label).asked_grace
 
 
 def _time_left(tracked: TrackedJob) -> float | None:
     """Until the MOM would end the job for its walltime, and so change its exit status."""
-    mom_priv = adapter.details_of(tracked).mom_priv
+    mom_priv = pbs.details_of(tracked).mom_priv
     told = mom.job_file(mom_priv, tracked.job.label)
     if told.walltime is None or not told.start_time:
         return None
     allowed = float(told.walltime)
     with suppress(ValueError, ZeroDivisionError):
-        allowed /= float(mom.setting(mom.read_config(mom_priv), "wallmult"))
+        allowed /= float(moms.setting(moms.read_config(mom_priv), "wallmult"))
     return told.start_time + allowed - time.time()
-
-
-def _have_usage_counted(tracked: TrackedJob) -> None:
-    """The MOM counts only processes that it sees, and keeps the highest count. CHLD makes it look.
-
-    One that comes just before its `select` does not wake it, so it gets two.
-    """
-    if not (main_mom := mom.main_process(adapter.details_of(tracked).mom_priv)):
-        return
-    deadline = time.monotonic() + _MOM_PATIENCE
-    for _ in range(2):
-        signals.ask_to_count_usage(main_mom.id)
-        while proc.is_busy_with(main_mom.pid, signal.SIGCHLD) and time.monotonic() < deadline:
-            time.sleep(0.005)

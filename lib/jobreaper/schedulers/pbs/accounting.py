@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from jobreaper.errors import Failure
 from jobreaper.light_typing import NamedTuple
-from jobreaper.schedulers import inquiry
-from jobreaper.schedulers.torque import mom
+from jobreaper.schedulers import inquiry, pbs
+from jobreaper.schedulers.pbs import moms
 
 QUEUED, STARTED, DELETED, ENDED = "Q", "S", "D", "E"
 
@@ -46,10 +46,10 @@ class Entry(NamedTuple):
         }
 
 
-def of_last_run(name: str, deadline: float) -> dict[str, Entry]:
+def of_last_run(scheduler: pbs.Pbs, name: str, deadline: float) -> dict[str, Entry]:
     """By kind. Ids come round again, so nothing before that run's start counts."""
     found: dict[str, Entry] = {}
-    for entry in entries(f";{name}.", deadline):
+    for entry in entries(scheduler, f";{name}.", deadline):
         if entry.label.partition(".")[0] == name:
             found.setdefault(entry.kind, entry)
             if entry.kind in (STARTED, QUEUED):
@@ -57,24 +57,26 @@ def of_last_run(name: str, deadline: float) -> dict[str, Entry]:
     return found
 
 
-def undisputed_end(name: str, deadline: float) -> Entry | None:
+def undisputed_end(scheduler: pbs.Pbs, name: str, deadline: float) -> Entry | None:
     """For those who kill on its word. Raises Conflict, and as `entries` does.
 
     A user's text can match an entry byte for byte, but cannot remove the server's own. So all
     files are read: she could also imitate the entry at which a search would stop.
     """
-    of_job = (e for e in entries(f";{name}.", deadline) if e.label.partition(".")[0] == name)
+    of_job = (
+        e for e in entries(scheduler, f";{name}.", deadline) if e.label.partition(".")[0] == name
+    )
     runs = [entry for entry in of_job if entry.kind in (STARTED, ENDED)]
     claims = {
         (entry.label, entry.fields()["euser"], hosts)
         for entry in runs
-        for hosts in [mom.hosts(each) for each in re.findall(r"\sexec_host=(\S*)", entry.text)]
+        for hosts in [moms.hosts(each) for each in re.findall(r"\sexec_host=(\S*)", entry.text)]
         or [()]
     }
     if len(claims) > 1:
         raise Conflict(
-            f"Torque's accounting entries of job {name} disagree on its owner or its nodes: "
-            "it ran more than once, or a user's text imitates an entry"
+            f"{scheduler.title}'s accounting entries of job {name} disagree on its owner or its "
+            "nodes: it ran more than once, or a user's text imitates an entry"
         )
     # An imitated earlier start would take in older processes.
     latest = max(map(_start, runs), default=0)
@@ -85,18 +87,20 @@ def _start(entry: Entry) -> int:
     return inquiry.number(entry.fields()["start_time"]) or 0
 
 
-def entries(word: str, deadline: float) -> Iterator[Entry]:
+def entries(scheduler: pbs.Pbs, word: str, deadline: float) -> Iterator[Entry]:
     """Those that hold the word, latest first. Raises Failure or OSError if they cannot be read."""
-    for path in _files()[:_DAYS]:
+    for path in _files(scheduler)[:_DAYS]:
         for text in inquiry.entries_from_end(path, word, deadline, _BETWEEN):
             if found := re.fullmatch(rf"(?s){_STAMP}(\w);([^;\n]*);(.*)", text):
                 yield Entry(*found.groups())
 
 
-def _files() -> list[str]:
-    for home in mom.homes():
+def _files(scheduler: pbs.Pbs) -> list[str]:
+    for home in scheduler.homes():
         folder = f"{home}/server_priv/accounting"
         with suppress(OSError):
             if days := sorted(filter(str.isdigit, os.listdir(folder)), reverse=True):
                 return [f"{folder}/{day}" for day in days]
-    raise Failure("Torque's accounting files are not on this host, or are only for root")
+    raise Failure(
+        f"{scheduler.title}'s accounting files are not on this host, or are only for root"
+    )

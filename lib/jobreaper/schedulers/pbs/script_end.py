@@ -19,13 +19,12 @@ from jobreaper.kernel import children, proc
 from jobreaper.model import Job, ProcessId
 from jobreaper.state import RUN_FOLDER
 
-_FOLDER = f"{RUN_FOLDER}/torque"
+_FOLDER = f"{RUN_FOLDER}/torque"  # for OpenPBS too
 _STARTER_PATIENCE = 600  # a site's prologue runs first
 _LOOK_AGAIN = 1.0
 # A shell waits in a fraction of Python's memory, and holds nothing that an upgrade replaces.
 # Its `read` would take in a line of any length that the owner sent.
 _WAITER = ("jobreaper-waiter", "-c", '[ "$(/usr/bin/head -c 1)" = e ] && exec "$@"', "sh")
-_HELPER = "import os; from jobreaper.schedulers.torque.session import main; os._exit(main())"
 
 
 def listen(job: Job) -> int:
@@ -36,8 +35,8 @@ def listen(job: Job) -> int:
     return os.open(_path(job), os.O_RDONLY | os.O_NONBLOCK)
 
 
-def become_waiter(job: Job, pipe: int, leader: ProcessId) -> None:
-    """Returns only if the starter does not come."""
+def become_waiter(job: Job, pipe: int, leader: ProcessId, helper: str) -> None:
+    """`helper` is the Python code that warns. Returns only if the starter does not come."""
     lifetime = signal.alarm(0)
     deadline = time.monotonic() + _STARTER_PATIENCE
     try:
@@ -51,7 +50,7 @@ def become_waiter(job: Job, pipe: int, leader: ProcessId) -> None:
         signal.alarm(0)
         os.set_blocking(pipe, True)
         os.dup2(pipe, 0)
-        os.execve("/bin/sh", [*_WAITER, sys.executable, "-I", "-c", _HELPER, job.key], {})
+        os.execve("/bin/sh", [*_WAITER, sys.executable, "-I", "-c", helper, job.key], {})
 
 
 def connect(job: Job) -> int | None:

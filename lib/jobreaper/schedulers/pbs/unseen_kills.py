@@ -1,7 +1,7 @@
-"""Whether Torque may have killed processes of a job that no hook saw.
+"""Whether the MOM may have killed processes of a job that no hook saw.
 
-The MOM kills each of a job's sessions when its top process ends. The prologue makes two flags, the
-starter raises them, and the epilogue reads them. A flag is a pipe that nobody opens, so that the
+The MOM kills each of a job's sessions when its top process ends. A start hook makes two flags, the
+starter raises them, and an end hook reads them. A flag is a pipe that nobody opens, so that the
 owner can change its mode but store nothing in it. The flags decide no signal. They are format 1.
 """
 
@@ -18,11 +18,9 @@ from jobreaper.state import RUN_FOLDER, job_files
 SESSION_SEEN = "seen"  # the script's session was empty at its end, or has had the stages
 TASK_STARTED = "task"  # a session began with which no starter stays
 
-_FOLDER = f"{RUN_FOLDER}/torque-flags"
-_SCRIPT = (
-    "We could not look at the job's session at its end, so Torque killed what was in it unseen."
-)
-_TASKS = "Torque kills what a task leaves in its own session before any hook can look."
+_FOLDER = f"{RUN_FOLDER}/torque-flags"  # for OpenPBS too
+_SCRIPT = "We could not look at the job's session at its end, so {} killed what was in it unseen."
+_TASKS = "{} kills what a task leaves in its own session before any hook can look."
 
 
 def prepare(job: Job) -> None:
@@ -41,12 +39,12 @@ def raise_flag(job: Job, flag: str) -> None:
         os.chmod(_path(job, flag), stat.S_IXUSR)
 
 
-def take_reason(job: Job) -> str:
+def take_reason(job: Job, scheduler: str) -> str:
     """As root, once. Empty only if all of the job's sessions on this node were seen."""
     was_seen, had_task = _take(job, SESSION_SEEN), _take(job, TASK_STARTED)
     if job.first_node and not was_seen:
-        return _SCRIPT
-    return "" if had_task is False else _TASKS
+        return _SCRIPT.format(scheduler)
+    return "" if had_task is False else _TASKS.format(scheduler)
 
 
 def _take(job: Job, flag: str) -> bool | None:

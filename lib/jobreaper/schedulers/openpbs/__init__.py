@@ -1,0 +1,3 @@
+"""OpenPBS. What it shares with Torque is in `pbs`."""
+
+NAME = "openpbs"

@@ -1,0 +1,82 @@
+"""What an exit status and the MOM's log say of a job's end, as events for its record."""
+
+from __future__ import annotations
+
+import os
+import time
+from contextlib import suppress
+
+from jobreaper import files
+from jobreaper.model import Event, TrackedJob
+from jobreaper.schedulers.openpbs import adapter
+from jobreaper.spool import causes
+from jobreaper.spool.entries import log_excerpt, log_order
+
+_SHELLS_SIGNAL = 128  # the login shell adds this to the signal that ended the script
+
+# JOB_EXEC_* in job.h.
+_LIMITS = {
+    -24: (causes.UNKNOWN, "ncpus"),
+    -25: (causes.UNKNOWN, "ncpus"),
+    -26: (causes.MEMORY_LIMIT, "vmem"),
+    -27: (causes.MEMORY_LIMIT, "mem"),
+    -28: (causes.TIME_LIMIT, "cput"),
+    -29: (causes.TIME_LIMIT, "walltime"),
+}
+_FAILURES = {
+    -1: (causes.UNKNOWN, "could not start it"),
+    -2: (causes.UNKNOWN, "could not start it, or a prologue refused it"),
+    -3: (causes.REQUEUED, "could not start it, and requeued it"),
+    -4: (causes.UNKNOWN, "dropped it when the MOM was started"),
+    -11: (causes.REQUEUED, "ended it to be run again, as at `qrerun` or a preemption"),
+    -14: (causes.NODE_FAILURE, "ended it, as another of its nodes was lost"),
+    -16: (causes.HOOK_FAILED, "requeued it, as a hook rejected it"),
+    -17: (causes.HOOK_FAILED, "dropped it, as a hook rejected it"),
+    -18: (causes.REQUEUED, "requeued it, as a hook asked"),
+    -19: (causes.DELETED, "deleted it, as a hook asked"),
+    -20: (causes.NODE_FAILURE, "ended it, as its first node was lost"),
+    -22: (causes.HOOK_FAILED, "could not start it, as a hook failed"),
+}
+
+
+def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
+    """`status` is None where the MOM has lost it."""
+    details, lines = adapter.details_of(tracked), _log_lines(tracked)
+    order = by_status(status or 0)
+    if not order and details.deleted:
+        asked = log_order(causes.DELETED, "The server asked for its deletion.", by_server=True)
+        order = {**asked, "time": details.deleted}
+    if not order and status is None:
+        text = "The MOM was restarted while it ran, and so never learnt its status."
+        order = log_order(causes.UNKNOWN, text, "Read the job's output.")
+    rules_out = {}
+    if not order and details.leader:  # so the hook has been in force since its start
+        rules_out[f"{causes.DELETED}, {causes.REQUEUED}"] = "the server did not ask for its end"
+    if rules_out and (status or 0) < _SHELLS_SIGNAL:  # the kernel enforces some limits by a signal
+        rules_out[f"{causes.TIME_LIMIT}, {causes.MEMORY_LIMIT}"] = "its status is not a limit's"
+    excerpt = log_excerpt(
+        "mom", lines or [], readable=lines is not None, rules_out=rules_out, under_shell=True
+    )
+    return [excerpt, *filter(None, [order])]
+
+
+def by_status(status: int) -> Event | None:
+    if status >= 0:
+        return None
+    if status in _LIMITS:
+        cause, limit = _LIMITS[status]
+        text = f"The MOM ended it for passing its {limit} limit."
+        return log_order(cause, text, "Ask for more with `qsub -l`.")
+    cause, deed = _FAILURES.get(status, (causes.UNKNOWN, "ended it"))
+    text = f"The MOM {deed}, with its own status {status}."
+    return log_order(cause, text, "Read the job's error output and the MOM's log.")
+
+
+def _log_lines(tracked: TrackedJob) -> list[str] | None:
+    """Today's, of its latest run."""
+    home, label = os.path.dirname(adapter.details_of(tracked).mom_priv), tracked.job.label
+    with suppress(OSError):
+        text = files.read_log(f"{home}/mom_logs/{time.strftime('%Y%m%d')}")
+        run = text.rpartition(f";{label};Started, pid")[2]
+        return [line for line in run.split("\n") if f";{label};" in line]
+    return None
