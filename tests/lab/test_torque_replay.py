@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab import doctor
 from tests.lab.background import left_behind
+from tests.lab.broken_python import FAULTS, broken_python
 from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, events, leftover
 from tests.lab.torque.batch import MOM_PRIV, NODES, tell_of_an_end
 from tests.patching import sed
@@ -511,6 +512,20 @@ def test_with_a_broken_library_the_sites_hook_runs_and_its_status_counts(
         assert moms[1].order(hook=captured("two-node", "epilogue.parallel")) == 3
     lab.run("node2", f"rm {site_hook}")
     assert space.outside("call").read_text() == "11 1.node1\n"
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_with_no_python_the_sites_hook_and_the_task_still_run(lab, moms, space, fault):
+    site_hook = f"{MOM_PRIV}/jobreaper-site/prologue.parallel"
+    with broken_python(lab, "node2", fault):
+        assert moms[1].order(hook=captured("two-node", "epilogue.parallel")) == 0
+        lab.write("node2", site_hook, "#!/bin/sh\nexit 3\n", "700")
+        assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 3
+        lab.run("node2", f"chmod g+w {site_hook}")
+        assert moms[1].order(hook=captured("two-node", "prologue.parallel")) == 0
+        moms[1].run("1.node1", f"touch {space}/ran")
+        space.reach("ran")
+    lab.run("node2", f"rm {site_hook}")
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -40,6 +40,7 @@ WORK = 60.0  # seconds that a node has for its answer, unless the caller gives i
 
 # Every node has jobreaper under the same path. The call must work on any later release.
 # It exits without the time that Python takes to put everything away.
+_PYTHON_FAILED = (1, 126, 127)  # its own status, or the shell's for it; ssh's own is 255
 _AGENT = (
     "import os, sys; from jobreaper.cluster.agent import main;"
     " status = main(); sys.stdout.flush(); os._exit(status)"
@@ -222,6 +223,9 @@ class _Output(EventHandler):  # type: ignore[misc]
         self._exited.add(node)
         if rc == os.EX_PROTOCOL:  # as ClusterShell tells it
             self._errors[node] = "no reply from its gateway"
+        elif rc in _PYTHON_FAILED:
+            said = self._errors.get(node, f"exit status {rc}")
+            self._errors[node] = f"its Python cannot start, or cannot run jobreaper: {said}"
 
     def reply_of(self, node: str) -> Message:
         with suppress(ValueError, RecursionError):

@@ -176,3 +176,9 @@ def open_paths(pid: int) -> set[str]:
 def group(pid: int) -> int:
     with open(f"/proc/{pid}/status", "rb") as file:
         return int(file.read().partition(b"\nGid:")[2].split()[0])
+
+
+def own_libraries() -> list[str]:
+    """The shared libraries that this process has loaded."""
+    mapped = (line.partition(b" /")[2] for line in proc.read_file("/proc/self/maps").splitlines())
+    return [os.fsdecode(b"/" + path) for path in mapped if b".so" in path]

@@ -18,12 +18,13 @@ _QUESTION_PATIENCE = 3.0
 
 
 class Listings:
-    """The schedulers' lists of the jobs that run. Each scheduler is asked once at most."""
+    """The schedulers' lists of the jobs that run. Each is asked for once at most."""
 
     def __init__(self, doubts: list[str]) -> None:
         self._doubts = doubts
         self._listings: dict[str, dict[str, Listed] | None] = {}
         self._untold_errors: dict[str, str] = {}
+        self._seconds_asked = 0.0  # about single jobs
 
     def of(self, scheduler: str) -> dict[str, Listed] | None:
         """None if the scheduler could not be asked, which adds one doubt."""
@@ -41,6 +42,22 @@ class Listings:
             except (Failure, OSError) as error:
                 self._untold_errors[scheduler] = str(error)
         return self._listings[scheduler]
+
+    def of_job(self, name: base.Name) -> tuple[str, Listed | None]:
+        """The state of a job that its scheduler's list may lack, and its entry if it runs."""
+        history, began = base.REGISTERED[name.scheduler].history(), proc.uptime()
+        if not history or self._seconds_asked > _QUESTION_PATIENCE:
+            return UNKNOWN, None
+        try:
+            past = history.look_up(name.label, name.id, name.task)
+        except (Failure, OSError) as error:
+            self._doubts.append(f"the scheduler could not be asked about {name.label}: {error}")
+            return UNKNOWN, None
+        finally:
+            self._seconds_asked += proc.uptime() - began
+        if not past or past.running is None:
+            return UNKNOWN, None
+        return (LIVE, Listed(past.job.label, past.places)) if past.running else (OVER, None)
 
     def confirm_end(self, job: Job) -> bool:
         """Whether no attempt of the job runs on any node."""

@@ -143,7 +143,15 @@ class KnownJobs:
             return LIVE, None
         if (listing := self.listings.of(name.scheduler)) is None:
             return UNKNOWN, None
-        return (LIVE, listing[mark]) if mark in listing else (OVER, None)
+        if mark in listing:
+            return LIVE, listing[mark]
+        return self.listings.of_job(name) if _has_many_servers(name) else (OVER, None)
+
+
+def _has_many_servers(name: Name) -> bool:
+    """Then only the job's own server knows of it, and two jobs may share an id."""
+    scheduler = base.REGISTERED[name.scheduler]
+    return not scheduler.lists_every_job and scheduler.without_hooks() is not None
 
 
 def _named_job(
@@ -155,7 +163,7 @@ def _named_job(
         uid,
         proc.boot_id(),
         start,
-        attempt=f"of-{uid}",
+        attempt=f"of-{uid}-{mark[-8:]}" if _has_many_servers(name) else f"of-{uid}",
         task=name.task,
         label=label,
         node=proc.node_name(),

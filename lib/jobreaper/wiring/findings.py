@@ -81,8 +81,8 @@ def of_hook(
     elif not only_root and (closed := _closed_folder_above(path)):
         problem = f"job owners cannot reach {path}"
         yield Finding("hook-mode", problem, f"chmod o+x {shlex.quote(closed)}")
-    python = os.fsdecode(script.partition(b"\n")[0].removeprefix(b"#!").partition(b" ")[0])
-    if "python" in python and (problem := plans.fault_of_interpreter(python)):
+    python = hook_files.python_of(script)
+    if python and (problem := plans.fault_of_interpreter(python)):
         problem = f"job owners cannot run jobreaper under {python} ({problem})"
         yield Finding("interpreter", problem, _interpreter_mend(python, rewrite))
 

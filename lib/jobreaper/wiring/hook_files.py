@@ -12,6 +12,8 @@ from jobreaper import files, state
 FOLDER = "/usr/libexec/jobreaper/installed"
 # Release ce4048b wrote its hooks here. Running jobs, and settings that it made, still call them.
 EARLIER_FOLDER = f"{state.FOLDER}/hooks"
+# In a hook that begins as a shell script, so that it can stand aside when Python cannot start.
+_PYTHON_SETTING = "\nHOOK_PYTHON="
 
 
 def folder_to_write() -> str:
@@ -55,20 +57,35 @@ def names() -> list[str]:
 
 
 def render(name: str, *, python: str = sys.executable, **constants: str) -> bytes:
-    """The script, with its first line set and each `NAME = ""` in `constants` filled in."""
+    """The script, with its Python set and each `NAME = ""` in `constants` filled in."""
     with open(f"{shipped_folder()}/{name}", encoding="utf-8") as file:
         first_line, _, script = file.read().partition("\n")
     if "python" in first_line:
         first_line = f"#!{python} -I"
+    head, setting, rest = script.partition(_PYTHON_SETTING)
+    if setting:
+        script = head + setting + _bash_word(python) + rest[rest.index("\n") :]
+    word = _bash_word if setting else _shell_word
     for constant, value in constants.items():
         script = script.replace(f'\n{constant} = ""\n', f"\n{constant} = {value!a}\n")
-        script = script.replace(f'\n{constant}=""\n', f"\n{constant}={_shell_word(value)}\n")
+        script = script.replace(f'\n{constant}=""\n', f"\n{constant}={word(value)}\n")
     return os.fsencode(f"{first_line}\n{script}")
+
+
+def python_of(script: bytes) -> str:
+    """The interpreter that `render` has set; empty for a script that needs none."""
+    text = os.fsdecode(script)
+    if word := text.partition(_PYTHON_SETTING)[2].partition("\n")[0]:
+        escaped = os.fsencode(word.removeprefix("$").strip("'"))
+        return os.fsdecode(escaped.decode("unicode_escape").encode("latin-1"))
+    program = text.partition("\n")[0].removeprefix("#!").partition(" ")[0]
+    return program if "python" in program else ""
 
 
 def is_current(name: str, script: bytes) -> bool:
     """Whether `render` would give it, with some Python and some constants."""
-    shipped, written = (text.split(b"\n")[1:] for text in (render(name), script))
+    rendered = render(name, python=python_of(script) or sys.executable)
+    shipped, written = (text.split(b"\n")[1:] for text in (rendered, script))
     return len(shipped) == len(written) and all(
         new == old or (new.endswith(b'""') and old.startswith(new[:-2]))
         for new, old in zip(shipped, written)
@@ -79,6 +96,13 @@ def _shell_word(text: str) -> str:
     import shlex  # hooks load this module too
 
     return shlex.quote(text)
+
+
+def _bash_word(text: str) -> str:
+    """Also valid inside the Python string that holds a hook's shell part."""
+    if _shell_word(text) == text:
+        return text
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"
 
 
 def is_ours(script: bytes) -> bool:

@@ -44,3 +44,13 @@ def neighbour(lab, pool, wired):
     """Another job of the owner's, and a plain process of hers. Neither may get a signal."""
     with bystander(lab, "ana@node1"), pool.listening() as job:
         yield job
+
+
+@pytest.fixture
+def logins(lab, wired):
+    """Both nodes are wired, for HTCondor and for ssh, and the stand-in schedds answer."""
+    unwire = "jobreaper uninstall ssh -w node[1-2] && jobreaper uninstall htcondor -w node2"
+    undo = f"rm -r /home/schedd && {unwire}"
+    with lab.changed("login", "mkdir /home/schedd; jobreaper install htcondor -w node2", undo):
+        lab.install_ssh(("node1", "node2"))
+        yield

@@ -89,6 +89,9 @@ class Pool:
             behind = min(last, key=last.get)
             last[behind] = spend_id(behind)
 
+    def await_history(self, job):
+        until(lambda: not self.lab.run("node1", f"condor_q {job.label} -af JobStatus"))
+
     def remove(self, job):
         self.lab.run("ana@node1", f"condor_rm {job.label}")
         self.wait(job)
@@ -100,9 +103,9 @@ class ReplayedPool(Pool):
         self._clusters = {"node1": itertools.count(1), "login": itertools.count(1)}
         self._scripts = lab.folder.parent / "scripts/htcondor"
         links = f"""mkdir -p /etc/condor/config.d /var/log/condor && cd /usr/local/bin &&
-            for name in starter config_val who q history; do
+            for name in starter config_val who q history status; do
                 ln -s {self._scripts}/stand_in condor_$name; done"""
-        for host in ("node1", "login"):
+        for host in ("node1", "node2", "login"):
             lab.run(host, links)
 
     def submit(self, program, universe, node, space, *, schedd="node1", environment=""):
@@ -115,6 +118,9 @@ class ReplayedPool(Pool):
     def align_schedds(self):
         first = max(map(next, self._clusters.values()))
         self._clusters = {schedd: itertools.count(first) for schedd in self._clusters}
+
+    def await_history(self, job):
+        self.wait(job)
 
     def remove(self, job):
         self.lab.run(job.node, f"kill {job.starter}")

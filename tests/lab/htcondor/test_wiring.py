@@ -1,5 +1,6 @@
 import pytest
 
+from tests.lab.broken_python import FAULTS, broken_python
 from tests.support import until
 
 WRAPPER = "/usr/libexec/jobreaper/installed/job_wrapper"
@@ -67,6 +68,21 @@ def test_the_job_is_unchanged_whatever_befalls_the_library(lab, space, wired, fa
 
     with lab.sabotaged("node1", "schedulers/htcondor/wrapper.py", fault):
         assert portrait(WRAPPER) == portrait("")
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_with_no_python_a_job_runs_and_a_login_gets_in(lab, pool, space, logins, fault):
+    with broken_python(lab, "node1", fault):
+        pool.run(f"ssh node1 touch {space}/ran")
+        doctor = lab.call("login", "jobreaper doctor -w node1")
+    assert space.outside("ran").exists()
+    assert doctor.returncode == 1 and "node1: its Python cannot start" in doctor.stderr, doctor
+
+
+def test_a_limit_too_small_for_python_fails_no_job(lab, real_pool, wired, space):
+    with lab.changed("node1", f"echo STARTER_RLIMIT_AS = 10 >{SITE_CONFIG}", f"rm {SITE_CONFIG}"):
+        real_pool.run(f"ulimit -v >{space}/limit")
+    assert space.outside("limit").read_text() == "10240\n"
 
 
 def test_a_job_dies_of_its_own_signal(lab, real_pool, wired):

@@ -1,9 +1,11 @@
 """A job behaves in the wired queue as it does in the stock one."""
 
 import re
+from contextlib import nullcontext
 
 import pytest
 
+from tests.lab.broken_python import broken_python
 from tests.lab.cluster import events
 from tests.support import until
 
@@ -53,12 +55,13 @@ def test_environment_ids_limits_and_signal_state(lab, grid, space):
     """
     path = space.script("script", script)
     seen = []
-    for queue in QUEUES:
-        job = grid.submit(space, f"exec {path}", "-N same", queue=f"{queue}@node1")
-        grid.finish(job)
+    for queue, fault in (("stock.q", ""), ("all.q", ""), ("all.q", "missing")):
+        with broken_python(lab, "node1", fault) if fault else nullcontext():
+            job = grid.submit(space, f"exec {path}", "-N same", queue=f"{queue}@node1")
+            grid.finish(job)
         text = space.outside(queue).read_text().replace(queue, "QUEUE")
         seen.append(re.sub(rf"(?<=[=/-]){job}\b|(?<=job-)\d+", "JOB", text))
-    assert seen[1] == seen[0]
+    assert seen[2] == seen[1] == seen[0]
     assert "SigBlk" in seen[0]
 
 

@@ -48,7 +48,10 @@ def test_a_kernel_without_a_cgroup_tree_is_told_and_is_no_fault(lab):
         (f"chmod 750 {HOOKS}", "hook-mode"),
         (f"chown ana {HOOKS}/shepherd_cmd", "hook-owner"),
         (f"chmod 777 {HOOKS}/shepherd_cmd", "hook-owner"),
-        (sed("1s|#![^ ]*|#!/opt/gone/python3|", f"{HOOKS}/shepherd_cmd"), "interpreter"),
+        (
+            sed("s|^HOOK_PYTHON=.*|HOOK_PYTHON=/opt/gone/python3|", f"{HOOKS}/shepherd_cmd"),
+            "interpreter",
+        ),
         ("chmod 750 VENV", "interpreter"),
         ("qconf -purge queue terminate_method all.q@node1", "terminate-method"),
         ("qconf -dconf node1", "setting"),

@@ -5,6 +5,7 @@
 
 import pytest
 
+from tests.lab.broken_python import FAULTS, broken_python
 from tests.lab.cluster import events, leftover
 from tests.patching import Patch
 from tests.support import until
@@ -43,6 +44,30 @@ def ends_and_can_be_deleted(grid, space):
 def test_a_broken_hook(lab, grid, space, fault):
     with lab.sabotaged("node1", *SABOTAGE[fault]):
         ends_and_can_be_deleted(grid, space)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_python_that_cannot_start(lab, grid, space, fault):
+    """One job began before the fault. The next after it has the wrapper again."""
+    earlier = grid.submit(space, f"listener {space}/earlier")
+    space.listener("earlier").ready()
+    with broken_python(lab, "node1", fault):
+        grid.delete(earlier)
+        ends_and_can_be_deleted(grid, space)
+        grid.finish(earlier)
+    assert not space.listener("earlier").alive
+    assert grid.shepherd_parent("node1") == "shepherd_cmd"
+
+
+def test_python_is_not_tried_again_until_it_changes(lab, grid):
+    def trials():
+        assert grid.shepherd_parent("node1") == "shepherd_cmd"
+        return lab.run("node1", "stat -c %y /run/jobreaper/python/list")
+
+    first = trials()
+    assert trials() == first
+    lab.run("node1", f"touch {lab.venv}/pyvenv.cfg")
+    assert trials() != first
 
 
 def test_a_library_that_breaks_while_the_job_runs(lab, grid, space):

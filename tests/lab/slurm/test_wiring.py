@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.lab.broken_python import FAULTS, broken_python
 from tests.lab.cluster import bystander
 from tests.lab.slurm.partition import CONF, Partition
 from tests.support import until
@@ -105,6 +106,13 @@ def test_no_fault_of_ours_drains_a_node(lab, slurm, space, fault):
             assert slurm.finish(job) == "COMPLETED"
         assert space.listener("log").alive == (fault != "spool")
         lab.run("login", "jobreaper uninstall slurm -w node[1-2]")
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_python_that_cannot_start_drains_no_node(lab, slurm, space, fault):
+    slurm.wire()
+    with broken_python(lab, "node1", fault):
+        assert survives(slurm, space, script="srun true && ")
 
 
 def test_stages_that_outlast_slurms_limit_go_on_by_themselves(lab, slurm, space):

@@ -1,9 +1,11 @@
 """Our faults requeue no job and take no node down, which `Batch.finish` checks."""
 
+import re
 from contextlib import ExitStack
 
 import pytest
 
+from tests.lab.broken_python import broken_python
 from tests.lab.torque.batch import NODES, on_sister
 
 CRASH = "import os\ndef _crash(*_, **__):\n    os.kill(os.getpid(), 9)\n"
@@ -11,6 +13,8 @@ FAULTS = {
     "broken policy": lambda lab, node: lab.policy(node, "mode: ["),
     "full spool": lambda lab, node: lab.full_spool(node),
     "no library": lambda lab, node: lab.sabotaged(node, "__init__.py", "raise ImportError"),
+    "no Python": lambda lab, node: broken_python(lab, node, "missing"),
+    "broken Python": lambda lab, node: broken_python(lab, node, "dies as it starts"),
     "crash": lambda lab, node: lab.sabotaged(
         node, "lifecycle/job_start.py", f"{CRASH}start = deadline = _crash"
     ),
@@ -28,6 +32,30 @@ def test_a_job_runs_once_and_keeps_its_output_and_status(lab, batch, space, faul
         assert batch.finish(job) == 4
     assert space.outside("task").exists()
     assert space.outside(f"job.o{job.partition('.')[0]}").read_text() == "out\n"
+
+
+@pytest.mark.parametrize("limit", ["pvmem=12mb", "pmem=3mb"])
+def test_a_limit_too_small_for_python_fails_no_job(lab, batch, space, limit):
+    job = batch.submit(space, "echo out; exit 4", f"-N job -S /bin/sh -l {limit}")
+    assert batch.finish(job) == 4
+    assert space.outside(f"job.o{job.partition('.')[0]}").read_text() == "out\n"
+
+
+def test_a_job_sees_the_same_with_no_python(lab, batch, space):
+    portrait = """tr '\\0' '\\n' </proc/$PPID/cmdline; tr '\\0' '\\n' </proc/$PPID/environ | sort
+        ls /proc/$$/fd; grep -E '^(Sig(Blk|Ign)|Umask)' /proc/self/status; cat /proc/self/limits"""
+
+    def seen():
+        job = batch.submit(space, portrait, "-N job -v odd-name=1")
+        assert batch.finish(job) == 0
+        number = job.partition(".")[0]
+        text = space.outside(f"job.o{number}").read_text()
+        return re.sub(rf"\b{number}(?=\.node1)|PBS_JOBCOOKIE.*|Max file locks.*", "", text)
+
+    with broken_python(lab, "node1", "missing"):
+        without = seen()
+    assert without == seen()
+    assert without.startswith("-") and "odd-name=1" in without
 
 
 def test_a_full_spool_stops_no_reap(lab, batch, space):

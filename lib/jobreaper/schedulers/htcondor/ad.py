@@ -21,6 +21,18 @@ class Names(NamedTuple):
     slot: str = ""  # none in the local universe
 
 
+class GlobalId(NamedTuple):
+    schedd: str
+    cluster: str
+    proc: str
+
+
+def split_global_id(text: str) -> GlobalId | None:
+    """None unless it is safe in a command's arguments, as it may be the owner's word."""
+    found = re.fullmatch(r"(\w[\w.@-]{0,255})#(\d{1,10})\.(\d{1,10})#\d{1,12}", text, re.ASCII)
+    return GlobalId(*found.groups()) if found else None
+
+
 def read(path: str) -> Names:
     """Raises OSError if there is no such ad."""
     text = os.fsdecode(files.read_plain(path, _MAX_BYTES))

@@ -15,6 +15,7 @@ from jobreaper.state import install_notes
 _SHAPE = {"mode": install_notes.MODE, "drop_in": str, "starter_log": str}
 WRAPPER_NAME = "job_wrapper"
 _SCRATCH = "_CONDOR_SCRATCH_DIR"
+_FORWARDED = "JOBREAPER_CONDOR_JOB"  # the wrapper sets it to the GlobalJobId
 
 
 class Notes(NamedTuple):
@@ -60,17 +61,25 @@ class HTCondor(base.Scheduler):
     unseen_account = ""  # no job has one
     program = "condor_config_val"
     settings = ("CONDOR_CONFIG",)
+    forwarded = (_FORWARDED,)
     variables = (_SCRATCH,)
     lists_every_job = False  # only this node's
     globus_name = "condor"
     globus_id = r"([0-9]{1,18})(\.[0-9]+){0,2}"  # 012.000.000
 
     def marks_of(self, environment: Mapping[str, str]) -> tuple[str, ...]:
+        if name := self.job_named(environment):
+            return (name.mark,)
         return (folder_mark(environment[_SCRATCH]),) if environment.get(_SCRATCH) else ()
 
     def job_named(self, environment: Mapping[str, str]) -> Name | None:
-        """No variable holds the job's id."""
-        return None
+        """Only for a job's ssh logins. Its own processes are known without asking its schedd."""
+        from jobreaper.schedulers.htcondor import ad
+
+        global_id = environment.get(_FORWARDED, "")
+        if environment.get(_SCRATCH) or not (found := ad.split_global_id(global_id)):
+            return None
+        return Name(NAME, found.cluster, found.proc, global_id, mark("GlobalJobId", global_id))
 
     def mark_of(self, job: Job) -> str:
         return mark("GlobalJobId", job.name or job.label)

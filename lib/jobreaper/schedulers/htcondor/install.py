@@ -61,7 +61,7 @@ def _install(mode: str) -> Plan:
 
 
 def _refuse_hidden_wrapper() -> None:
-    """Jobs get these folders empty, so all would fail. The setting may be an expression."""
+    """Jobs get these folders empty, so none would be tagged. The setting may be an expression."""
     needed = [find(path) for path in (sys.executable, WRAPPER) for find in (str, os.path.realpath)]
     for folder in re.findall(r'/[^\s,"]+', _value("MOUNT_UNDER_SCRATCH")):
         for path in needed:

@@ -16,8 +16,8 @@ from jobreaper.spool import causes
 
 _ATTRIBUTES = (
     *schedd.ATTRIBUTES,
-    *("ClusterId", "ProcId", "TotalSubmitProcs", "Owner", "JobBatchName", "Cmd"),
-    *("RemoteHost", "LastRemoteHost", "EnteredCurrentStatus", "ExitBySignal", "ExitSignal"),
+    *("ClusterId", "ProcId", "TotalSubmitProcs", "JobBatchName", "Cmd"),
+    *("EnteredCurrentStatus", "ExitBySignal", "ExitSignal"),
 )
 _OVER = (schedd.REMOVED, schedd.COMPLETED, schedd.HELD)
 _FAILED = (

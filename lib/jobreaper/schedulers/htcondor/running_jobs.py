@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,7 @@ from jobreaper.state import job_files
 _PATIENCE = 5.0
 _STARTD_PATIENCE = 1.0
 _CLOCK_SLACK = 1.0
+_LONGEST_START = 30
 
 
 class Run(NamedTuple):
@@ -210,8 +212,15 @@ def _under(
         marks=(adapter.folder_mark(f"dir_{starter.pid}"),),
         trust_marks=not notice,
     )
-    is_starting = not notice and children[0].name in (*HTCONDOR.supervisors, adapter.WRAPPER_NAME)
+    is_starting = not notice and _may_be_wrapper(children[0])
     return Run(job, starter.pid, names.slot, is_starting, notice.asked_grace if notice else "")
+
+
+def _may_be_wrapper(top: Process) -> bool:
+    """While its Python starts, the wrapper goes by that program's name."""
+    is_young = proc.now_ticks() - top.start < _LONGEST_START * proc.TICKS_PER_SECOND
+    is_python = top.name == os.path.basename(sys.executable)[:15]
+    return top.name in (*HTCONDOR.supervisors, adapter.WRAPPER_NAME) or (is_python and is_young)
 
 
 def _job(names: ad.Names, uid: int, start: int, starter: int) -> Job:

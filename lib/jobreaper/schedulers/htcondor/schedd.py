@@ -6,7 +6,7 @@ import json
 import re
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from jobreaper.errors import Failure
@@ -14,17 +14,18 @@ from jobreaper.kernel import proc
 from jobreaper.light_typing import Any
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import Answer, RecordedEnd
+from jobreaper.schedulers.htcondor.ad import split_global_id
 from jobreaper.schedulers.htcondor.adapter import HTCONDOR
 from jobreaper.spool import causes
 
 _CLOCK_SLACK = 5.0  # between a node and the schedd
 _MOST_SCANNED = 10_000  # of the latest jobs in the history
-# The name may be the owner's word, and goes into a command's arguments.
-_GLOBAL_ID = re.compile(r"(\w[\w.@-]*)#\d+\.\d+#\d+", re.ASCII)
 ATTRIBUTES = (
     *("GlobalJobId", "JobStatus", "LastJobStatus", "NumShadowStarts", "JobCurrentStartDate"),
     *("RemoveReason", "HoldReason", "HoldReasonCode", "NumHolds", "LastVacateTime", "ExitCode"),
+    *("Owner", "RemoteHost", "LastRemoteHost"),
 )
+IS_QUEUED = "is queued"  # ours, which no attribute of a job's can be called
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 _HOLDS = {  # by HoldReasonCode
     19: (causes.HOOK_FAILED, "It was held, as the site's PREPARE_JOB hook failed."),
@@ -39,20 +40,27 @@ def ask_causes(ends: Sequence[RecordedEnd], patience: float) -> dict[RecordedEnd
     deadline = time.monotonic() + patience
     by_schedd = defaultdict(set)
     for end in ends:
-        if found := _GLOBAL_ID.fullmatch(end.name):
-            by_schedd[found[1]].add(end.name)
+        if found := split_global_id(end.name):
+            by_schedd[found.schedd].add(end.name)
     known: dict[str, Mapping[str, Any]] = {}
     for schedd, names in by_schedd.items():
         with suppress(Failure):  # another schedd may still answer
-            address = "" if schedd == proc.node_name() else _address_of(schedd, deadline)
-            queue = ("-address", address) if address else ()
-            known |= _named(names, deadline, "condor_q", *queue, "-allusers")
-            if gone := names - set(known):
-                history = ("-name", address) if address else ()
-                limits = ("-limit", str(len(gone)), "-scanlimit", str(_MOST_SCANNED))
-                known |= _named(gone, deadline, "condor_history", *history, *limits)
+            for name, ad in jobs_of(schedd, names, deadline):
+                known[name] = ad
     answers = {end: explain(end, known[end.name]) for end in ends if end.name in known}
     return {end: answer for end, answer in answers.items() if answer}
+
+
+def jobs_of(schedd: str, names: set[str], deadline: float) -> Iterator[tuple[str, dict[str, Any]]]:
+    """By GlobalJobId: from its queue, and then from its history. Raises Failure."""
+    address = "" if schedd == proc.node_name() else _address_of(schedd, deadline)
+    queue = ("-address", address) if address else ()
+    queued = _named(names, deadline, "condor_q", *queue, "-allusers")
+    yield from ((name, {**ad, IS_QUEUED: True}) for name, ad in queued.items())
+    if gone := names - set(queued):
+        history = ("-name", address) if address else ()
+        limits = ("-limit", str(len(gone)), "-scanlimit", str(_MOST_SCANNED))
+        yield from _named(gone, deadline, "condor_history", *history, *limits).items()
 
 
 def _address_of(schedd: str, deadline: float) -> str:

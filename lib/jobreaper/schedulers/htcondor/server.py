@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, proc
@@ -11,17 +12,20 @@ from jobreaper.model import Job, Process
 from jobreaper.reaping.search import without_dead_anchor
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import PastJob, Queue, Revise
-from jobreaper.schedulers.htcondor import ad, running_jobs
+from jobreaper.schedulers.htcondor import ad, running_jobs, schedd
 from jobreaper.schedulers.htcondor.adapter import HTCONDOR
 
 _FIELDS = ("JobStatus", "JobCurrentStartDate", "Owner", "RemoteHost", "LastRemoteHost")
 # Running, transferring output, suspended; and removed, while it is still in the queue.
 _MAY_RUN = ("2", "6", "7", "3")
+_PATIENCE = 3.0
 _OTHER_SCHEDD = "_CONDOR_SCHEDD_"  # HOST, NAME or ADDRESS_FILE, in any letter case
 
 
 def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     name = f"{job_id}.{task}"
+    if found := ad.split_global_id(label):
+        return _from_its_schedd(found.schedd, label, job_id, task)
     if here := _here(name):
         running = any(map(running_jobs.runs, here))
         job = max(here, key=lambda job: (running_jobs.runs(job), job.start))
@@ -46,6 +50,22 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
     )
     running = bool(queued) and status in _MAY_RUN
     return PastJob(job, float(date), nodes, running, facts=running)
+
+
+def _from_its_schedd(name: str, global_id: str, job_id: str, task: str) -> PastJob | None:
+    """For a job that an ssh login names. It may have run on any node, for any schedd."""
+    told = dict(schedd.jobs_of(name, {global_id}, time.monotonic() + _PATIENCE)).get(global_id, {})
+    status, started = told.get("JobStatus"), told.get("JobCurrentStartDate")
+    if not isinstance(status, int) or not isinstance(started, int):
+        return None
+    # With no slot it is of the local universe, which runs beside its schedd.
+    place = str(told.get("RemoteHost") or told.get("LastRemoteHost") or name)
+    nodes, owner = (place.rpartition("@")[2],), str(told.get("Owner", ""))
+    job = HTCONDOR.past_job(
+        job_id, task, f"{job_id}.{task}", uid=accounts.uid_of(owner), owner=owner, nodes=nodes
+    )
+    running = schedd.IS_QUEUED in told and str(status) in _MAY_RUN
+    return PastJob(HTCONDOR.with_marks(job._replace(name=global_id)), started, nodes, running)
 
 
 def node_names() -> set[str]:

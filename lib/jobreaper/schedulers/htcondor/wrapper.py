@@ -9,8 +9,8 @@ from jobreaper.model import GRACE_VARIABLE, digest
 from jobreaper.schedulers.htcondor import ad, adapter, notices
 
 
-def prepare(top: int, starter: int) -> None:
-    """`top` is about to become the job. Raises if it cannot be tagged."""
+def prepare(top: int, starter: int) -> str:
+    """`top` is about to become the job. Gives its GlobalJobId. Raises if it cannot be tagged."""
     # The starter's pid, its time of birth and a random number, which `hidepid` does not hide.
     births = sorted(
         value
@@ -18,7 +18,7 @@ def prepare(top: int, starter: int) -> None:
         if name.startswith("_CONDOR_ANCESTOR_") and value.startswith(f"{starter}:")
     )
     if not births or not adapter.read_notes():  # in a pid namespace of its own, or no longer wired
-        return
+        return ""
     notice = notices.Notice(
         os.getuid(),
         notices.name_for(digest(" ".join(births))),
@@ -29,3 +29,4 @@ def prepare(top: int, starter: int) -> None:
     )
     notices.leave(notice)  # first: a tag that root does not know would pass for another job's
     tag.apply(top, notice.tag)
+    return notice.names.global_id
