@@ -33,6 +33,21 @@ def test_nodes_that_were_booted_together_do_not_come_due_together():
     assert cluster.most_out < 20
 
 
+@pytest.mark.parametrize(("away", "phase"), [(DAY, FAILED), (HOUR / 3, DRAINING)])
+def test_a_node_that_dies_with_a_job_listed_fails_but_a_long_job_is_waited_for(away, phase):
+    cluster = Cluster(1, POLICY)
+    cluster.time = 11 * DAY
+    cluster.nodes["n0"].busy = True
+    cluster._show("n0")
+    for _ in range(2):
+        cluster.tick()
+        cluster.nodes["n0"].booted = cluster.time + away
+        for _ in range(8):
+            cluster.time += HOUR / 4
+            cluster.tick()
+    assert cluster.saved.turns["n0"].phase == phase and not cluster.nodes["n0"].boots
+
+
 def test_idle_nodes_go_first():
     cluster = Cluster(2, POLICY._replace(max_uptime=10 * DAY))
     cluster.time = 9.999 * DAY

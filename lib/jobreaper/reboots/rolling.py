@@ -83,6 +83,7 @@ class RollingReboot:
             self._drain(by_node)  # before any ssh, while the nodes' notes are fresh
             self._note_failures(by_node)
             self._reboot(by_node)
+            self._watch_busy(by_node)
             self._check()
             self._start(by_node)
             self._cluster.save()
@@ -185,8 +186,17 @@ class RollingReboot:
                 self._finish(node, "left alone: an admin has drained it")
             elif not turn.confirmed:
                 turn.confirmed = self._moved = True
-            elif turn.phase == DRAINING and node_state.jobs:
-                turn.remark = f"{node_state.jobs} still running"
+
+    def _watch_busy(self, by_node: Mapping[str, NodeState]) -> None:
+        """A scheduler may go on listing a dead node's jobs for ever."""
+        draining = (n for n in self._in(DRAINING) if n in by_node and self._turns[n].confirmed)
+        busy = self._once("watch", [node for node in draining if by_node[node].jobs])
+        vitals = self._cluster.vitals(busy) if busy else {}
+        for node in busy:
+            if node in vitals:
+                self._turns[node].remark = f"{by_node[node].jobs} still running"
+            else:
+                self._note_missing(node, "it has jobs listed, but cannot be reached")
 
     def _note_failures(self, by_node: Mapping[str, NodeState]) -> None:
         """Admins look at the scheduler's list of nodes first. Their own notes stay."""
