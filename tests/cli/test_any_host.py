@@ -52,7 +52,7 @@ class Cluster:
         self.listed = mocker.patch("jobreaper.cluster.listed_nodes._names")
         self.listed.return_value = [f"n{number}" for number in range(1, 10)]
         mocker.patch.object(calls, "ask_over_ssh", self._ask)
-        mocker.patch.object(accounting, "look_up", lambda label: self._look_up())
+        mocker.patch.object(accounting, "look_up", lambda label, briefly=False: self._look_up())
         mocker.patch.object(accounting, "latest_failure", lambda uid: self._look_up())
         mocker.patch("jobreaper.cli.common.jobs", lambda label: {label: label})
 
@@ -258,6 +258,23 @@ def test_an_id_that_has_come_again_gives_the_latest_job(cluster, call, ask):
     assert gist(ask("why", "7")) == ("node", "n4", 5)
 
 
+def test_an_id_that_comes_again_at_once_is_not_answered_by_this_nodes_record(
+    cluster, call, ask, mocker
+):
+    mocker.patch("time.time", lambda: NOON + 200)
+    mocker.patch.dict(base.REGISTERED, batch=base.REGISTERED["slurm"])
+    mocker.patch.object(on_node, "_schedulers_view", lambda record: [])
+    cluster.run("7", [cluster.here], 3)
+    cluster.log_in(0)
+    cluster.schedule("7", [cluster.here], at=3)  # the server's clock is ahead
+    assert gist(ask("why", "7")) == ("spool", cluster.here, 3)
+    cluster.schedule("7", ["n2"], at=61)
+    assert ask("why", "7")["source"] == "scheduler"
+    assert "--all shows 1 earlier record" in call("show", "7")[2]
+    cluster.run("7", ["n2"], 4, at=61)
+    assert gist(ask("why", "7")) == ("node", "n2", 4)
+
+
 def test_her_older_copy_does_not_pass_for_a_later_run_that_left_none(cluster, call, ask):
     cluster.fail("7", ["n1"], 3)
     cluster.schedule("7", ["n2"], at=1000)
@@ -324,7 +341,7 @@ def test_a_node_with_its_own_record_loads_nothing_for_other_hosts(cluster, comma
         arguments, env={"PYTHONPATH": REPOSITORY / "lib"}, capture_output=True, text=True
     )
     assert (done.stderr, f"u{ANA}" in done.stdout) == ("", True)
-    assert not {"sqlalchemy", "ClusterShell", accounting.__name__} & set(done.stdout.split())
+    assert not {"sqlalchemy", "ClusterShell"} & set(done.stdout.split())
 
 
 def test_an_array_with_no_task_exits_1_from_nodes_as_in_the_earlier_release(cluster, call):

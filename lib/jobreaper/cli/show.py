@@ -60,10 +60,14 @@ def _to_show(search: sources.Search, options: argparse.Namespace) -> list[Record
     """Oldest first; of several nodes, the job's first node comes first."""
     records = search.records
     is_as_asked = options.nodes or all(search.source_of(r) == sources.SPOOL for r in records)
-    if not (options.all or is_as_asked):
+    if not options.all and (search.accounted or not is_as_asked):
         records = attempts.of_latest_job(records)
         job = search.accounted
-        if job and records and attempts.is_before(attempts.latest(records), job.started):
+        if (
+            job
+            and records
+            and attempts.is_earlier_run(attempts.latest(records), job.uid, job.started)
+        ):
             return []
     if len({each.job["node"] for each in records}) > 1:
         records.sort(key=lambda each: "" if each.is_of_first_node else each.job["node"])

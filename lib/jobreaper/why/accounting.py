@@ -20,6 +20,7 @@ __all__ = ["DAYS", "Accounted", "answer", "latest_failure", "look_up"]
 DAYS = 7  # how far back a failure is looked for
 
 _PATIENCE = 10.0
+_SHORT_PATIENCE = 2.0
 _WIND_UP = 2.0  # for an adapter to give up on a command, and tell what it has
 _STATES = {base.WAITING: "waiting", base.LIVE: RUNNING, base.OVER: ENDED}
 _NOT_OVER = {base.WAITING: "It is waiting in the queue.", base.LIVE: "It is still running."}
@@ -27,26 +28,27 @@ _NOT_OVER = {base.WAITING: "It is waiting in the queue.", base.LIVE: "It is stil
 _Question = Callable[[Accounting], "Accounted | None"]
 
 
-def look_up(label: str) -> Accounted | None:
+def look_up(label: str, *, briefly: bool = False) -> Accounted | None:
     """The latest job of that id, whoever owns it: the caller must check `uid`.
 
     Raises Failure if none was found, and a scheduler that is here gave no answer.
     """
     job_id, task = reading.split_label(label)
-    return _ask_each(lambda part: part.find(label.strip(), job_id, task or "", _PATIENCE))
+    patience = min(_PATIENCE, _SHORT_PATIENCE) if briefly else _PATIENCE
+    return _ask_each(lambda part: part.find(label.strip(), job_id, task or "", patience), patience)
 
 
 def latest_failure(uid: int) -> Accounted | None:
     """Raises as `look_up` does."""
     since = time.time() - DAYS * 86400
-    return _ask_each(lambda part: part.latest_failure(uid, since, _PATIENCE))
+    return _ask_each(lambda part: part.latest_failure(uid, since, _PATIENCE), _PATIENCE)
 
 
-def _ask_each(question: _Question) -> Accounted | None:
+def _ask_each(question: _Question, patience: float) -> Accounted | None:
     """In children, side by side: a scheduler's commands and files may be on a hung file server."""
-    deadline = time.monotonic() + _PATIENCE + _WIND_UP
+    deadline = time.monotonic() + patience + _WIND_UP
     asked = {
-        each.name: children.Background(partial(_ask, each, question), _PATIENCE + _WIND_UP)
+        each.name: children.Background(partial(_ask, each, question), patience + _WIND_UP)
         for each in base.every()
     }
     told: dict[str, list[Any]] = {"job": [], "usage": [], "doubt": []}

@@ -66,6 +66,15 @@ def on_other_nodes(record: Record, records: Sequence[Record]) -> list[Record]:
     return list({each.job["node"]: each for each in nearest_last}.values())
 
 
+def is_earlier_run(record: Record, uid: int, started: float) -> bool:
+    """Than the scheduler's run with that owner and start, which it tells in whole seconds."""
+    if not record.is_of_first_node:  # a task may start long after its job
+        return is_before(record, started)
+    if uid not in (-1, record.job["uid"]):
+        return started >= int(last_sign(record))
+    return started > max(last_sign(record), reading.started(record) + CLOCK_SLACK)
+
+
 def is_before(record: Record, moment: float) -> bool:
     return last_sign(record) + CLOCK_SLACK < moment
 

@@ -36,7 +36,7 @@ SCHEDULER = "scheduler"
 _BEST_FIRST = (SPOOL, NODE, ARCHIVE, HOME)
 
 _LOCAL_RECORDS_LOOKED_AT = 20
-_ID_MAY_RETURN_AFTER = 86400.0  # seconds; a younger record here answers with no question
+_FRESH_FOR = 86400.0  # seconds; so young a record is not kept waiting by a slow scheduler
 
 
 def describe(source: str, policy: Policy) -> str:
@@ -128,11 +128,11 @@ class Search:
         return next((r for r in reversed(own) if r.is_of_first_node or not needs_cause), None)
 
     def _has_later_run(self, label: str, record: Record) -> bool:
-        is_old = record.is_over() and attempts.is_before(record, time.time() - _ID_MAY_RETURN_AFTER)
-        if not is_old or record.job["scheduler"] not in base.REGISTERED:
+        if not record.is_over() or record.job["scheduler"] not in base.REGISTERED:
             return False
-        accounted = self._ask_scheduler(label)
-        return bool(accounted and attempts.is_before(record, accounted.started))
+        is_fresh = not attempts.is_before(record, time.time() - _FRESH_FOR)
+        accounted = self._ask_scheduler(label, briefly=is_fresh)
+        return bool(accounted and attempts.is_earlier_run(record, accounted.uid, accounted.started))
 
     def _add(self, records: Iterable[Record], source: str) -> None:
         for record in records:
@@ -159,12 +159,12 @@ class Search:
         except Failure as failure:
             self._complain(str(failure))
 
-    def _ask_scheduler(self, label: str) -> Accounted | None:
+    def _ask_scheduler(self, label: str, *, briefly: bool = False) -> Accounted | None:
         """Also if there are records: a later job with the same id may have left none here."""
         from jobreaper.why import accounting
 
         try:
-            accounted = accounting.look_up(label)
+            accounted = accounting.look_up(label, briefly=briefly)
         except UsageError:
             if not self._found:
                 raise
@@ -184,7 +184,7 @@ class Search:
             has_exited = diagnosis.diagnose(record).cause == causes.EXIT
             return has_exited or accounted.uid != record.job["uid"]
         if record.is_over():
-            return attempts.is_before(record, accounted.started)
+            return attempts.is_earlier_run(record, accounted.uid, accounted.started)
         return self.source_of(record) == ARCHIVE and not accounted.running
 
     def _latest_attempt(self) -> list[Record]:
