@@ -275,6 +275,8 @@ class TrackedJob(NamedTuple):
     unreached: tuple[str, ...] = ()  # other nodes, which `sweep` tries again
     spared: Spared | None = None
 
+    awaits_policy: bool = False  # it is observed only because the policy was broken
+
     @property
     def longest_end(self) -> float:
         """In seconds. What goes last, such as a FUSE server, has its stages after the rest's."""

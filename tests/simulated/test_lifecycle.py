@@ -25,9 +25,10 @@ def test_a_start_tracks_the_job_and_begins_its_record(node):
 def test_a_job_that_cannot_be_put_in_its_cgroup_is_still_reaped(node):
     node.can_move_to_cgroup = False
     job = sge_job(node)
-    stray = job.leave()
+    stray, tracked_by = job.leave(), job.watch.job.tracking
     job.end()
     assert job.events("fault")[0]["error"] == "it could not be put in its cgroup"
+    assert job.events("start")[0]["tracking"]["cgroup"] == tracked_by.cgroup == ""
     assert node.signalled() == {stray}
 
 
@@ -212,7 +213,8 @@ def test_a_refused_spool_stops_no_reap_and_sweep_writes_the_end_later(node):
     assert "record_not_written" in commands.logged(node)
     assert "spool refused" in commands.sweep(node)[0]
     spool.chmod(0o755)
-    assert commands.sweep(node) == ["closed 1 record whose end the spool had refused"]
+    assert commands.sweep(node) == ["added to 1 record what the spool had refused"]
+    assert job.fates() == {"stray": "ended"} and len(job.events("end")) == 1
     assert job.summary["exit_status"] == 3
 
 

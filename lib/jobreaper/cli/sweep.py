@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from jobreaper import config
 from jobreaper.cli import common
@@ -25,8 +26,11 @@ def run(options: argparse.Namespace) -> int:
     except PolicyError as error:
         if not options.dry_run:  # a timer shows nobody its output
             log.write(Policy().log, "error", "policy_broken", error=f"no sweep: {error}")
+            if not options.policy:  # or the hooks' own may be sound
+                steps.show_broken_policy(options.metrics or "")
         raise
-    policy = policy._replace(metrics_file=options.metrics or policy.metrics_file)
+    if options.metrics:
+        policy = policy._replace(metrics_file=os.path.abspath(options.metrics))
     actions = steps.run(policy, dry_run=options.dry_run)
     if options.json:
         common.print_json([action._asdict() for action in actions])

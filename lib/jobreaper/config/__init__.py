@@ -45,7 +45,7 @@ def load_for_hook() -> tuple[Policy, str]:
     try:
         return load(), ""
     except PolicyError as error:
-        return Policy(mode=OBSERVE), str(error)
+        return Policy(mode=OBSERVE, is_broken=True), str(error)
 
 
 def policy_files(main_file: str | None) -> list[str]:

@@ -117,6 +117,7 @@ class Policy(NamedTuple):
     queues: tuple[tuple[str, dict[str, Any]], ...] = ()
     archive: str = "/var/lib/jobreaper/archive.sqlite"  # or a URL, which may hold a password
     archive_expire_after: float = 730 * 86400.0
+    is_broken: bool = False  # no key: the files could not be read, and these are the defaults
 
     def for_queue(self, queue: str) -> Policy:
         own = dict(self.queues).get(queue, {})

@@ -19,6 +19,7 @@ def comparable(policy: Policy) -> dict[str, Any]:
     settings = _plain(policy._replace(queues=(), rules=(), spare=()))
     # The archive's URL may also hold a password.
     del settings["reboot"], settings["archive"], settings["archive_expire_after"]
+    del settings["is_broken"]
     rules = {rule.name: rule for rule in policy.rules}
     settings["spare"] = _plain({entry.name: entry for entry in policy.spare})
     return {**settings, "rules": _plain(rules), "queues": _plain(dict(policy.queues))}

@@ -23,8 +23,8 @@ _Look = Callable[[str], Iterator[_Fault]]
 
 
 def examine(policy: Policy) -> Iterator[Finding]:
-    yield from _examine("spool", "no record is kept", _of_spool, policy.spool)
-    yield from _examine("run-folder", "jobs are not tracked", _of_run_folder, state.RUN_FOLDER)
+    yield from _examine("spool", "records are not written", _of_spool, policy.spool)
+    yield from _examine("run-folder", "jobs may go untracked", _of_run_folder, state.RUN_FOLDER)
     policies = [policy, *(policy.for_queue(name) for name, _ in policy.queues)]
     for folder in sorted({each.scratch for each in policies} - {""}):
         yield from _examine("scratch", "jobs lack their scratch space", _of_scratch, folder)

@@ -21,12 +21,13 @@ from jobreaper.state import job_files
 _SLACK = 15.0
 _MOVE_PATIENCE = 3.0
 _MOST_ASKED = 40  # characters of JOBREAPER_GRACE in the record
+_REPEATED = "its start hook died or hung, and was run again"
 
 Forwarding = Sequence[dict[str, Any]]
 
 
-def new_attempt() -> str:
-    now = time.time_ns() // 1_000_000
+def new_attempt(time_ns: int = 0) -> str:
+    now = (time_ns or time.time_ns()) // 1_000_000
     return time.strftime(f"%Y%m%dT%H%M%S.{now % 1000:03}", time.gmtime(now // 1000))
 
 
@@ -65,18 +66,38 @@ def enclosing(job: Job, pid: int, policy: Policy, draft: TrackedJob | None = Non
         "" if job.tracking.cgroup else cgroup.make_below(pid, CGROUP_PREFIX + job.key, nested=False)
     )
     job = job.tracked_by(cgroup=job.tracking.cgroup or path)
-    if draft:
-        job_files.save(draft._replace(job=job.tracked_by(tag=tag.for_key(job.key))))
-    job = _tagged(job, pid)
-    if not path:
+    moves = []
+    try:
+        if draft:
+            job_files.save(draft._replace(job=job.tracked_by(tag=tag.for_key(job.key))))
+        job = _tagged(job, pid)
+        if path:
+            moves.append(children.Background(lambda: [cgroup.move(pid, path)], _MOVE_PATIENCE))
         yield job
-        return
-    moving = children.Background(lambda: [cgroup.move(pid, path)], _MOVE_PATIENCE)
-    yield job
+    except OSError:
+        if path and not job_files.load(job.key):  # no later hook would remove it
+            all(map(_has_moved, moves))
+            cgroup.remove(path)
+        raise
+    if not all(map(_has_moved, moves)) and cgroup.remove(path):
+        _note_no_cgroup(job, policy)
+
+
+def _has_moved(move: children.Background[bool]) -> bool:
     with suppress(OSError):
-        if all(list(moving.results(_MOVE_PATIENCE))):
-            return
-    note_fault(job_files.load(job.key), policy, "hook_failed", "it could not be put in its cgroup")
+        return all(list(move.results(_MOVE_PATIENCE)))
+    return False
+
+
+def _note_no_cgroup(job: Job, policy: Policy) -> None:
+    """Its file and its record were begun during the move, and must be corrected."""
+    if tracked := job_files.load(job.key):
+        tracked = tracked._replace(job=tracked.job.tracked_by(cgroup=""))
+        job_files.save(tracked)
+    tracking = entries.tracking(job.tracked_by(cgroup=""))
+    note_fault(
+        tracked, policy, "hook_failed", "it could not be put in its cgroup", tracking=tracking
+    )
 
 
 def _tagged(job: Job, pid: int) -> Job:
@@ -84,6 +105,8 @@ def _tagged(job: Job, pid: int) -> Job:
     if tag.apply(pid, wanted):
         return job.tracked_by(tag=wanted)
     process = proc.read(pid)
+    if process and process.tag == wanted:  # by a start that died
+        return job.tracked_by(tag=wanted)
     return job.tracked_by(outer_tag=process.tag) if process else job
 
 
@@ -111,12 +134,18 @@ def tracked_job_for(
         program_stages=own.program_stages,
         max_grace=own.max_grace,
     )
-    return tracked._replace(mode=current_mode.mode_at_start(tracked, policy))
+    return tracked._replace(
+        mode=current_mode.mode_at_start(tracked, policy),
+        awaits_policy=policy.is_broken and current_mode.mode_at_start(tracked, Policy()) != OBSERVE,
+    )
 
 
 def note_tasks_tagged(tracked: TrackedJob) -> None:
     """Every task of the job will carry its tag, so its variables alone no longer allow a signal."""
-    job_files.save(tracked._replace(job=tracked.job.tracked_by(trust_marks=False)))
+    job = tracked.job.tracked_by(trust_marks=False)
+    if job.has_our_cgroup and not cgroup.exists(job.tracking.cgroup):  # the move has failed
+        job = job.tracked_by(cgroup="")
+    job_files.save(tracked._replace(job=job))
 
 
 def start(
@@ -125,16 +154,31 @@ def start(
     forwarding: Forwarding,
     tree: Sequence[Process] = (),
     asked_grace: str = "",
+    *,
+    is_repeat: bool = False,
 ) -> TrackedJob:
-    """Begins the record. Raises OSError if later hooks could not know of the job."""
+    """Begins the record. Raises OSError if later hooks could not know of the job.
+
+    `is_repeat` says that a start of this same attempt has died, at any point.
+    """
     was_draft = tracked.is_draft
     tracked, faults = _baseline(tracked._replace(is_draft=False), policy, tree)
     if was_draft and not _is_still_a_draft(tracked.job):
         return tracked  # this hook is so late that the job has ended
     tracked, asking = with_grace(tracked, asked_grace)
-    job_files.save(tracked)
+    try:
+        job_files.save(tracked)
+    except OSError as error:
+        if not tracked.job.tracking.anchor:  # `run` stays with its job, and needs no file
+            raise
+        faults.append(f"`ps` and `sweep` do not know of it: {error}")
     writer = RecordWriter(tracked.spool, tracked.job)
-    writer.add("start", **_start_fields(tracked, forwarding, tree))
+    began = append.stamped("start", **_start_fields(tracked, forwarding, tree))
+    if is_repeat:
+        writer.lost_start = lambda: began
+        writer.add("fault", error=_REPEATED)
+    else:
+        writer.add_stamped([began])
     writer.add_stamped(asking)
     writer.flush()
     log_lost_events(writer, tracked.job, policy)
@@ -244,15 +288,18 @@ def note_broken_policy(tracked: TrackedJob, policy: Policy, fault: str) -> None:
         note_fault(tracked, policy, "policy_broken", fault)
 
 
-def note_fault(tracked: TrackedJob | None, policy: Policy, event: str, error: str) -> None:
+def note_fault(
+    tracked: TrackedJob | None, policy: Policy, event: str, error: str, **fields: Any
+) -> None:
     """A fault of ours, or of the policy, goes to the log and to the job's record."""
     log.write(policy.log, "error", event, tracked.job if tracked else None, error=error)
     if tracked:
         writer = RecordWriter(tracked.spool, tracked.job)
-        writer.add("fault", error=error)
+        writer.add("fault", error=error, **fields)
         writer.flush()
 
 
 def log_lost_events(writer: RecordWriter, job: Job, policy: Policy) -> None:
     if writer.fault:
-        log.write(policy.log, "error", "record_not_written", job, error=writer.fault)
+        fields = {"error": writer.fault, "lost": writer.has_lost}
+        log.write(policy.log, "error", "record_not_written", job, **fields)

@@ -62,8 +62,9 @@ def _with_first_nodes_policy(requested: TrackedJob, request: Message, policy: Po
         program_stages=program_stages_from(request.get("program_stages", requested.program_stages)),
         mode=OBSERVE if request["observe"] or mode.only_observes([wiring]) else ENFORCE,
         was_installed=False,
+        awaits_policy=False,
     )
-    return requested._replace(mode=current_mode.mode_of(requested, policy))
+    return current_mode.with_mode(requested, current_mode.mode_of(requested, policy), policy)
 
 
 def requested_job(request: Message, policy: Policy, part: str, age: float) -> TrackedJob:
@@ -82,7 +83,12 @@ def requested_job(request: Message, policy: Policy, part: str, age: float) -> Tr
     }
     tracked = job_start.tracked_job_for(Job.from_json({**request["job"], **here}), policy)
     # The part joins the record that this node's own hooks keep of the same run, if they keep one.
-    attempts = [each.job.attempt for each in tracked_here(tracked.job)]
+    began = proc.ticks_at(time.time() - age)
+    attempts = [
+        each.job.attempt
+        for each in tracked_here(tracked.job)
+        if each.state != job_files.ENDED or each.job.tracking.until >= began
+    ]
     if attempts:
         attempt = attempts[-1]
     else:

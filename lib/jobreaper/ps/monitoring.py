@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from jobreaper import files
 from jobreaper.light_typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _MAX_SERIES = 100
 _NAMED_IN_LINE = 5
+_MAX_BYTES = 16 << 20
 
 _Series = Sequence[tuple[Mapping[str, str], int]]  # labels, and their value
 
@@ -91,9 +93,28 @@ def write(
         *_gauge(
             "scheduler_unknown", "1 if the scheduler could not be asked.", [({}, int(bool(doubts)))]
         ),
+        *_of_policy(is_broken=False),
         *_gauge("last_sweep_timestamp_seconds", "When this was written.", [({}, int(time.time()))]),
         *(_counters(counters) if counters else ()),
     ]
+    _replace(path, lines)
+
+
+def show_broken_policy(path: str) -> None:
+    """The other figures stay those of the last sweep, with its time."""
+    lines = []
+    with suppress(FileNotFoundError):
+        lines = files.read_plain(path, _MAX_BYTES).decode(errors="replace").split("\n")[:-1]
+    stale = set(_of_policy(is_broken=False)) | set(_of_policy(is_broken=True))
+    _replace(path, [*(line for line in lines if line not in stale), *_of_policy(is_broken=True)])
+
+
+def _of_policy(*, is_broken: bool) -> Iterator[str]:
+    meaning = "1 if the policy is broken, so that hooks only observe."
+    return _gauge("policy_broken", meaning, [({}, int(is_broken))])
+
+
+def _replace(path: str, lines: Sequence[str]) -> None:
     files.replace(path, "".join(f"{line}\n" for line in lines).encode())
 
 

@@ -101,13 +101,23 @@ class ProcessTable:
 
     def logins_of_untracked(self) -> list[Job]:
         """The jobs, known only by their logins' claims, that their scheduler no longer lists."""
-        tracked_keys = {tracked.job.key for tracked in self.tracked_jobs}
-        jobs = {
-            entry.job.key: entry.job
-            for entry in self._seen  # one that has left since may have a successor
-            if entry.job and entry.job.key not in tracked_keys and model.LOGIN in entry.evidence
+        # A process that has left since may have a successor.
+        met = {
+            (e.job.uid, e.process.login) for e in self._seen if e.job and model.LOGIN in e.evidence
         }
-        return [job for key, job in jobs.items() if self.known.states[key] == OVER]
+        claims = [
+            (uid, each) for uid, login in met for each in self._logins_met.claims_on(uid, login)
+        ]
+        return [
+            job
+            for job in self._untracked_and_over()
+            if any(uid == job.uid and logins.is_for(claim, job) for uid, claim in claims)
+        ]
+
+    def _untracked_and_over(self) -> list[Job]:
+        tracked_keys = {tracked.job.key for tracked in self.tracked_jobs}
+        untracked = (job for job in self.known.jobs if job.key not in tracked_keys)
+        return [job for job in untracked if self.known.states[job.key] == OVER]
 
     def rule_subjects(self) -> list[rules.Subject]:
         """The processes to which rules apply: never this one, nor the shell that has called it."""
@@ -165,7 +175,8 @@ class ProcessTable:
             job.tracked_by(supervisors_unknown=True) if self._may_run_unseen(job) else job
             for job in map(search.without_dead_anchor, self.known.jobs)
         ]
-        self.node = Node(self._processes, jobs, self._accounts, self._logins_met.ties(jobs))
+        ties = self._logins_met.ties(jobs, self._untracked_and_over())
+        self.node = Node(self._processes, jobs, self._accounts, ties)
         orders = decision.Orders(self._policy)
         self._verdicts = decision.judge(self._processes, self.node, orders) if jobs else {}
 

@@ -35,6 +35,18 @@ def mode_at_start(tracked: TrackedJob, policy: Policy) -> str:
     return mode_of(tracked._replace(mode=ENFORCE), policy)
 
 
+def is_enforced_once_mended(tracked: TrackedJob, policy: Policy) -> bool:
+    """Whether nothing but a broken policy, now or earlier, has the job observed."""
+    unbroken = tracked._replace(mode=ENFORCE) if tracked.awaits_policy else tracked
+    return mode_of(unbroken, Policy() if policy.is_broken else policy) == ENFORCE
+
+
+def with_mode(tracked: TrackedJob, now: str, policy: Policy) -> TrackedJob:
+    """Once it is observed it stays so, unless only a broken policy was the reason."""
+    awaits = now == OBSERVE and is_enforced_once_mended(tracked, policy)
+    return tracked._replace(mode=now, awaits_policy=awaits)
+
+
 def mode_of_untracked(job: Job, policy: Policy) -> str:
     """One with a supervisor here, and no file of ours, was not wired when it started."""
     at_start = OBSERVE if job.tracking.supervisors or _was_rewired_since_start(job) else ENFORCE

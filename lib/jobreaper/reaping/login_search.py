@@ -103,8 +103,11 @@ class LoginSearch:
     def claims_on(self, uid: int, login: str) -> list[Claim]:
         return self._noted.get(uid, {}).get(login) or self._carried[uid].get(login, [])
 
-    def ties(self, jobs: Sequence[Job]) -> Ties:
-        """For each login met that concerns one of the jobs: the job, and any objection."""
+    def ties(self, jobs: Sequence[Job], over: Sequence[Job] = ()) -> Ties:
+        """For each login met that concerns one of the jobs: the job, and any objection.
+
+        For a listing, `over` are jobs that have ended, though nothing has released their claims.
+        """
         by_mark = {(job.uid, mark): job for job in jobs for mark in job.tracking.marks}
         only_job = {job.uid: job for job in by_mark.values()}
         ties: Ties = {}
@@ -114,7 +117,7 @@ class LoginSearch:
                 named = [by_mark.get((uid, mark)) for claim in made for mark in claim.marks]
                 named = [each for each in named if each and any(_names(c, each) for c in made)]
                 job = next(filter(None, reversed(named)), only_job[uid])
-                if (objection := self._objection(job, login, made)) is not None:
+                if (objection := self._objection(job, login, made, over)) is not None:
                     ties[login] = (job, objection)
         return ties
 
@@ -138,10 +141,15 @@ class LoginSearch:
         self._met.add(login)
         self._eldest[login] = min(process.start, self._eldest.get(login, process.start))
 
-    def _objection(self, job: Job, login: str, made: list[Claim]) -> str | None:
+    def _objection(
+        self, job: Job, login: str, made: list[Claim], over: Sequence[Job]
+    ) -> str | None:
+        def is_released(claim: Claim) -> bool:
+            has_ended = any(each.uid == job.uid and logins.is_for(claim, each) for each in over)
+            return has_ended or login_claims.is_released(job.uid, claim)
+
         if login in self._noted[job.uid] and self._eldest[login] < made[0].ticks:
             made = [Claim(login, self._eldest[login], made[0].source), *made]  # an unnoted session
-        is_released = partial(login_claims.is_released, job.uid)
         objection = logins.objection(job, made, partial(self._is_jobs_host, job), is_released)
         if objection and login.startswith(sessions.BY_CONNECTION):
             # `qsub -V` gives a job the SSH_CONNECTION of the shell that submitted it.

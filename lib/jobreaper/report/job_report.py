@@ -246,6 +246,7 @@ _TELLERS: dict[str, Callable[[Event], str]] = {
     "witnessed": _tell_witnessed,
     "server": server_events.sentence,
     "cleared": lambda event: f"{len(event['processes'])} no longer stuck",
+    "enforced": lambda event: f"enforced from here on: {event['reason']}",
     "fault": lambda event: f"FAULT: {event['error']}",
     "end": lambda event: "over" if "part" in event else "the job is over",
 }

@@ -15,6 +15,7 @@ from jobreaper.lifecycle import job_end, job_start
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import GRACE_VARIABLE, ProcessId, TrackedJob, scratch_variables
 from jobreaper.schedulers import base
+from jobreaper.spool import retention
 from jobreaper.spool.writer import RecordWriter
 from jobreaper.state.job_files import RUNNING
 
@@ -91,6 +92,7 @@ def run(command: Sequence[str], policy: Policy, name: str = "") -> Outcome:
     died_of = units.describe_signal(-code) if code and code < 0 else ""
     how = base.SUPERVISOR_LOST if status is None and not tracked.stuck else base.EXITED
     cleanup = job_end.end([tracked], policy, base.Ending(how, status, died_of, top_pid=main.pid))
+    retention.expire_in_home(policy)
     fault = cleanup.writers[job.key].fault
     return Outcome(tracked, 128 + signal.SIGKILL if status is None else status, fault)
 
@@ -125,7 +127,9 @@ def _load_what_the_end_needs() -> None:
     import jobreaper.spool.causes
     import jobreaper.spool.home_copies
     import jobreaper.spool.reading
+    import jobreaper.spool.waiting
     import jobreaper.state.copies_due
+    import jobreaper.state.overflow
     import jobreaper.state.refused_ends
     import jobreaper.state.user_folders  # noqa: F401
 

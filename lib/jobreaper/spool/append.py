@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import time
+from contextlib import suppress
 
 from jobreaper.kernel import children, proc
 from jobreaper.light_typing import Any
@@ -47,18 +48,31 @@ def of_part(event: Event, part: str) -> Event:
 
 
 def write_events(descriptor: int, events: list[Event]) -> None:
+    write_lines(descriptor, as_lines(events))
+
+
+def as_lines(events: list[Event]) -> list[str]:
     import json
 
-    write_lines(descriptor, list(map(json.JSONEncoder(separators=(",", ":")).encode, events)))
+    return list(map(json.JSONEncoder(separators=(",", ":")).encode, events))
 
 
 def write_lines(descriptor: int, lines: list[str]) -> None:
-    """In one write, so that writers do not mix; on a new line, so that a torn one stays alone."""
+    """All or none, in one write, so that writers do not mix. A line torn by a crash stays alone."""
     size = os.fstat(descriptor).st_size
     torn = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
     content = ("\n" * torn + "\n".join(lines) + "\n").encode()
-    if os.write(descriptor, content) < len(content):
+    if (written := os.write(descriptor, content)) < len(content):
+        end = os.lseek(descriptor, 0, os.SEEK_CUR)
+        if os.fstat(descriptor).st_size == end:  # or another writer has come after us
+            os.ftruncate(descriptor, end - written)
         raise OSError("the disk is full")
+
+
+def add_to_index(spool: str, lines: list[str]) -> None:
+    with open(os.open(index_path(spool), APPEND_FLAGS | os.O_CREAT, 0o644), "rb") as index:
+        os.fchmod(index.fileno(), 0o644)
+        write_lines(index.fileno(), lines)
 
 
 def in_background(path: str, event: Event) -> None:
@@ -66,9 +80,14 @@ def in_background(path: str, event: Event) -> None:
 
     def write() -> None:
         children.isolate(keep=(), lifetime=_LIFETIME)
-        record = os.open(path, APPEND_FLAGS)
-        if os.fstat(record).st_size:
-            write_events(record, [event])
+        with suppress(OSError):
+            record = os.open(path, APPEND_FLAGS)
+            if os.fstat(record).st_size:
+                write_events(record, [event])
+                return
+        from jobreaper.spool import waiting  # only this child loads it
+
+        waiting.keep(waiting.Batch(path, [event]))
 
     children.fork(write)
 

@@ -91,6 +91,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "grace": {"asked": str, "seconds": NUMBER, "reason": str},
     "unchecked": {"reason": str},
     "rule": {"reason": str},
+    "enforced": {"reason": str},
     "fault": {"error": str},
     "end": {"how": str, "exit_status": (int, type(None))},
 }
@@ -143,7 +144,7 @@ class Record(NamedTuple):
             "uid": job["uid"],
             "name": job["name"] or self._answered("name"),
             "queue": job["queue"],
-            "mode": modes[-1] if modes else None,
+            "mode": "enforce" if self.of_kind("enforced") else modes[-1] if modes else None,
             "state": state,
             "how": end.get("how"),
             "exit_status": next((each for each in statuses if each is not None), None),
@@ -246,7 +247,17 @@ def parse(content: bytes, path: str) -> Record:
     body = [event for event in events if event["event"] != "record"]
     # Several processes append, not always in order. What follows a reboot comes last.
     body.sort(key=lambda event: (event.get("how") == STALE, event["uptime"]))
+    _correct_tracking(body)
     return Record(path, headers[0]["job"], body or headers[:1], len(lines) - len(events))
+
+
+def _correct_tracking(events: list[Event]) -> None:
+    """A `start` is written during the move into the job's cgroup, which may yet fail."""
+    shape = {"tracking": _EVENTS["start"]["tracking"]}
+    for fault in (each for each in events if each["event"] == "fault" and fits(each, shape)):
+        for event in events:
+            if event["event"] == "start" and event.get("part") == fault.get("part"):
+                event["tracking"] = fault["tracking"]
 
 
 def _decode(line: bytes) -> Any:

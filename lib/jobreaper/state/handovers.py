@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from jobreaper import files
+from jobreaper import files, state
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job, ProcessId
 from jobreaper.state import HANDOVERS_FOLDER, formats
@@ -68,7 +68,7 @@ def save(job: Job, handover: Handover) -> None:
         return
     stored = {**handover._asdict(), "servers": list(map(_to_json, handover.servers))}
     files.make_folders(_FOLDER)
-    files.replace(_path(job.uid, job.key), _KIND.text(stored).encode())
+    state.write_in_run(_path(job.uid, job.key), _KIND.text(stored).encode())
 
 
 def remove(uid: int, key: str) -> None:

@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from jobreaper import files
+from jobreaper import files, state
 from jobreaper.kernel import clock, folders
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import (
@@ -57,6 +57,7 @@ _NOTES = {
     "released": "released",
     "program_stages": "program_stages",
     "max_grace": "max_grace",
+    "awaits_policy": "awaits_policy",
 }
 _OUR_NOTES = frozenset((*_NOTES.values(), "spared", "witness"))
 _KIND = formats.Kind(
@@ -83,6 +84,7 @@ _KIND = formats.Kind(
             "held?": [str],
             "program_stages?": [[str, [[str, str, float]]]],
             "max_grace?": float,
+            "awaits_policy?": bool,
             "released?": (int, None),
             "spared?": {"job_ended": int, "stages_ended": int, "processes": {str: [PROCESS_ID]}},
             "witness?": ({"supervisors": [int], "job": [int], "direct": bool}, None),
@@ -115,7 +117,7 @@ def _scheduler_and_id(key_or_path: str) -> tuple[str, str]:
 def save(tracked: TrackedJob) -> None:
     if os.geteuid() == 0:
         files.make_folders(_JOBS)
-        files.replace(f"{_JOBS}/{tracked.job.key}", _KIND.text(to_json(tracked)).encode())
+        state.write_in_run(f"{_JOBS}/{tracked.job.key}", _KIND.text(to_json(tracked)).encode())
 
 
 def to_json(tracked: TrackedJob) -> dict[str, Any]:

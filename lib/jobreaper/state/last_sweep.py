@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
 
-from jobreaper import files, state
+from jobreaper import state
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Event
 from jobreaper.state.formats import Kind
@@ -26,7 +26,8 @@ _SHAPE = {
     "asked": {str: float},
     "reported": [str],
 }
-_KIND = Kind(1, {**_SHAPE, "uses?": {str: _USE}}, "let `jobreaper sweep` write it afresh")
+_LATER = {"uses?": {str: _USE}, "metrics_file?": str}
+_KIND = Kind(1, {**_SHAPE, **_LATER}, "let `jobreaper sweep` write it afresh")
 
 
 class Action(NamedTuple):
@@ -74,6 +75,7 @@ class LastSweep:
     asked: dict[str, float] = field(default_factory=dict)  # jobs looked up lately, and when
     reported: list[str] = field(default_factory=list)  # processes that a rule has reported
     uses: dict[str, Use] = field(default_factory=dict)  # by the record's path
+    metrics_file: str = ""  # a broken policy cannot say where that is
 
     @classmethod
     def load(cls) -> LastSweep:
@@ -83,7 +85,8 @@ class LastSweep:
     @classmethod
     def _from_json(cls, stored: dict[str, Any]) -> LastSweep:
         uses = {path: Use.from_json(each) for path, each in stored.get("uses", {}).items()}
-        return cls(**{name: stored[name] for name in _SHAPE}, uses=uses)
+        fields = {name: stored[name] for name in _SHAPE}
+        return cls(**fields, uses=uses, metrics_file=stored.get("metrics_file", ""))
 
     def save(self) -> None:
-        files.replace(_PATH, _KIND.text(asdict(self)).encode())
+        state.write_in_run(_PATH, _KIND.text(asdict(self)).encode())

@@ -19,7 +19,7 @@ from jobreaper.schedulers import base
 from jobreaper.spool.writer import RecordWriter
 from jobreaper.state import install_notes, job_files
 from jobreaper.state.last_sweep import Action
-from jobreaper.sweep import Sweep
+from jobreaper.sweep import Sweep, mended_policy
 
 
 def start_records(policy: Policy, *, dry_run: bool) -> tuple[list[TrackedJob], list[Action]]:
@@ -64,6 +64,7 @@ def finish(sweep: Sweep, started: Sequence[TrackedJob]) -> None:
     with job_files.claim(tracked.job.key for tracked in over) as claimed:
         # A hook may have come for a job since the table was made.
         unchanged = [t for t in over if t.job.key in claimed and job_files.load(t.job.key) == t]
+        unchanged = [mended_policy.applied_to(each, sweep.policy) for each in unchanged]
         unsaved = [tracked for tracked in started if sweep.dry_run and tracked.job.tracking.until]
         due = [
             job_states.lost(t)
@@ -165,6 +166,11 @@ def _with_nodes_to_call(sweep: Sweep, lost: TrackedJob) -> TrackedJob | None:
 
 def _finish_together(sweep: Sweep, tracked_jobs: Sequence[TrackedJob]) -> None:
     cleanup = Cleanup(tracked_jobs, sweep.policy)
+    awaited = {each.job.key for each in sweep.table.tracked_jobs if each.awaits_policy}
+    for job in (each.job for each in tracked_jobs if each.job.key in awaited):
+        has_work = len(job.nodes) > 1 or any(each.job.key == job.key for each in cleanup.verdicts)
+        if has_work and not cleanup.observes(job):
+            cleanup.writers[job.key].add("enforced", reason=mended_policy.REASON)
     retries = [each for each in tracked_jobs if each.unreached and _is_of_this_boot(each)]
     job_end.finish(cleanup, sweep.policy, base.Ending(base.SUPERVISOR_LOST), call_nodes_of=retries)
     for tracked in tracked_jobs:

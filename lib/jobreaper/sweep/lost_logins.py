@@ -1,4 +1,7 @@
-"""End a finished job's ssh logins on a node that its first node never called."""
+"""End what is left of finished jobs that this node does not track, once the scheduler confirms.
+
+Most are ssh logins, on a node that the job's first node never called.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from jobreaper.model import ENDED, STUCK, Job
 from jobreaper.reaping import current_mode, mode
 from jobreaper.report import job_report
 from jobreaper.schedulers import base
-from jobreaper.sweep import Sweep
+from jobreaper.sweep import Sweep, unseen_jobs
 
 _MOST_LOOK_UPS = 5  # each may read all of the accounting
 _ASK_AGAIN_AFTER = 900.0
@@ -21,28 +24,41 @@ def finish(sweep: Sweep) -> None:
     now = proc.uptime()
     asked = {key: at for key, at in sweep.last.asked.items() if now - at < _ASK_AGAIN_AFTER}
     sweep.last.asked = asked
+    with_logins = {
+        j.key: j for j in (*sweep.with_unknown_nodes, *sweep.table.logins_of_untracked())
+    }
+    unseen = {job.key: job for job in unseen_jobs.candidates(sweep.table)}
     due = [
         job
-        for job in (*sweep.with_unknown_nodes, *sweep.table.logins_of_untracked())
+        for job in {**with_logins, **unseen}.values()
         if job.key not in asked
         and mode.enforces_any_queue(sweep.policy, current_mode.of_scheduler(job.scheduler))
     ]
     for job in due[:_MOST_LOOK_UPS]:
         try:
-            _finish_one(sweep, job)
+            if past := _enforced_and_over(sweep, job):
+                if job.key in unseen:
+                    unseen_jobs.adopt(sweep, past)
+                if job.key in with_logins:
+                    _end_logins(sweep, past)
         except (Failure, OSError) as error:
-            sweep.tell(job, f"its logins are left: {error}", undone=True)
+            if job.key in with_logins:  # variables alone may have come from anywhere
+                sweep.tell(job, f"its logins are left: {error}", undone=True)
         asked[job.key] = now
 
 
-def _finish_one(sweep: Sweep, named: Job) -> None:
+def _enforced_and_over(sweep: Sweep, named: Job) -> base.PastJob | None:
     history = base.REGISTERED[named.scheduler].history()
     past = history.look_up(named.label, named.id, named.task) if history else None
     if not past or past.running is not False or past.job.uid != named.uid:
         raise Failure("the scheduler does not confirm that it was hers, and is over")
     job = past.job._replace(start=proc.ticks_at(past.started))
     if current_mode.mode_of_untracked(job, sweep.policy) != ENFORCE:
-        return  # `ps` shows the logins, and `reap` ends them
+        return None  # `ps` shows what it has left, and `reap` ends that
+    return past
+
+
+def _end_logins(sweep: Sweep, past: base.PastJob) -> None:
     if sweep.dry_run:
         sweep.tell(past.job, "would reap its ssh logins", undone=True)
         return

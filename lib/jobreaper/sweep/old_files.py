@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 
 from jobreaper import files
@@ -12,22 +10,21 @@ from jobreaper.config.policy import Policy
 from jobreaper.errors import Failure
 from jobreaper.kernel import proc
 from jobreaper.lifecycle import owner_report
-from jobreaper.light_typing import NamedTuple
 from jobreaper.report import text
 from jobreaper.residue import scratch_folders
-from jobreaper.spool import append, reading, record
-from jobreaper.state import install_notes, job_files, login_claims, refused_ends, user_folders
+from jobreaper.spool import append, reading, record, retention
+from jobreaper.state import (
+    install_notes,
+    job_files,
+    login_claims,
+    overflow,
+    refused_ends,
+    user_folders,
+)
 from jobreaper.state.formats import Unreadable
 from jobreaper.sweep import Sweep
 
 _PATIENCE = 60.0
-_BLOCK_BYTES = 512
-
-
-class _File(NamedTuple):
-    written: float
-    size: int
-    name: str
 
 
 def tidy_spool(sweep: Sweep) -> None:
@@ -45,8 +42,12 @@ def tidy_spool(sweep: Sweep) -> None:
     if count:
         closed = f"{would}closed {text.counted(count, 'record')}"
         sweep.tell(None, f"{closed} whose end the spool had refused")
-    if count := _expire(policy, found, dry_run=dry_run):
-        sweep.tell(None, f"{would}expired {text.counted(count, 'record')}")
+    _expire(sweep, found)
+
+
+def tidy_overflow(sweep: Sweep) -> None:
+    if not sweep.dry_run:
+        overflow.remove_unused()
 
 
 def tidy_login_claims(sweep: Sweep) -> None:
@@ -76,7 +77,7 @@ def tidy_scratch_folders(sweep: Sweep) -> None:
 
 def _close_from_before_boot(policy: Policy, *, dry_run: bool) -> int:
     closed, spool, boot_id = [], policy.spool, proc.boot_id()
-    for file in _files(spool):
+    for file in retention.files_in(spool):
         with suppress(OSError, Failure):
             found = reading.read(path := f"{spool}/{file.name}")
             is_older = found.job["boot_id"] != boot_id and found.job["node"] == proc.node_name()
@@ -128,57 +129,20 @@ def _is_open(path: str, part: str) -> bool:
         return False
 
 
-def _expire(policy: Policy, jobs: job_files.Found, *, dry_run: bool) -> int:
-    """Oldest first. The record of a job that runs, or is still tracked, stays however old."""
-    spool = policy.spool
+def _expire(sweep: Sweep, jobs: job_files.Found) -> None:
+    """The record of a job that is still tracked stays however old."""
+    spool, would = sweep.policy.spool, "would have " if sweep.dry_run else ""
     known = {append.record_name(tracked.job) for tracked in jobs.tracked_jobs}
     in_doubt = jobs.ids_in_doubt()
-    found = sorted(_files(spool))
-    excess = sum(file.size for file in found) - policy.spool_limit
-    expired = set()
-    for file in found:
-        if excess <= 0 and file.written >= time.time() - policy.expire_after:
-            break
-        is_known = file.name in known or file.name.split("/")[1] in in_doubt
-        if not is_known and not _runs(f"{spool}/{file.name}"):
-            expired.add(file.name)
-            excess -= file.size
-    if expired and not dry_run:
-        for name in expired:
-            files.remove(f"{spool}/{name}")
-            with suppress(OSError):  # until its last record has gone
-                os.rmdir(os.path.dirname(f"{spool}/{name}"))
-        _drop_from_index(append.index_path(spool), expired)
-    return len(expired)
-
-
-def _files(spool: str) -> Iterator[_File]:
-    if not os.path.isdir(f"{spool}/jobs"):
-        return
-    if weak := files.writable_by_others(spool):
-        raise Failure(f"spool refused, as others than root can write to {weak}")
-    for folder in os.scandir(f"{spool}/jobs"):
-        with suppress(OSError):
-            entries = list(os.scandir(folder)) if folder.is_dir(follow_symlinks=False) else []
-            share = folder.stat().st_blocks * _BLOCK_BYTES // max(1, len(entries))
-            for entry in entries:
-                if entry.name.endswith(append.SUFFIX):
-                    status = entry.stat(follow_symlinks=False)
-                    size = status.st_blocks * _BLOCK_BYTES + share
-                    yield _File(status.st_mtime, size, f"jobs/{folder.name}/{entry.name}")
-
-
-def _runs(path: str) -> bool:
-    try:
-        return reading.read(path).state() == record.RUNNING
-    except (OSError, Failure):
-        return False
-
-
-def _drop_from_index(path: str, names: set[str]) -> None:
-    with suppress(FileNotFoundError), open(path, "rb") as old:
-        kept = [line for line in old if os.fsdecode(line).strip().partition(" ")[2] not in names]
-        files.replace(path, b"".join(kept))
-        if late := old.read():  # a job that started meanwhile
-            with open(path, "ab") as new:
-                new.write(late)
+    found = list(retention.files_in(spool))
+    expired = retention.due(
+        spool, found, sweep.policy, lambda name: name in known or name.split("/")[1] in in_doubt
+    )
+    if expired:
+        if not sweep.dry_run:
+            retention.remove(spool, expired)
+        sweep.tell(None, f"{would}expired {text.counted(len(expired), 'record')}")
+    if lines := retention.missing_from_index(spool, (f for f in found if f.name not in expired)):
+        if not sweep.dry_run:
+            append.add_to_index(spool, lines)
+        sweep.tell(None, f"{would}added {text.counted(len(lines), 'record')} to the index")

@@ -22,12 +22,14 @@ from jobreaper.sweep import (
     held_up_jobs,
     lost_jobs,
     lost_logins,
+    mended_policy,
     old_files,
     owners_groups,
     rule_actions,
     schedulers_word,
     snapshots,
     stray_use,
+    waiting_events,
 )
 
 _PATIENCE = 60.0
@@ -47,6 +49,13 @@ def run(policy: Policy, *, dry_run: bool) -> list[Action]:
     return actions
 
 
+def show_broken_policy(metrics_file: str) -> None:
+    """In place of a sweep. With no file given, in that of the last one."""
+    with suppress(Failure, OSError):
+        if path := metrics_file or LastSweep.load().metrics_file:
+            monitoring.show_broken_policy(path)
+
+
 def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
     started, faults = lost_jobs.start_records(policy, dry_run=dry_run)
     sweep = Sweep(policy, ProcessTable(policy), LastSweep(), dry_run=dry_run)
@@ -59,8 +68,10 @@ def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
         sweep.tell(None, doubt, undone=True)
     steps: list[Callable[[Sweep], None]] = [
         lost_jobs.continue_supervisors,
+        waiting_events.write,
         stray_use.add_up,  # before a stray whose time is up is reaped
         partial(lost_jobs.finish, started=started),
+        mended_policy.settle_observed,
         held_up_jobs.reap,
         lost_logins.finish,
         rule_actions.apply,
@@ -71,6 +82,7 @@ def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
         _retry_copies,
         counting.count,  # before records expire
         old_files.tidy_spool,
+        old_files.tidy_overflow,
         old_files.tidy_login_claims,
         old_files.tidy_scratch_folders,
         _write_metrics,
@@ -105,4 +117,5 @@ def _write_metrics(sweep: Sweep) -> None:
 def _save_for_next_sweep(sweep: Sweep) -> None:
     if not sweep.dry_run:
         sweep.last.swept = sweep.table.taken
+        sweep.last.metrics_file = sweep.policy.metrics_file
         sweep.last.save()

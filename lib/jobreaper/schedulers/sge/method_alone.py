@@ -15,6 +15,7 @@ from jobreaper.report import log
 from jobreaper.schedulers.sge import adapter, forwarding, logs, stock
 from jobreaper.schedulers.sge.adapter import GRID_ENGINE
 from jobreaper.schedulers.sge.folder import JobFolder
+from jobreaper.spool import retention
 from jobreaper.spool.entries import guarded
 from jobreaper.state import job_files
 from jobreaper.wiring import hook_files
@@ -42,6 +43,7 @@ def terminate(path: str, job_pid: int, *, recorded: bool) -> int:
         facts = [*asking, *guarded(lambda: logs.examine(folder, 0, ""))]
         main = folder.number_in("job_pid")
         job_end.terminate_untracked(tracked, policy, plan, main=main, callers=callers, facts=facts)
+        retention.expire_in_home(policy)
         if not observe:
             survivor = proc.basics(job_pid)
             return 1 if survivor and survivor.alive else 0

@@ -8,8 +8,9 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 
 from jobreaper import config
 from jobreaper.config.policy import OBSERVE, Policy
@@ -28,8 +29,10 @@ from jobreaper.wiring import hook_files
 
 PATIENCE = {"prolog": 4.0, "epilog": 120.0}
 _LIFETIME = 30
+_PROLOG_TRIES = 3
 _TWICE_WITHIN = 60  # seconds in which a second Epilog is taken for the same
 _CLAIM_PATIENCE = 20.0
+_CLOCK_SLACK = 5  # the controller tells a start by its own clock
 _CAN_HOLD = "JOBREAPER_CAN_HOLD"  # a variable that the Epilog script of an earlier release lacks
 _LATE_PROLOG = "the Prolog passed its deadline, so the job began before it was tracked"
 
@@ -48,29 +51,28 @@ def main(kind: str) -> None:
         return
     called, conf = proc.uptime(), Conf(os.environ["SLURM_CONF"])
     released_at = called + patience(kind, conf)
-    done, working = os.pipe()
+    attempt, caller = job_start.new_attempt(), os.getpid()
 
-    def work() -> None:
+    def work(working: int, is_repeat: bool) -> None:
         os.setsid()
         os.chdir("/")
         children.isolate(keep=[working], lifetime=_LIFETIME)
         policy, fault = config.load_for_hook()
         try:
-            hook = _Hook(os.environ, conf, policy, fault, called)
+            hook = _Hook(os.environ, conf, policy, fault, called, attempt)
             with children.waiting_later():
                 if kind == "prolog":
-                    hook.start(caller, released_at)
+                    hook.start(caller, released_at, is_repeat=is_repeat)
                 else:
                     hook.end(released_at)
-                os.close(working)
+                _report_done(working)
         except Exception as error:
             subject = f"{kind} of job {os.environ.get('SLURM_JOB_ID')}"
             job_start.note_fault(None, policy, "hook_failed", f"{subject}: {error!r}")
+            _report_done(working)  # a second try would only fail again
 
-    caller = os.getpid()
-    children.fork(work)
-    os.close(working)
-    if not children.has_input(done, released_at - proc.uptime()):
+    # A Prolog that dies leaves the job with no tag. `sweep` makes up for an Epilog.
+    if not _ends_in_time(work, released_at, tries=_PROLOG_TRIES if kind == "prolog" else 1):
         from jobreaper.schedulers.slurm import long_grace
 
         job_id = str(int(os.environ["SLURM_JOB_ID"]))
@@ -81,6 +83,24 @@ def main(kind: str) -> None:
                 _note_late(kind, released_at - called + more)
 
         children.detach(note_if_late, _LIFETIME + int(more))
+
+
+def _ends_in_time(work: Callable[[int, bool], None], deadline: float, tries: int) -> bool:
+    """The work runs in a child, and writes to its pipe once it is done."""
+    for number in range(tries):
+        done, working = os.pipe()
+        children.fork(partial(work, working, number > 0))
+        os.close(working)
+        if not children.has_input(done, deadline - proc.uptime()):
+            return False
+        if os.read(done, 1):
+            break
+    return True
+
+
+def _report_done(pipe: int) -> None:
+    with suppress(OSError):  # Slurm may have been let go
+        os.write(pipe, b".")
 
 
 def _note_late(kind: str, waited: float) -> None:
@@ -99,9 +119,16 @@ def _note_late(kind: str, waited: float) -> None:
 
 class _Hook:
     def __init__(
-        self, given: Mapping[str, str], conf: Conf, policy: Policy, fault: str, called: float
+        self,
+        given: Mapping[str, str],
+        conf: Conf,
+        policy: Policy,
+        fault: str,
+        called: float,
+        attempt: str = "",
     ) -> None:
         self._given = given
+        self._attempt = attempt or job_start.new_attempt()
         self._conf = conf
         self._policy = policy
         self._fault = fault
@@ -113,11 +140,24 @@ class _Hook:
     def _open_attempts(self) -> list[TrackedJob]:
         return [t for t in job_files.of_job(NAME, self._id, "") if t.state == job_files.RUNNING]
 
-    def start(self, caller: int, released_at: float) -> None:
+    def _began_after(self) -> float:
+        """A hook that came before then was for an earlier job with this id, as after a reset."""
+        started = self._given.get("SLURM_JOB_START_TIME", "")  # since Slurm 23.02
+        lately = proc.moment_of(self._called)["time"] - _TWICE_WITHIN
+        return max(lately, int(started) if started.isdigit() else 0)
+
+    def _was_called_for(self, tracked: TrackedJob) -> bool:
         restarts = self._given.get("SLURM_JOB_RESTART_COUNT")
-        if restarts and any(
-            adapter.details_of(tracked).restarts == restarts for tracked in self._open_attempts()
-        ):
+        return (
+            bool(restarts)
+            and adapter.details_of(tracked).restarts == restarts
+            and tracked.job.attempt != self._attempt
+            and tracked.job.uid == int(self._given["SLURM_JOB_UID"])
+            and tracked.job.start >= proc.ticks_at(self._began_after() - _CLOCK_SLACK)
+        )
+
+    def start(self, caller: int, released_at: float, *, is_repeat: bool) -> None:
+        if any(map(self._was_called_for, self._open_attempts())):
             return  # called twice
         task_notes.remove(self._id)
         if not (tracked := self._new_tracked_job(self._called)):
@@ -125,7 +165,11 @@ class _Hook:
         tracked = tracked._replace(job=job_start.tagged_later(tracked.job))
         tree = [each for each in proc.lineage(caller, 4) if each.name in SLURMD]
         tracked = job_start.start(
-            tracked, self._policy, _signal_routes(tracked.mode == OBSERVE), tree
+            tracked,
+            self._policy,
+            _signal_routes(tracked.mode == OBSERVE),
+            tree,
+            is_repeat=is_repeat,
         )
         tmpdir = ["TMPDIR"] if tracked.scratch_is_tmpdir else []
         task_notes.write(self._id, tracked.job.tracking.tag, tracked.scratch, *tmpdir)
@@ -290,9 +334,9 @@ class _Hook:
 
         started = self._given.get("SLURM_JOB_START_TIME", "")  # since Slurm 23.02
         tracked = self._new_tracked_job(proc.ticks_at(int(started) - 1) if started.isdigit() else 0)
-        lately = proc.moment_of(self._called)["time"] - _TWICE_WITHIN
         if not tracked or (
-            not self._restarts and reading.attempt_since(tracked.spool, tracked.job, lately)
+            not self._restarts
+            and reading.attempt_since(tracked.spool, tracked.job, self._began_after())
         ):
             return []
         if spare:
@@ -316,7 +360,7 @@ class _Hook:
             int(given["SLURM_JOB_UID"]),
             proc.boot_id(),
             start,
-            attempt=job_start.new_attempt(),
+            attempt=self._attempt,
             label=self._id,
             owner=given.get("SLURM_JOB_USER", given["SLURM_JOB_UID"]),
             queue=partition,

@@ -56,7 +56,7 @@ class Terms(NamedTuple):
 def begin(job_id: str, uid: int, terms: Terms) -> None:
     remove(job_id)
     os.symlink(f"{_OWNERS_FILES}/{job_id}", _path(job_id, "steps"))
-    files.replace(_path(job_id, "end"), os.fsencode("".join(f"{each}\n" for each in terms)))
+    state.write_in_run(_path(job_id, "end"), os.fsencode("".join(f"{each}\n" for each in terms)))
     with suppress(OSError):  # with a full disk there is still a warning, but no report of it
         files.make_folders(_OWNERS_FILES)
         files.replace(f"{_OWNERS_FILES}/{job_id}", b"", 0o600, owner=(uid, -1))
@@ -78,7 +78,7 @@ def remove(job_id: str) -> None:
 
 def terms_of(job_id: str) -> Terms:
     """Raises OSError or ValueError."""
-    text = os.fsdecode(files.read_plain(_path(job_id, "end"), MAX_BYTES))
+    text = os.fsdecode(files.read_plain(_path(job_id, "end"), MAX_BYTES, follow=True))
     proctrack, patience, spool, kill_wait, unkillable_timeout = text.splitlines()
     return Terms(proctrack, int(patience), spool, int(kill_wait), int(unkillable_timeout))
 

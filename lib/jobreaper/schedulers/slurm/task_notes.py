@@ -32,7 +32,7 @@ class Spare(NamedTuple):
 
 def write(job_id: str, *lines: object) -> None:
     files.make_folders(FOLDER)
-    files.replace(f"{FOLDER}/{job_id}", os.fsencode("".join(f"{line}\n" for line in lines)))
+    state.write_in_run(f"{FOLDER}/{job_id}", os.fsencode("".join(f"{line}\n" for line in lines)))
 
 
 def remove(job_id: str) -> None:

@@ -1,0 +1,22 @@
+"""For the tests of a start hook that is killed once, and of a full /run."""
+
+
+def killed_once(space, when):
+    """An addition to lifecycle/job_start.py. `when` is "before" or "after" the record begins."""
+    return f"""
+def start(*arguments, whole=start, **options):
+    if os.path.exists("{space}/killed"):
+        return whole(*arguments, **options)
+    if {when == "after"}:
+        whole(*arguments, **options)
+    open("{space}/killed", "w").close()
+    os.kill(os.getpid(), 9)
+"""
+
+
+def full_run_folder(lab, node):
+    folder = "/run/jobreaper"
+    mount = f"mkdir -p {folder} && mount -t tmpfs -o size=4k,mode=755 tmpfs {folder}"
+    return lab.changed(
+        node, f"{mount} && head -c 4096 /dev/zero >{folder}/x", f"umount -l {folder}"
+    )

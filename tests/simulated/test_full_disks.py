@@ -1,0 +1,130 @@
+"""A spool that takes nothing, and a full /run."""
+
+import errno
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from jobreaper import files, state
+from jobreaper.spool import append, reading, retention, waiting
+from tests.simulated import commands
+from tests.simulated.clock import HOUR
+from tests.simulated.commands import sweep
+from tests.simulated.jobs import run_job, sge_job, slurm_job, torque_job
+from tests.simulated.node import ANA
+
+
+@contextmanager
+def full(*folders):
+    """Below these, a write takes three bytes and no more."""
+    real_write, real_replace = os.write, files.replace
+    folders = tuple(map(str, folders))
+
+    def write(descriptor, content):
+        here = os.fstat(descriptor).st_ino
+        is_there = any(e.lstat().st_ino == here for f in folders for e in Path(f).rglob("*"))
+        return real_write(descriptor, content[:3] if is_there else content)
+
+    def replace(path, *more, **options):
+        if path.startswith(folders):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real_replace(path, *more, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "write", write)
+        patch.setattr(files, "replace", replace)
+        yield
+
+
+def listed(node):
+    return [each.job["id"] for each in reading.newest([node.policy.spool], print)]
+
+
+@pytest.mark.parametrize("shares_disk", [False, True])
+def test_what_a_full_spool_refuses_is_written_later_whole_and_once(node, shares_disk):
+    commands.install("sge", batch="enforce")
+    jobs = [sge_job(node, "6")]
+    with full(node.policy.spool, *[state.FOLDER] * shares_disk):
+        jobs += sge_job(node, "7"), sge_job(node, "8")
+        strays = {job.leave() for job in jobs}
+        jobs[0].end(), jobs[1].end()
+        assert any("events still wait" in line for line in sweep(node))
+    jobs[2].end()
+    assert node.signalled() == strays
+    assert sweep(node) == ["added to 2 records what the spool had refused"]
+    for job in jobs:
+        assert job.record.damaged_lines == 0 and job.fates() == {"stray": "ended"}
+        assert len(job.events("start")) == len(job.events("end")) == 1
+    assert sorted(listed(node)) == ["6", "7", "8"] and waiting.notes() == []
+
+
+def test_a_sweep_that_died_before_it_removed_the_note_doubles_nothing(node):
+    with full(node.policy.spool):
+        job = sge_job(node)
+    [note] = map(Path, waiting.notes())
+    content = note.read_bytes()
+    sweep(node)
+    note.write_bytes(content)
+    sweep(node)
+    assert len(job.events("start")) == 1 and waiting.notes() == []
+
+
+def test_past_the_limit_events_are_lost_and_the_log_says_so(node, monkeypatch):
+    monkeypatch.setattr(waiting, "MAX_BYTES", 4096)
+    with full(node.policy.spool):
+        jobs = [sge_job(node, number) for number in "678"]
+    assert [line["lost"] for line in commands.log_lines(node)] == [False, False, True]
+    jobs[2].end()
+    assert [event["event"] for event in jobs[2].record.events] == ["start", "end"]
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"format": 2}', "[" * 100_000], ids=len)
+def test_a_damaged_note_is_named_and_stops_no_other(node, content):
+    with full(node.policy.spool):
+        sge_job(node, "7"), sge_job(node, "8")
+    Path(damaged := waiting.notes()[0]).write_text(content)
+    assert f"{damaged} is damaged" in sweep(node)[-1] and waiting.notes() == [damaged]
+
+
+def test_a_record_that_the_index_lacks_is_added(node):
+    """Case E3."""
+    sge_job(node).end()
+    Path(append.index_path(node.policy.spool)).write_text("")
+    assert sweep(node) == ["added 1 record to the index"]
+    assert listed(node) == ["7"] and sweep(node) == []
+
+
+@pytest.mark.parametrize("start", [sge_job, slurm_job, torque_job, run_job])
+def test_with_run_full_a_job_is_tracked_reaped_and_recorded(node, start):
+    """Case E2."""
+    commands.install("torque")
+    with full(state.RUN_FOLDER):
+        job = start(node)
+        stray = job.leave()
+        node.clock.advance(HOUR)
+        sweep(node)
+        job.end()
+    assert node.signalled() == {stray} and job.fates() == {"stray": "ended"}
+    assert start is run_job or not any(node.cgroups.iterdir())  # its keeper is inside
+    node.clock.advance(HOUR)
+    sweep(node), sweep(node)
+    assert files.names_in(f"{state.FOLDER}/run-overflow") == []
+
+
+def test_records_in_a_home_expire(node):
+    node.caller.uid = ANA.uid
+    node.set_policy(expire_after=HOUR)
+    ended = run_job(node)
+    node.clock.advance(1)
+    run_job(node)
+    ended.end()
+    home = Path(append.home_spool())
+    (home / "jobs/run-1/notes.txt").touch()
+    retention.expire_in_home(node.policy)
+    assert len(list(home.rglob("*.jsonl"))) == 2
+    node.clock.advance(2 * HOUR)
+    retention.expire_in_home(node.policy)
+    [kept] = reading.newest([str(home)], print)
+    assert kept.state() == "running" and len(list(home.glob("jobs/*/*"))) == 2
