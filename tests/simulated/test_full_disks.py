@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -69,6 +70,18 @@ def test_a_sweep_that_died_before_it_removed_the_note_doubles_nothing(node):
     note.write_bytes(content)
     sweep(node)
     assert len(job.events("start")) == 1 and waiting.notes() == []
+
+
+def test_a_job_whose_record_waits_does_not_pass_for_one_that_no_hook_saw(node):
+    """A second end hook would give it a second record, and trust its variables."""
+    with full(f"{node.policy.spool}/jobs"):
+        job = slurm_job(node)
+        job.end()
+    shutil.rmtree(node.policy.spool)  # a read-only one has not even an empty file
+    asked = node.policy.spool, job.described
+    assert reading.attempt_since(*asked, job.started - 1) == job.described.attempt
+    assert reading.was_tracked(*asked, job.started - 1)
+    assert reading.attempt_since(*asked, node.clock.wall) is None
 
 
 def test_past_the_limit_events_are_lost_and_the_log_says_so(node, monkeypatch):

@@ -85,7 +85,7 @@ def was_tracked(spool: str, job: Job, since: float) -> bool:
         and record.events[-1]["time"] >= since
         and (record.job["scheduler"], record.job["uid"]) == (job.scheduler, job.uid)
         for record in records
-    )
+    ) or bool(_waiting_since(spool, job, since))
 
 
 def attempt_since(spool: str, job: Job, since: float) -> str | None:
@@ -96,7 +96,17 @@ def attempt_since(spool: str, job: Job, since: float) -> str | None:
     records = list(os.scandir(folder)) if os.path.isdir(folder) else []
     names = [e.name for e in records if e.name.startswith(prefix) and e.stat().st_mtime >= since]
     names = [name for name in names if not _has_only_use_since(f"{folder}/{name}", since)]
+    names = names or _waiting_since(spool, job, since)
     return max(names)[len(prefix) : -len(append.SUFFIX)] if names else None
+
+
+def _waiting_since(spool: str, job: Job, since: float) -> list[str]:
+    """The names of its records that a hook has written to, if the spool has yet to take that."""
+    from jobreaper.spool import waiting  # which a listing has no use for
+
+    folder, name = os.path.split(f"{spool}/{append.record_name(job._replace(attempt=''))}")
+    prefix = name.removesuffix(append.SUFFIX)
+    return [each for each in waiting.records_in(folder, since) if each.startswith(prefix)]
 
 
 def _has_only_use_since(path: str, since: float) -> bool:

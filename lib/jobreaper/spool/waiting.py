@@ -63,6 +63,18 @@ def notes(record: str = "") -> list[str]:
     return sorted(found, key=os.path.basename)
 
 
+def records_in(folder: str, since: float) -> set[str]:
+    """The names of those in a job's folder for which an event of that time, or later, waits."""
+    names = set()
+    for note in notes() if os.geteuid() == 0 else ():
+        if os.path.basename(note).startswith(_of_folder(folder)):
+            with suppress(OSError, Failure):
+                batch = _parse(files.read_plain(note, MAX_BYTES), note)
+                if any(event.get("time", 0) >= since for event in batch.events):
+                    names.add(os.path.basename(batch.path))
+    return names
+
+
 def was_used_since(moment: float) -> bool:
     """If so, the spool may lack what a hook has written since."""
     folders = filter(os.path.isdir, (_LASTING_FOLDER, _RUN_FOLDER))
@@ -95,4 +107,8 @@ def _parse(content: bytes, note: str) -> Batch:
 
 
 def _prefix(record: str) -> str:
-    return f"{digest(record):016x}-"
+    return f"{_of_folder(os.path.dirname(record))}{digest(record):016x}-"
+
+
+def _of_folder(folder: str) -> str:
+    return f"{digest(folder):016x}-"
