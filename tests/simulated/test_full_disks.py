@@ -126,6 +126,16 @@ def test_with_run_full_a_job_is_tracked_reaped_and_recorded(node, start):
     assert files.names_in(f"{state.FOLDER}/run-overflow") == []
 
 
+def test_with_no_room_anywhere_a_running_job_is_still_reaped_and_run_starts(node):
+    job = sge_job(node)
+    with full(state.RUN_FOLDER, state.FOLDER):
+        jobs = [job, run_job(node)]
+        strays = {each.leave() for each in jobs}
+        for each in jobs:
+            each.end()
+    assert node.signalled() == strays
+
+
 def test_records_in_a_home_expire(node):
     node.caller.uid = ANA.uid
     node.set_policy(expire_after=HOUR)

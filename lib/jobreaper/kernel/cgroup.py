@@ -60,7 +60,8 @@ def make_below(pid: int, name: str, *, nested: bool = True) -> str:
         return ""
     path = os.path.join(parent, name)
     try:
-        os.mkdir(_folder(path))
+        with suppress(FileExistsError):  # a start of this same attempt has died
+            os.mkdir(_folder(path))
         os.chmod(_folder(path), 0o755)  # runtimes read their limits here, whatever our umask
     except OSError:
         return ""
@@ -75,6 +76,14 @@ def move(pid: int, path: str) -> bool:
         remove(path)
         return False
     return True
+
+
+def undo(pid: int, path: str) -> None:
+    """Moves the process up out of a cgroup that we have just made, and removes that."""
+    with suppress(OSError):
+        if pid in direct_members(path):
+            _write(path, "../cgroup.procs", str(pid))
+    remove(path)
 
 
 def members(path: str) -> list[int]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import signal
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from jobreaper import files, state
@@ -103,7 +103,8 @@ def finish(
 
     for tracked in cleanup.tracked_jobs:
         _record(tracked, cleanup, ending)
-        _keep_or_forget(tracked, cleanup)
+        with suppress(OSError):  # on a full disk its earlier file stays, for `sweep`
+            _keep_or_forget(tracked, cleanup, policy)
         _discard_scratch(tracked)  # only now, when this part no longer counts as running
         _tell(tracked, cleanup, policy, log_finds)
 
@@ -166,12 +167,13 @@ def _write(tracked: TrackedJob, writer: RecordWriter) -> None:
         refused_ends.keep(tracked, writer.events[-1])
 
 
-def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup) -> None:
+def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup, policy: Policy) -> None:
     """The job's file stays for as long as `sweep` has something to look at again."""
     if _is_from_before_boot(tracked):
         job_files.forget(tracked)
         return
     job, tracking = tracked.job, tracked.job.tracking
+    tracked = current_mode.with_mode(tracked, cleanup.modes[job.key], policy)
     cgroup_stays = job.has_our_cgroup and not cgroup.remove(tracking.cgroup)
     unreached = cleanup.unreached.get(job.key, tracked.unreached)
     mounts = cleanup.waiting_mounts.get(job.key, ())
@@ -180,6 +182,7 @@ def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup) -> None:
         unreached, awaits_mounts = (), False
     # Each sweep finds anew the processes that break a rule.
     observed = cleanup.counts(job)[OBSERVED] and tracking.named_by != RULE
+    observed = observed or (tracked.awaits_policy and len(job.nodes) > 1)  # perhaps on another
     if not (cleanup.stuck(job) or observed or cleanup.exempted(job) or unreached or cgroup_stays):
         may_have_missed = cleanup.search.logins_met.unread and tracking.trust_marks
         if not (awaits_mounts or (may_have_missed and tracked.state != job_files.ENDED)):
@@ -192,7 +195,6 @@ def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup) -> None:
         tracked._replace(
             job=_as_over(job),
             state=job_files.ENDED,
-            mode=cleanup.modes[job.key],
             stuck=cleanup.stuck(job),
             left_behind=False,
             held_ipc=mounts,
@@ -266,7 +268,8 @@ def claimed_for_end(
     with job_files.claim({each.job.key for each in tracked_jobs}.difference(held)) as claimed:
         ours = [tracked for tracked in tracked_jobs if tracked.job.key in {*held, *claimed}]
         for tracked in ours:
-            job_files.save(tracked)
+            with suppress(OSError):  # a full disk must stop no reap
+                job_files.save(tracked)
             signal.alarm(int(job_start.deadline(tracked)))
         yield ours
 
@@ -331,7 +334,8 @@ def terminate(
         stuck=cleanup.stuck(job),
         left_behind=cleanup.left_behind(job),
     )
-    job_files.save(tracked)
+    with suppress(OSError):  # its end must come even on a full disk
+        job_files.save(tracked)
     tell_admin(job, cleanup, policy, "job_terminated")
     return tracked
 

@@ -77,7 +77,7 @@ def enclosing(job: Job, pid: int, policy: Policy, draft: TrackedJob | None = Non
     except OSError:
         if path and not job_files.load(job.key):  # no later hook would remove it
             all(map(_has_moved, moves))
-            cgroup.remove(path)
+            cgroup.undo(pid, path)
         raise
     if not all(map(_has_moved, moves)) and cgroup.remove(path):
         _note_no_cgroup(job, policy)

@@ -1,4 +1,9 @@
-"""A start that dies once it has changed the job's config."""
+"""A start that dies, or that finds /run full."""
+
+import pytest
+
+from tests.lab.cluster import events, leftover
+from tests.lab.killed_starts import full_run_folder, killed_once
 
 CRASH_LATE = """
 def begin(*arguments, whole=begin):
@@ -11,3 +16,26 @@ def test_grid_engine_gets_its_group_kill_back(lab, grid, space):
     with lab.sabotaged("node1", "schedulers/sge/start.py", CRASH_LATE):
         grid.finish(grid.submit(space, f"listener {space}/daemon --detach"))
     assert not space.listener("daemon").alive
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_start_that_is_killed_is_run_again(lab, grid, space, when):
+    with lab.sabotaged("node1", "lifecycle/job_start.py", killed_once(space, when)):
+        job = grid.submit(space, f"listener {space}/daemon --detach --save 0")
+        grid.finish(job)
+    record = lab.closed_record("node1", job)
+    assert leftover(record, space.listener("daemon"))["evidence"] == ["cgroup", "group", "tag"]
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+    assert len(lab.records("node1", job)) == len(events(record, "start")) == 1
+
+
+def test_with_run_full_a_job_is_reaped_and_recorded_and_run_starts(lab, grid, space):
+    """Case E2."""
+    with full_run_folder(lab, "node1"):
+        job = grid.submit(space, f"listener {space}/daemon --detach --save 0")
+        grid.finish(job)
+        assert lab.run("node1", "jobreaper run echo started") == "started"
+        assert "/run/jobreaper is full" in lab.call("node1", "jobreaper doctor").stdout
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+    cgroup = events(lab.closed_record("node1", job), "start")[0]["tracking"]["cgroup"]
+    assert cgroup and lab.call("node1", f"test -e /sys/fs/cgroup{cgroup}").returncode

@@ -17,7 +17,9 @@ from jobreaper.spool import append
 from jobreaper.wiring import hook_files
 
 
-def begin(folder: JobFolder, shepherd: int) -> dict[str, Any] | None:
+def begin(
+    folder: JobFolder, shepherd: int, time_ns: int = 0, is_repeat: bool = False
+) -> dict[str, Any] | None:
     """None leaves the job to the shepherd alone. `shepherd` is the process that will become it."""
     noted = adapter.noted_queue(folder.config.get("queue", ""))
     calls_us = hook_files.is_our_command(folder.setting("terminate_method"))
@@ -26,22 +28,39 @@ def begin(folder: JobFolder, shepherd: int) -> dict[str, Any] | None:
         return None
     policy, fault = config.load_for_hook()
     try:
-        with job_start.enclosing(_job(folder, shepherd), shepherd, policy) as job:
-            return _track(folder, job, policy, fault, calls_us, installed=noted is not None)
+        with job_start.enclosing(_job(folder, shepherd, time_ns), shepherd, policy) as job:
+            return _track(
+                folder,
+                job,
+                policy,
+                fault,
+                calls_us,
+                installed=noted is not None,
+                is_repeat=is_repeat,
+            )
     except Exception as error:
         job_start.note_fault(None, policy, "hook_failed", f"start of job {folder.id}: {error!r}")
         raise
 
 
-def _job(folder: JobFolder, shepherd: int) -> Job:
+def _job(folder: JobFolder, shepherd: int, time_ns: int) -> Job:
     supervisors = (proc.identify(os.getppid()), proc.identify(shepherd))
     uid = pwd.getpwnam(folder.config["job_owner"]).pw_uid  # the wrapper's deadline covers this
-    job = folder.job(uid, supervisors[0].start, folder.shared_attempt(job_start.new_attempt()))
+    job = folder.job(
+        uid, supervisors[0].start, folder.shared_attempt(job_start.new_attempt(time_ns))
+    )
     return job.tracked_by(supervisors=supervisors)
 
 
 def _track(
-    folder: JobFolder, job: Job, policy: Policy, fault: str, calls_us: bool, *, installed: bool
+    folder: JobFolder,
+    job: Job,
+    policy: Policy,
+    fault: str,
+    calls_us: bool,
+    *,
+    installed: bool,
+    is_repeat: bool,
 ) -> dict[str, Any]:
     tracked = job_start.tracked_job_for(job, policy, was_installed=installed)
     observe = tracked.mode == OBSERVE
@@ -59,7 +78,9 @@ def _track(
     shepherd = proc.read(job.tracking.supervisors[1].pid)  # it has our name until it is released
     tree = [shepherd._replace(name="sge_shepherd")] if shepherd else []
     plan = forwarding.plan(folder, wrapped=True, stages=not observe)
-    tracked = job_start.start(tracked, policy, plan, tree, folder.variable(GRACE_VARIABLE))
+    tracked = job_start.start(
+        tracked, policy, plan, tree, folder.variable(GRACE_VARIABLE), is_repeat=is_repeat
+    )
     job_start.note_broken_policy(tracked, policy, fault)
     try:
         variables = scratch_variables(tracked.scratch, is_tmpdir=tracked.scratch_is_tmpdir)

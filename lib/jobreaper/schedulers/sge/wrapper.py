@@ -10,13 +10,18 @@ from __future__ import annotations
 import gc
 import os
 import signal
+import time
 from collections.abc import Callable
+from functools import partial
 
 from jobreaper.kernel import children, signals
-from jobreaper.light_typing import Any, NoReturn
+from jobreaper.light_typing import TYPE_CHECKING, Any, NoReturn
 from jobreaper.schedulers.sge.folder import JobFolder
 
 _START_DEADLINE = 10.0
+
+if TYPE_CHECKING:
+    _Terms = dict[str, Any] | None
 
 
 def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
@@ -34,12 +39,13 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
     os.close(gate)
     try:
         with children.waiting_later():
-            starting = children.Background(lambda: [_start(folder, shepherd)], _START_DEADLINE)
+            start = partial(_start, folder, shepherd, time.time_ns())
+            starting = children.Background(lambda: [start(is_repeat=False)], _START_DEADLINE)
             try:
                 # Here, so that it loads while that child is at work.
                 from jobreaper.schedulers.sge.while_running import RunningWrapper
             finally:
-                (terms,) = starting.results(_START_DEADLINE)
+                terms = _terms(starting, partial(start, is_repeat=True))
             if not terms:
                 return
             wrapper = RunningWrapper(folder, shepherd, terms)
@@ -56,8 +62,19 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
         os.waitpid(shepherd, 0)
 
 
-def _start(folder: JobFolder, shepherd: int) -> dict[str, Any] | None:
+def _terms(starting: children.Background[_Terms], again: Callable[[], _Terms]) -> _Terms:
+    """No other hook will come for the job, so a start that dies or hangs gets one more try."""
+    try:
+        (terms,) = starting.results(_START_DEADLINE)
+    except children.Fault:
+        raise
+    except OSError:
+        return children.within(_START_DEADLINE / 2, again)
+    return terms
+
+
+def _start(folder: JobFolder, shepherd: int, time_ns: int, *, is_repeat: bool) -> _Terms:
     gc.disable()
     from jobreaper.schedulers.sge import start  # only this short-lived child loads the library
 
-    return start.begin(folder, shepherd)
+    return start.begin(folder, shepherd, time_ns, is_repeat)
