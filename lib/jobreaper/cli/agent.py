@@ -38,8 +38,8 @@ def _request() -> Message:
 
 def _answer(request: Message) -> Message:
     verb = request["verb"]
-    # These two load none of the other commands: an end hook on the job's first node waits for
-    # `end`, and `collect` comes every few minutes.
+    # These load none of the other commands: an end hook on the job's first node waits for `end`,
+    # and `collect` and a health check's `ps` come every few minutes.
     if verb == "end":
         from jobreaper.lifecycle import on_request
 
@@ -48,6 +48,10 @@ def _answer(request: Message) -> Message:
         from jobreaper.collect import on_node
 
         return on_node.answer(request)
+    if verb == "processes":
+        from jobreaper.ps import listing
+
+        return listing.answer(request)
     if not (answer := _verbs_of_commands().get(verb)):
         raise Failure(f"this node's jobreaper is too old for {verb!r}")
     return answer(request)
@@ -58,7 +62,6 @@ def _verbs_of_commands() -> dict[str, Answerer]:
     from jobreaper.doctor import node as doctor
     from jobreaper.install import rollout as install
     from jobreaper.lifecycle import unseen_end
-    from jobreaper.ps import listing as ps
     from jobreaper.reap import on_node as reap
     from jobreaper.reap import rogues
     from jobreaper.reboots import on_node as reboot
@@ -66,7 +69,6 @@ def _verbs_of_commands() -> dict[str, Answerer]:
 
     return {
         "records": partial(records.answer, complete=unseen_end.added_to_each),
-        "processes": ps.answer,
         "reap": reap.answer,
         rogues.VERB: rogues.answer,
         "why": why.answer,

@@ -39,10 +39,10 @@ MAX_REPLY_BYTES = 32 << 20
 WORK = 60.0  # seconds that a node has for its answer, unless the caller gives it more
 
 # Every node has jobreaper under the same path. The call must work on any later release.
-# It exits without the time that Python takes to put everything away.
+# As a command does, it seldom looks for cycles, and exits without putting everything away.
 _PYTHON_FAILED = (1, 126, 127)  # its own status, or the shell's for it; ssh's own is 255
 _AGENT = (
-    "import os, sys; from jobreaper.cluster.agent import main;"
+    "import gc, os, sys; gc.set_threshold(1000000); from jobreaper.cluster.agent import main;"
     " status = main(); sys.stdout.flush(); os._exit(status)"
 )
 _AT_ONCE = 1024
