@@ -9,6 +9,7 @@ import sys
 
 from bench.timing import CLUSH, cpu_seconds, empty_python, medians, timed
 from tests.conftest import running_lab
+from tests.lab.cluster import POLICY
 
 NODES = int(os.environ.get("BENCH_NODES", "200"))
 GATEWAYS = 4
@@ -58,6 +59,9 @@ def compare(lab, *, through_gateways):
 
 def main():
     with running_lab("bare", LAB_NODES=str(NODES + GATEWAYS)) as lab:
+        # With the cores shared, hosts that are called at once are slow to let us in.
+        lab.write("login", POLICY, "ssh_timeout: 60")
+        lab.write("login", "/etc/clustershell/clush.conf", "[Main]\nconnect_timeout: 60\n")
         timed(lab, "login", f"{CLUSH} -S -w '{NODE_SET}' jobreaper run true")
         timed(lab, "login", CALLS["collect"])
         met = [compare(lab, through_gateways=False)]

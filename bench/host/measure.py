@@ -54,9 +54,11 @@ def plain_ps():
     return timed("ps", "-eo", "pid,ppid,uid,sid")
 
 
-def in_turns(rounds, *works):
-    """For each work, its samples. A first round warms the caches."""
-    return list(zip(*[[work() for work in works] for _ in range(rounds + 1)][1:]))
+def in_turns(rounds, *works, is_warm=False):
+    """For each work, its samples. One more round warms the caches, unless earlier work has."""
+    for work in () if is_warm else works:
+        work()
+    return list(zip(*[[work() for work in works] for _ in range(rounds)]))
 
 
 def median(samples):

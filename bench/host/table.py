@@ -142,7 +142,7 @@ def kill_cgroup(processes):
 def bench_reap():
     killed, reaped = in_turns(9, partial(kill_cgroup, 1000), partial(reap, 1000))
     table.row("reaping and recording 1,000 processes", reaped, killed, 3)
-    few, many = in_turns(3, partial(reap, 2000), partial(reap, 20_000))
+    few, many = in_turns(3, partial(reap, 2000), partial(reap, 20_000), is_warm=True)
     growth("leftovers", few, many)
     sizes = [each[0].record_bytes for each in (many, few)]
     figures = f"{sizes[0] >> 10:7} kB {sizes[1] >> 10:7} kB"
