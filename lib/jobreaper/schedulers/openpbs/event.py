@@ -24,7 +24,7 @@ class Event(NamedTuple):
     name: str = ""
     queue: str = ""
     account: str = ""
-    exec_host: str = ""
+    hosts: str = ""  # of its MOMs, as in node1:15002/0+node2:15002/0
     started: int = 0  # seconds since the epoch, by the server's clock
     walltime: int | None = None
     exit_status: int | None = None

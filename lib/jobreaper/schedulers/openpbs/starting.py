@@ -137,7 +137,7 @@ def new_attempt(
         queue=event.queue,
         account=event.account,
         node=proc.node_name(),
-        nodes=moms.hosts(event.exec_host),
+        nodes=tuple(dict.fromkeys(each.partition(":")[0] for each in moms.hosts(event.hosts))),
         first_node=event.first_node,
         tracking=Tracking(
             outer_tag=me.tag if me else 0, trust_marks=True, session=leader.pid if leader else 0
