@@ -9,7 +9,7 @@ import pytest
 
 from jobreaper.wiring import hook_files
 
-IN_BASH = ("prologue", "job_starter", "job_wrapper", "shepherd_cmd")
+IN_BASH = ("prologue", "job_starter", "openpbs_starter", "job_wrapper", "shepherd_cmd")
 SHARED = ("restore_environment", "become_python", "python_starts", "is_as_last_tried", "has_memory")
 ODD_PATH = '/a b/"""\\N\'$x/\udcff/python'
 

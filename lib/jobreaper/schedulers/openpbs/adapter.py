@@ -34,7 +34,7 @@ class OpenPbs(pbs.Pbs):
     name = NAME
     title = "OpenPBS"
     details = Details
-    traced_exits = ('comm == "openpbs_starter"', 'comm == "pbs_mom"')
+    traced_exits = ('comm == "job_starter"', 'comm == "pbs_mom"')
     daemons = ("pbs_mom", "pbs_server.bin", "pbs_sched", "pbs_comm", "pbs_ds_monitor")
     service_words = ("pbs",)
     program = pbs.OPENPBS_PROGRAM

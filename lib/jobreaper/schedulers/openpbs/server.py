@@ -98,5 +98,6 @@ def set_note(node: str, note: str) -> None:
 def _suspended() -> Counter[str]:
     """A suspended job has given up its slots, but its processes are still there."""
     labels = run("qselect", "-T", "-s", "SU").split()
-    jobs = ask("Jobs", "qstat", "-f", *labels).values() if labels else ()
+    # Asked for several jobs, qstat's JSON may hold only the first.
+    jobs = (job for label in labels for job in ask("Jobs", "qstat", "-f", label).values())
     return Counter(host for job in jobs for host in moms.hosts(job.get("exec_host", "")))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from jobreaper.config.policy import OBSERVE, Policy
-from jobreaper.kernel import accounts, cgroup, groups, proc, tag
+from jobreaper.kernel import accounts, cgroup, children, groups, proc, tag
 from jobreaper.lifecycle import job_start
 from jobreaper.light_typing import Any
 from jobreaper.model import CGROUP_PREFIX, Job, Process, TrackedJob, Tracking
@@ -21,6 +21,7 @@ from jobreaper.schedulers.pbs import moms, script_end, unseen_kills
 from jobreaper.state import job_files
 from jobreaper.wiring import hook_files
 
+_TAG_PATIENCE = 3.0
 _HELPER = "import os; from jobreaper.schedulers.openpbs.session import main; os._exit(main())"
 
 
@@ -94,8 +95,19 @@ def attach(event: Event) -> None:
         own = [each for each in members if each.uid == tracked.job.uid]
         if any(each.id == named.id for each in own):
             unseen_kills.raise_flag(tracked.job, unseen_kills.TASK_STARTED)
-            for process in own:
-                _enclose(tracked.job, process)
+            _take_in(tracked.job, [each.pid for each in own])
+
+
+def _take_in(job: Job, pids: list[int]) -> None:
+    def tag_as_owner() -> None:
+        """Root needs CAP_SYS_RESOURCE to tag her processes, which a MOM in a container may lack."""
+        accounts.become(job.uid)
+        for pid in pids:
+            tag.apply(pid, job.tracking.tag)
+
+    for pid in pids if job.tracking.cgroup else ():
+        cgroup.move(pid, job.tracking.cgroup)
+    children.within(_TAG_PATIENCE, tag_as_owner)
 
 
 def note_deletion(event: Event) -> None:
@@ -163,7 +175,9 @@ def _launched(event: Event) -> Process | None:
 
 
 def _launch(tracked: TrackedJob, task: Process, policy: Policy) -> None:
-    if not _enclose(tracked.job, task):
+    tracking = tracked.job.tracking
+    tag.apply(task.pid, tracking.tag)
+    if tracking.cgroup and not cgroup.move(task.pid, tracking.cgroup):
         job_start.note_fault(tracked, policy, "hook_failed", "a task is not in the job's cgroup")
 
 
@@ -171,11 +185,6 @@ def _tell_of_scratch(tracked: TrackedJob, event: Event, answers: Answers) -> Non
     """The starter sets its variables, and does not stay."""
     if tracked.scratch and (starter := _starter(event)):
         answers.send(starter=[starter, "task"])
-
-
-def _enclose(job: Job, process: Process) -> bool:
-    tag.apply(process.pid, job.tracking.tag)
-    return not job.tracking.cgroup or cgroup.move(process.pid, job.tracking.cgroup)
 
 
 def _starter(event: Event) -> str:
