@@ -159,7 +159,7 @@ reboot:
   max_uptime:          # such as 10d; with none, nodes are rebooted only on request
   stuck: ignore        # for a node with a leftover that outlived KILL: ignore, drain or reboot
   nodes:               # those that max_uptime and stuck apply to; by default all but this host
-  scheduler:           # sge, torque or slurm; by default the one that answers
+  scheduler:           # sge, torque, openpbs or slurm; by default the one that answers
 
 # Queues that differ in any of the keys from mode to reap_system_jobs.
 queues:

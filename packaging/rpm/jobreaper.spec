@@ -24,7 +24,8 @@ Provides:       bundled(python3dist(clustershell)) = 1.10.1
 Provides:       bundled(python3dist(structlog)) = 24.4.0
 
 %description
-For Grid Engine, Torque, Slurm and HTCondor. A record says what was found, why
+For Grid Engine, Torque, OpenPBS, Slurm and HTCondor.
+A record says what was found, why
 it was the job's, and what ended it. Installing wires nothing and starts
 nothing: see jobreaper(8).
 

@@ -62,6 +62,7 @@ def be_pbs_python(path):
 
     event.accept = accept
     kinds = {f"EXECJOB_{kind.upper()}": f"execjob_{kind}" for kind in KINDS}
+    kinds["JOB_STATE_RUNNING"] = "R"
     sys.modules["pbs"] = SimpleNamespace(event=lambda: event, logmsg=print, LOG_ERROR="", **kinds)
     exec((MOM_PRIV / "hooks/jobreaper.PY").read_text(), {})
 

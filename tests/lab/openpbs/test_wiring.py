@@ -22,6 +22,7 @@ def test_a_node_that_an_earlier_release_wired_as_torque_is_moved_over(lab, stock
     """It comes before any test that wires the lab. The sweep used to reap a running subjob."""
     batch, epilogue = stock_batch, f"{MOM_PRIV}/epilogue"
     lab.write("node1", epilogue, f"#!/bin/sh\necho $1 >>{space}/epilogues\n", "755")
+    batch.qmgr("create queue test queue_type=e")
     with earlier_release(lab, "node1"):
         lab.run("node1", "jobreaper install torque --queue test --observe")
         array = batch.submit(space, f"{stray(space, 'old')}; {space.pause()}", "-J 3-4:5")

@@ -30,7 +30,7 @@ def end_job(event: Event, answers: Answers, policy: Policy, fault: str) -> None:
     here = job_files.of_job(NAME, *moms.split_label(event.label))
     begun = starting.attempts(event) if here else _track_after_the_fact(event, policy)
     being_ended = [each for each in here if each.state == job_files.ENDING]
-    needed = max(map(job_start.deadline, (*begun, *being_ended)), default=0.0)
+    needed = max(map(job_start.deadline, (*begun, *being_ended)), default=event.patience)
     holds_mom = not event.first_node and event.kind != "end"
     patience = min(needed, _LONGEST_IN_MAIN_MOM if holds_mom else event.longest_wait)
     answers.send(patience=patience)
@@ -69,8 +69,9 @@ def _how_it_ended(tracked: TrackedJob, event: Event) -> base.Ending:
         return base.Ending()
     details = adapter.details_of(tracked)
     main = moms.main_process(details.mom_priv)
-    # A MOM that was started after the job is not its parent, and gives 0 for any end.
-    if status == 0 and main and main.start > tracked.job.start:
+    # A MOM that was started after the job is not its parent, and gives 0 for any end. So it does
+    # for a job that the server has it drop.
+    if status == 0 and (event.is_running or (main and main.start > tracked.job.start)):
         return base.Ending(base.UNSEEN, facts=guarded(lambda: exits.examine(tracked, None)))
     if status == 0 and not details.deleted:
         return base.Ending(base.EXITED, 0)

@@ -25,6 +25,7 @@ class Event(NamedTuple):
     queue: str = ""
     account: str = ""
     hosts: str = ""  # of its MOMs, as in node1:15002/0+node2:15002/0
+    is_running: bool = False  # by the MOM's own state of it
     started: int = 0  # seconds since the epoch, by the server's clock
     walltime: int | None = None
     exit_status: int | None = None

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 from contextlib import suppress
 
 from jobreaper import files
 from jobreaper.model import Event, TrackedJob
+from jobreaper.schedulers import pbs
 from jobreaper.schedulers.openpbs import adapter
 from jobreaper.spool import causes
 from jobreaper.spool.entries import log_excerpt, log_order
 
+KILLED = pbs.BY_SIGNAL + signal.SIGKILL
 _SHELLS_SIGNAL = 128  # the login shell adds this to the signal that ended the script
 
 # JOB_EXEC_* in job.h.
@@ -47,10 +50,11 @@ def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
         asked = log_order(causes.DELETED, "The server asked for its deletion.", by_server=True)
         order = {**asked, "time": details.deleted}
     if not order and status is None:
-        text = "The MOM was restarted while it ran, and so never learnt its status."
+        text = "The MOM never learnt its status: it was restarted, or told to drop the job."
         order = log_order(causes.UNKNOWN, text, "Read the job's output.")
     rules_out = {}
-    if not order and details.leader:  # so the hook has been in force since its start
+    # With a leader, the hook was in force at its start. `qdel -W force` only has KILL sent.
+    if not order and details.leader and status != KILLED:
         rules_out[f"{causes.DELETED}, {causes.REQUEUED}"] = "the server did not ask for its end"
     if rules_out and (status or 0) < _SHELLS_SIGNAL:  # the kernel enforces some limits by a signal
         rules_out[f"{causes.TIME_LIMIT}, {causes.MEMORY_LIMIT}"] = "its status is not a limit's"

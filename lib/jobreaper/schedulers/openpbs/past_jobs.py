@@ -32,8 +32,9 @@ def ask_causes(ends: Sequence[RecordedEnd], patience: float) -> dict[RecordedEnd
     # Its files have whole seconds.
     filed = requests.by_files([e._replace(started=e.started - 1) for e in ends], OPENPBS.homes())
     answers = {end: answer for end, answer in zip(ends, filed) if answer}
+    suspect = (each for each in ends if each.ordered or each.exit_status in (None, exits.KILLED))
     with suppress(Failure):  # what is known by then still holds
-        for end in (each for each in ends if each.ordered and each not in answers):
+        for end in (each for each in suspect if each not in answers):
             if (left := deadline - time.monotonic()) > 0:
                 for fields in _statuses(left, requests.name_of(end)):
                     is_that_run = abs(int(fields["start_time"] or 0) - end.started) < 60

@@ -1,4 +1,4 @@
-# sge, torque, slurm or htcondor. It must be set.
+# sge, torque, openpbs, slurm or htcondor. It must be set.
 jobreaper_scheduler: ""
 # observe only records; enforce sends signals; absent unwires the node.
 jobreaper_mode: observe
@@ -14,4 +14,5 @@ jobreaper_policy: {}
 jobreaper_package: ""
 jobreaper_command: jobreaper
 # For Grid Engine's nodes that are no admin hosts: one that is, and has root's ssh to them.
+# For OpenPBS: the server's host.
 jobreaper_admin_host: ""
