@@ -212,6 +212,12 @@ def test_the_node_tells_whose_a_job_is_where_two_have_the_same_variables(schedul
         assert [each for each in base.every() if each.job_named(sample.environment)] == [scheduler]
 
 
+def test_no_other_that_may_run_here_has_its_execution_daemon(scheduler):
+    others = (each for each in base.every() if each is not scheduler and each.may_run_here())
+    assert scheduler.may_run_here()
+    assert not any(set(each.daemons) & set(scheduler.execution_daemons) for each in others)
+
+
 def test_no_other_environment_names_a_job_of_its(scheduler, sample):
     hints_alone = dict.fromkeys(scheduler.hints, "7")
     others = [

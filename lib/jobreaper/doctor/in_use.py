@@ -13,7 +13,8 @@ def candidates() -> list[Scheduler]:
     if wired := [each for each in base.every() if install_notes.has(each.name)]:
         return wired
     running = {process.name for process in scan.processes({0})}
-    daemons = {each: len(running.intersection(each.daemons)) for each in base.every()}
+    possible = (each for each in base.every() if each.may_run_here())
+    daemons = {each: len(running.intersection(each.daemons)) for each in possible}
     if most := max(daemons.values()):
         return [each for each in daemons if daemons[each] == most]
     return [each for each in base.every() if commands.are_installed(each.name)]

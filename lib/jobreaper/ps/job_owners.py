@@ -46,7 +46,10 @@ def _schedulers_here(table: ProcessTable) -> list[base.Scheduler]:
         each
         for each in base.every()
         if install_notes.has(each.name)
-        or any(name in running and name.startswith(each.service_words) for name in each.daemons)
+        or (
+            any(name in running and name.startswith(each.service_words) for name in each.daemons)
+            and each.may_run_here()
+        )
     ]
 
 

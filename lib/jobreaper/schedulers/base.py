@@ -138,6 +138,10 @@ class Scheduler(ABC):
 
     # What most schedulers have no need to change.
 
+    def may_run_here(self) -> bool:
+        """False where its daemons' names and its jobs' variables would be another scheduler's."""
+        return True
+
     def hints_of(self, job: Job) -> tuple[str, ...]:
         """The marks of the `hints` in that job's processes."""
         return tuple(mark(variable, job.id) for variable in self.hints)

@@ -73,6 +73,9 @@ class Pbs(base.Scheduler):
     def homes(self) -> list[str]:
         """Where it may keep its files on this host, likeliest first."""
 
+    def may_run_here(self) -> bool:
+        return is_openpbs_node() == (self.program == OPENPBS_PROGRAM)
+
     def marks_of(self, environment: Mapping[str, str]) -> tuple[str, ...]:
         if not (cookie := environment.get("PBS_JOBCOOKIE")):
             return ()
@@ -82,7 +85,7 @@ class Pbs(base.Scheduler):
     def job_named(self, environment: Mapping[str, str]) -> Name | None:
         label = environment.get("PBS_JOBID", "") if environment.get("PBS_JOBCOOKIE") else ""
         found = re.fullmatch(r"(\d[\w-]{0,20})(?:\[(\d{1,10})\])?\.[\w.-]{1,200}", label, re.ASCII)
-        if not found or is_openpbs_node() != (self.program == OPENPBS_PROGRAM):
+        if not found or not self.may_run_here():
             return None
         return Name(self.name, found[1], found[2] or "", label, job_mark(label))
 
