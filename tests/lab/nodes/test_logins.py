@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.lab.cluster import bystander, leftover
+from tests.lab.wrong_signals import AS_ROOT, let_ana_become_root, sshd
 from tests.support import until
 
 SSH_FILES = (
@@ -183,6 +184,23 @@ def test_a_login_with_a_session_that_was_not_noted_is_spared(lab, grid, space):
     grid.finish(grid.submit_parallel(space, f"{ssh} true"))
     assert untouched(space.listener("hers"))
     lab.run("ana@node1", f"ssh -O exit -S {space}/socket node2")
+
+
+def test_a_login_is_reaped_although_another_job_has_restarted_sshd(lab, grid, space, request):
+    daemon = sshd(lab, "node2")
+    request.addfinalizer(daemon.restart)
+    let_ana_become_root(lab, "node2")
+    restart = f"{AS_ROOT['sudo']} {daemon.restart_script(space)}"
+    grid.finish(grid.submit(lab.workspace(), restart, queue="all.q@node2"))
+    assert "jobreaper-sge" in lab.run("node2", f"cat /proc/{daemon.pid}/cgroup")
+    with bystander(lab, "ben@login", "ssh node2"):
+        script = f"ssh node2 listener {space}/bens --detach --save 0; {space.pause()}"
+        job = grid.submit_parallel(space, script, user="ben")
+        space.reach("go")
+        (row,) = (e for e in lab.processes("node2") if e["pid"] == space.listener("bens").pid)
+        assert (row["job"], row["verdict"]) == (job, "live")
+        grid.end(space, job, "normal end")
+    assert space.listener("bens").heard == ["TERM", "saved"]
 
 
 def test_logins_leave_no_cgroups_behind(lab, grid):
