@@ -1,7 +1,11 @@
 """A job's mode, by the notes that `install` leaves on the node."""
 
+import os
+
 import pytest
 
+from jobreaper.reaping import current_mode
+from jobreaper.state import wiring_times
 from tests.simulated import commands
 from tests.simulated.jobs import run_job, sge_job, slurm_job, torque_job
 
@@ -65,3 +69,25 @@ def test_run_goes_by_the_policy_alone(node):
 def test_a_job_whose_queue_is_not_known_is_enforced_only_if_every_queue_is(node, others, mode):
     commands.install("slurm", batch="enforce", others=others)
     assert slurm_job(node, queue="").mode == mode
+
+
+def test_a_change_to_one_queue_leaves_untracked_jobs_of_the_others_enforced(node):
+    def write_notes(**modes):
+        node.clock.advance(60)
+        commands.install("slurm", **modes)
+        os.utime(commands.notes_of("slurm"), (node.clock.wall - 1, node.clock.wall - 1))
+
+    def install(**modes):
+        with wiring_times.kept("slurm", lambda: current_mode.of_scheduler("slurm")):
+            write_notes(**modes)
+
+    def modes(*queues):
+        return [current_mode.mode_of_untracked(job._replace(queue=q), node.policy) for q in queues]
+
+    install(others="enforce", test="observe")
+    job = slurm_job(node).described.tracked_by(supervisors=())._replace(start=node.clock.ticks)
+    install(others="enforce")
+    install(others="enforce", later="enforce")
+    assert modes("batch", "later", "test", "") == ["enforce", "enforce", "observe", "observe"]
+    write_notes(others="enforce")  # as an earlier release would
+    assert modes("batch") == ["observe"]

@@ -19,7 +19,7 @@ from jobreaper.kernel import chroot, proc
 from jobreaper.light_typing import Any
 from jobreaper.schedulers import base
 from jobreaper.schedulers.base import Central, Change, InstallRequest, Plan
-from jobreaper.state import install_notes, job_files
+from jobreaper.state import install_notes, job_files, wiring_times
 from jobreaper.wiring import plans
 
 _PATIENCE = 120.0
@@ -168,7 +168,8 @@ def _sole_installer(wanted: InstallRequest) -> Iterator[None]:
     with job_files.claim(["wiring"], _PATIENCE) as claimed:
         if not claimed:
             raise Failure("another install or uninstall is at work on this node")
-        yield
+        with wiring_times.kept(wanted.target, lambda: install.wiring(wanted.target)):
+            yield
 
 
 @contextmanager

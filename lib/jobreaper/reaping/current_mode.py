@@ -79,9 +79,16 @@ def of_scheduler(name: str) -> Wiring:
 
 def _was_rewired_since_start(job: Job) -> bool:
     """For a job that is first seen late. Nobody knows how its queue was wired when it began."""
-    with suppress(OSError):
-        rewired = proc.ticks_at(os.path.getmtime(install_notes.path(job.scheduler)))
+
+    def is_since_start(moment: float) -> bool:
+        rewired = proc.ticks_at(moment)
         return 0 < job.start < rewired - _START_SLACK and rewired <= proc.now_ticks()
+
+    with suppress(OSError):
+        if is_since_start(os.path.getmtime(install_notes.path(job.scheduler))):
+            from jobreaper.state import wiring_times  # few jobs have any use for it
+
+            return is_since_start(wiring_times.of_queue(job.scheduler, queue_of(job)))
     return False
 
 
