@@ -3,6 +3,7 @@
 import pytest
 
 from jobreaper.errors import Failure
+from jobreaper.spool import reading
 from tests.simulated import commands
 from tests.simulated.clock import MINUTE
 from tests.simulated.commands import sweep
@@ -30,6 +31,7 @@ def test_a_lost_job_is_reaped_and_closed_and_a_running_one_left(node, scheduler,
     assert sweep(node) == [f"{job.described.label}: its end hook never came; 1 reaped"]
     assert node.signalled() == {stray}
     assert (job.summary["how"], running.summary["state"]) == ("supervisor-lost", "running")
+    assert reading.summary(job.record)["cause"] == "unknown"  # its end hook may have died instead
     assert sweep(node) == []
 
 

@@ -272,13 +272,21 @@ class _Case:
             return None
         seen = self._witnessed("KILL", "supervisor")
         death = self._end.get("supervisor_signal") or (seen and "KILL")
+        advice = "Look in the scheduler's log on this node; `jobreaper sweep` ends what is left."
+        # Our own end hook may have died instead, after an end of any kind.
+        if scheduler and not (death or scheduler.without_hooks() or self._shows_lost_supervisor()):
+            sentence = "No hook saw its end. Its supervisor may have died, or been dropped."
+            return Diagnosis(causes.UNKNOWN, sentence, next_steps=(advice,))
         sentence = (
             f"Its supervisor was killed by {death}{{by}}."
             if death
             else "Its supervisor died, or the scheduler dropped it."
         )
-        advice = "Look in the scheduler's log on this node; `jobreaper sweep` ends what is left."
         return self._by_sender(sentence, seen, [], advice)._replace(cause=causes.SUPERVISOR_LOST)
+
+    def _shows_lost_supervisor(self) -> bool:
+        is_logged = any(self._said.get(source, {}).get("lost") for source in _LOGS)
+        return is_logged or bool(self._end.get("found_dead"))
 
     def by_reap(self) -> Diagnosis | None:
         signals = (

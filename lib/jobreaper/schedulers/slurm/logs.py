@@ -189,5 +189,5 @@ def events_of_unseen_end(tracked: TrackedJob) -> list[Event]:
         return []
     return [
         append.stamped("fault", error="its slurmstepd is dead, but Slurm has not ended the job"),
-        append.stamped("end", how=base.SUPERVISOR_LOST, exit_status=None),
+        append.stamped("end", how=base.SUPERVISOR_LOST, exit_status=None, found_dead=True),
     ]
