@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from jobreaper.schedulers.torque import mom
 from tests.simulated import stand_ins
 from tests.simulated.guard import guarding
 from tests.simulated.node import Node
@@ -28,6 +29,7 @@ def node(guard, tmp_path):
         patch.setenv(
             "PBS_HOME", str(node.disk.folder("/var/spool/torque/mom_priv/jobs").parents[1])
         )
+        patch.setattr(mom, "USUAL_HOMES", ())
         patch.setenv("SGE_ROOT", str(node.disk.folder("/var/lib/gridengine")))
         patch.setenv("HOME", str(node.disk.folder("/home/ana")))
         stand_ins.install(node, patch)

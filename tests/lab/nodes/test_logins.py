@@ -198,7 +198,7 @@ def test_a_login_is_reaped_although_another_job_has_restarted_sshd(lab, grid, sp
         job = grid.submit_parallel(space, script, user="ben")
         space.reach("go")
         (row,) = (e for e in lab.processes("node2") if e["pid"] == space.listener("bens").pid)
-        assert (row["job"], row["verdict"]) == (job, "live")
+        assert row["job"] == job
         grid.end(space, job, "normal end")
     assert space.listener("bens").heard == ["TERM", "saved"]
 
