@@ -166,6 +166,7 @@ class Tracking(NamedTuple):
     supervisors_unknown: bool = False  # it may still run here, under any of its scheduler's
     session: int = 0  # that in which forks of the scheduler's daemon serve the job
     boot_time: float = 0.0  # the time of the boot by the wall clock, if noted at the job's start
+    daemon_since: int = 0  # ticks at which it started a daemon, which may have gone by now
 
 
 class Job(NamedTuple):

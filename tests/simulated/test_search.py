@@ -2,7 +2,7 @@
 
 from jobreaper.reaping import vetoes
 from tests.simulated import commands
-from tests.simulated.jobs import run_job, sge_job, slurm_job
+from tests.simulated.jobs import run_job, sge_job, slurm_job, torque_job
 from tests.simulated.node import ANA, BEN, ROOT, User
 
 
@@ -76,6 +76,19 @@ def test_a_restarted_execd_and_the_jobs_it_starts_outlive_the_job_that_restarted
     roots.end()
     assert node.signalled() == {stray}
     assert not bens.described.tracking.cgroup.startswith(roots.described.tracking.cgroup)
+
+
+def test_what_a_restarted_daemon_started_is_spared_also_when_that_has_gone(node):
+    commands.install("torque")
+    job = torque_job(node)
+    stray = job.leave()
+    node.clock.advance(1)
+    cron = job.leave("cron", uid=ROOT.uid)
+    crons = job.leave("cron-job")
+    job.end()
+    node.processes.exit(cron)
+    commands.sweep(node)
+    assert (node.signalled(), crons.lives) == ({stray}, True)
 
 
 def test_with_no_cgroup_a_daemon_that_the_job_restarted_is_found_all_the_same(node):

@@ -191,6 +191,8 @@ def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup, policy: Policy) -> No
         # `sweep` tries the mounts, and once more the unread environments. Other evidence might
         # tie a later attempt.
         job = job.tracked_by(cgroup="", group=0, tag=0)
+    if since := cleanup.search.daemon_since.get(job.key):
+        job = job.tracked_by(daemon_since=since)  # what that daemon starts may outlive it
     job_files.save(
         tracked._replace(
             job=_as_over(job),

@@ -123,9 +123,9 @@ class Node:
         return line[1:]
 
     def first_daemon_of(self, job: Job) -> int | None:
-        """When the job first started a daemon that still lives, in ticks."""
-        daemons = self._daemons_of_jobs.get(job.key)
-        return min(each.start for each in daemons) if daemons else None
+        """When the job first started a daemon that lives, or was seen at its end, in ticks."""
+        living = (each.start for each in self._daemons_of_jobs.get(job.key, ()))
+        return min(filter(None, (job.tracking.daemon_since, *living)), default=None)
 
     def has_restarted_scheduler(self, job: Job) -> bool:
         daemons = self._daemons_of_jobs.get(job.key, ())

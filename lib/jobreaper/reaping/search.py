@@ -63,6 +63,7 @@ class Search:
         self._untied: list[Process] = []
         self._daemons: list[Process] = []  # those that the last look met
         self._has_sought_daemons = False
+        self.daemon_since: dict[str, int] = {}  # by key, for the jobs that have started one
         self._has_exempted = False
         self._logins: Logins = {}
         self._closed_logins: Logins = {}  # with no sshd left, through which a session could join
@@ -178,6 +179,9 @@ class Search:
         self._daemons = list({each.id: each for each in around if each.name in DAEMONS}.values())
         self._accounts = with_scheduler_accounts(self._accounts, self._daemons)
         node = Node(around, jobs, self._accounts, self._logins, self._own_cgroups)
+        for job in jobs if self._daemons else ():
+            if since := node.first_daemon_of(job):
+                self.daemon_since.setdefault(job.key, since)
         return decision.judge(annotated, node, self._orders, self.found)
 
     def _with_spare_entries(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
