@@ -131,7 +131,8 @@ def _load_what_the_end_needs() -> None:
     import jobreaper.state.copies_due
     import jobreaper.state.overflow
     import jobreaper.state.refused_ends
-    import jobreaper.state.user_folders  # noqa: F401
+    import jobreaper.state.user_folders
+    import jobreaper.state.wiring_times  # noqa: F401
 
 
 def _handle(
