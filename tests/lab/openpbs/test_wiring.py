@@ -80,6 +80,7 @@ def test_only_the_wired_queue_is_touched_and_an_observed_one_gets_no_signal(lab,
 
 
 def test_the_sites_hooks_and_classic_scripts_keep_running(lab, batch, space):
+    lab.run("ana@login", f"touch {space}/ran")
     for name in ("prologue", "epilogue"):
         script = f"#!/bin/sh\necho {name} $# >>{space}/ran; {stray(space, name)}\n"
         lab.write(
@@ -195,7 +196,7 @@ def test_a_job_gets_its_variables_and_a_task_its_arguments_as_under_stock(lab, b
     assert wired == stock
 
 
-def test_the_servers_hook_goes_with_the_last_node(lab, batch, space):
+def test_the_servers_hook_is_disabled_with_the_last_node(lab, batch, space):
     said = lab.run("node2", "jobreaper uninstall openpbs")
     assert "`jobreaper uninstall openpbs -w node2` as root on the server's host" in said
     lab.run("node1", "jobreaper uninstall openpbs -w node2")
@@ -203,7 +204,7 @@ def test_the_servers_hook_goes_with_the_last_node(lab, batch, space):
     assert (batch.finish(job), space.listener("stray").heard) == (0, WARNED)
     lab.run("node1", "jobreaper uninstall openpbs")
     batch.await_hooks()
-    assert "jobreaper" not in batch.qmgr("list hook")
+    assert "enabled = false" in batch.qmgr("list hook jobreaper")
     said = lab.run("node2", "jobreaper install openpbs --observe")
     assert "`jobreaper install openpbs --observe -w node2` as root on the server's host" in said
     batch.install()

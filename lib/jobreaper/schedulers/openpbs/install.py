@@ -48,7 +48,9 @@ def _uninstall(wanted: InstallRequest, has_server: bool) -> Plan:
     if has_server or not changes:
         return Plan(changes)
     command = f"jobreaper uninstall {NAME} -w {proc.node_name()}"
-    advice = f"The server's hook now does nothing here. To remove it, run `{command}` {_ON_SERVER}."
+    advice = (
+        f"The server's hook now does nothing here. To disable it, run `{command}` {_ON_SERVER}."
+    )
     return Plan(changes, [advice])
 
 

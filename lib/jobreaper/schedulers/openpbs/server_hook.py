@@ -1,7 +1,8 @@
 """The one hook on the server. Only root on the server's host may see or change hooks.
 
 The server sends it to every MOM. So that host keeps a list of the nodes that were wired from it,
-and the hook goes with the last of them.
+and disables the hook with the last of them. It is not deleted: a MOM on which a job is just ending
+would remove the script, but go on calling it.
 """
 
 from __future__ import annotations
@@ -56,9 +57,9 @@ def centrally(wanted: InstallRequest, state: dict[str, Any]) -> Central:
     if install_notes.after_uninstall(state["modes"], wanted.queues):
         return Central(order=True)
     changes = plans.remove_twice(mark)
-    if HOOK in hooks and (changes or not _wired_nodes()):
-        deletion = f"delete the server's hook {HOOK}, unless another node is wired"
-        changes.append(Change(deletion, _delete_if_unused))
+    if hooks.get(HOOK, {}).get("enabled") == "true" and (changes or not _wired_nodes()):
+        disabling = f"disable the server's hook {HOOK}, unless another node is wired"
+        changes.append(Change(disabling, _disable_if_unused))
     return Central(order=True, after=changes)
 
 
@@ -77,10 +78,10 @@ def wrong_settings(hooks: Hooks) -> dict[str, str]:
     has_epilogue = any(EPILOGUE in each.get("event", "") for each in others)
     before = int(hooks.get(CGROUPS_HOOK, {}).get("order", _CGROUPS_ORDER))
     wanted = {
-        "event": ",".join((*_EVENTS, *[EPILOGUE] * has_epilogue)),
         "order": str(max(1, before - 1)),
         "alarm": str(_ALARM),
         **{name: _DEFAULTS[name] for name in ("user", "fail_action", "enabled")},
+        "event": ",".join((*_EVENTS, *[EPILOGUE] * has_epilogue)),  # last, as a new hook then runs
     }
     ours = hooks.get(HOOK, _DEFAULTS)
     return {
@@ -138,6 +139,6 @@ def _wired_nodes() -> list[str]:
     return [node for folder in two_copies.paths(_NODES) for node in files.names_in(folder)]
 
 
-def _delete_if_unused() -> None:
+def _disable_if_unused() -> None:
     if not _wired_nodes():
-        _qmgr("delete")
+        _qmgr("set", "enabled = false")
