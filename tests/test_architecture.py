@@ -109,7 +109,9 @@ def users_of(pattern):
 
 def test_only_the_decision_makes_a_permit_and_only_the_stages_use_one():
     assert users_of(r"(?<!class )\bPermit(\(|\._make)|permit\._replace") == {"reaping/decision.py"}
-    assert users_of(r"(signals\.send|cgroup\.kill|libc\.held)[(,]") == {"reaping/stages.py"}
+    assert users_of(r"(signals\.send|cgroup\.kill|cgroup\.thaw|libc\.held)[(,]") == {
+        "reaping/stages.py"
+    }
 
 
 NARROW_CALLS = {

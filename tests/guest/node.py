@@ -17,7 +17,7 @@ from tests.support import REPOSITORY
 
 CONF = "/etc/slurm/slurm.conf"
 POLICY = "/etc/jobreaper/jobreaper.yaml"
-_LIBRARY = "usr/lib/python3/dist-packages"
+LIBRARY = "usr/lib/python3/dist-packages"
 # A stray that ended by itself would pass for one that was reaped.
 _SLOW_PROGRAMS = " && ".join(
     (
@@ -38,7 +38,7 @@ def _product_archive(work):
     (deb,) = work.glob("*.deb")
     subprocess.run(["dpkg-deb", "--extract", deb, work / "files"], check=True)
     compile_there = f"""mount --bind {work}/files {CACHE}/tree/mnt &&
-        chroot {CACHE}/tree /usr/bin/python3 -IB -m compileall -q -s /mnt -p / /mnt/{_LIBRARY}"""
+        chroot {CACHE}/tree /usr/bin/python3 -IB -m compileall -q -s /mnt -p / /mnt/{LIBRARY}"""
     subprocess.run(["unshare", "--mount", "sh", "-c", compile_there], check=True, umask=0o022)
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
@@ -81,7 +81,7 @@ class Guest(Machine):
 
     def wire(self, options=""):
         """Slurm and ssh. The Prolog and `systemctl daemon-reload` get more time than on a node."""
-        folder = f"/{_LIBRARY}/jobreaper/schedulers"
+        folder = f"/{LIBRARY}/jobreaper/schedulers"
         self.run(sed('s/"prolog": 4.0/"prolog": 25.0/', f"{folder}/slurm/hook.py"))
         self.run(sed("s/^PATIENCE = 30$/PATIENCE = 300/", f"{folder}/commands.py"))
         self.run(f"jobreaper install slurm {options} && jobreaper install ssh")

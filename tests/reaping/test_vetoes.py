@@ -287,6 +287,22 @@ def test_a_site_prologs_daemon_lacks_the_group_id():
     assert fate(job, process(groups=(7,), **IN_SGE)) == PERMITTED
 
 
+def test_a_site_prologs_daemon_is_outside_a_scope_that_the_scheduler_made():
+    scope = "/ocs.slice/ocs-jobs.slice/ocs.1.scope"
+    job = SGE.tracked_by(cgroup=scope, group=0, shared_with_site_hooks=True)
+    assert fate(job, process(cgroup="/ocs.slice/ocs-shepherds.scope", tag=11)) == vetoes.SITE_HOOK
+    assert fate(job, process(cgroup=scope, tag=11)) == PERMITTED
+
+
+@pytest.mark.parametrize(
+    "unit", ["ocs.{}.scope", "ocs.{}.3.scope", "ocs-jobs-{0}.slice/ocs.{0}-1.node2.scope"]
+)
+def test_a_scope_of_open_cluster_scheduler_names_its_job(unit):
+    own, other = (f"/ocs.slice/ocs-jobs.slice/{unit.format(job_id)}" for job_id in (1, 12))
+    assert fate(SGE, process(cgroup=own, tag=11)) == PERMITTED
+    assert fate(SGE, process(cgroup=other, tag=11)) == vetoes.OTHER_CGROUP
+
+
 def test_a_system_jobs_leftovers_are_reaped_only_if_the_policy_asks():
     shepherd, leftover = daemon("sge_shepherd", 10), process(uid=0, **IN_SGE)
     job = SGE._replace(uid=0).tracked_by(supervisors=(shepherd.id,))

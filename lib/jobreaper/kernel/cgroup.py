@@ -131,6 +131,14 @@ def kill(path: str, permits: Iterable[Permit]) -> None:
             _write(path, "cgroup.kill", "1")
 
 
+def thaw(path: str, permits: Iterable[Permit]) -> None:
+    """Lets a frozen cgroup run again, if it holds a process that has a permit."""
+    with suppress(OSError):
+        is_frozen = _lines(f"{_folder(path)}/cgroup.freeze") == ["1"]
+        if is_frozen and not {permit.pid for permit in permits}.isdisjoint(members(path)):
+            _write(path, "cgroup.freeze", "0")
+
+
 def remove(path: str) -> bool:
     """One that still holds a process stays."""
     try:

@@ -13,7 +13,7 @@ from jobreaper.light_typing import NamedTuple
 _RECORD_BYTES = 8192
 _MOST_RECORDS = 200_000
 _VICTIM = r"^\d+,\d+,(\d{1,20}),[^;]*;(.*Killed process (\d{1,10}) \((.*?)(?:\) total-vm:.*)?)$"
-_CONTEXT = r";oom-kill:.*task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d{1,10})"
+_CONTEXT = r";oom-kill:.*?(?:,oom_memcg=(.*?))?,task_memcg=(.*?),task=.*,pid=(\d+),uid=(\d{1,10})"
 
 
 class Kill(NamedTuple):
@@ -23,6 +23,7 @@ class Kill(NamedTuple):
     cgroup: str
     line: str
     name: str = ""
+    full_cgroup: str = ""  # whose limit had been reached; empty if the node was out of memory
 
 
 def count() -> int | None:
@@ -34,11 +35,11 @@ def kills() -> list[Kill]:
     found, context = [], {}
     for record in _log():
         if about := re.search(_CONTEXT, record):
-            context[about[2]] = (int(about[3]), about[1])
+            context[about[3]] = (int(about[4]), about[2], about[1] or "")
         elif victim := re.match(_VICTIM, record, re.MULTILINE):
-            uid, cgroup = context.pop(victim[3], (-1, ""))
+            uid, cgroup, full = context.pop(victim[3], (-1, "", ""))
             seconds_ago = time.monotonic() - int(victim[1]) / 1e6
-            found.append(Kill(seconds_ago, int(victim[3]), uid, cgroup, victim[2], victim[4]))
+            found.append(Kill(seconds_ago, int(victim[3]), uid, cgroup, victim[2], victim[4], full))
     return found
 
 

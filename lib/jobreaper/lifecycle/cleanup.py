@@ -79,6 +79,7 @@ class Cleanup:
         self.was_cut_short = False
         # Pids that the caller knows as the job's own. They and what they run are no leak.
         self.own: Collection[int] = ()
+        self.had_term: Collection[ProcessId] = ()  # from the scheduler
         self._survivors = shared_memory.Survivors(ending=self.writers.keys())
         self._write_as_it_goes = write_as_it_goes
         self.modes = {
@@ -216,6 +217,7 @@ class Cleanup:
             self._add_signal,
             program_stages=first.program_stages,
             known_stuck=known_stuck,
+            had_term=self.had_term,
             once_warned=once_warned,
         )
         for fate in stages.run(launchers_elsewhere=launchers_elsewhere, within=within):

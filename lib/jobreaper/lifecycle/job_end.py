@@ -45,12 +45,14 @@ def end(
     *,
     unchecked: Mapping[str, str] | None = None,
     own: Callable[[Sequence[Process]], Sequence[int]] | None = None,
+    has_had_term: Callable[[Process], bool] | None = None,
 ) -> Cleanup:
     """Reaps what is left of jobs that are over, in one run of the stages; closes their records.
 
     A process for which `skip` is true is passed over. No adapter of ours needs that.
     `unchecked` says, by a job's key, why the scheduler may have killed processes that no hook saw.
     `own` gives the pids of those that were still the job's own when the scheduler ended it.
+    A process that `has_had_term` from the scheduler gets no second one.
     """
     in_cgroups = [pid for each in tracked_jobs for pid in cgroup.members(each.job.tracking.cgroup)]
     ahead = None
@@ -61,6 +63,8 @@ def end(
     cleanup = Cleanup(tracked_jobs, policy, own_callers()._replace(also=skip), ahead=ahead)
     if own and cleanup.verdicts:
         cleanup.own = own([each.process for each in cleanup.verdicts if each.is_the_jobs])
+    if has_had_term:
+        cleanup.had_term = [v.process.id for v in cleanup.verdicts if has_had_term(v.process)]
     for key, reason in (unchecked or {}).items():
         if reason:
             cleanup.writers[key].add("unchecked", reason=reason)
@@ -314,19 +318,28 @@ def close_if_empty(tracked_jobs: Sequence[TrackedJob], policy: Policy) -> None:
 
 
 def terminate(
-    tracked: TrackedJob, policy: Policy, *, by: str, main: int, callers: Callers | None = None
+    tracked: TrackedJob,
+    policy: Policy,
+    *,
+    by: str,
+    main: int,
+    callers: Callers | None = None,
+    is_doomed: Callable[[Process], bool] | None = None,
 ) -> TrackedJob:
     """Runs the stages, and leaves the record open for `end`.
 
     `main` is the top of the job's tree. The `callers` get no signal before `end`.
+    `is_doomed` tells what the scheduler will then kill, where that is more than this tree.
     """
     job = tracked.job
-    cleanup = Cleanup([tracked], policy, callers, main=main)
+    cleanup = Cleanup([tracked], policy, callers, main=main, is_doomed=is_doomed)
     cleanup.add_tree("terminate", by=by, mode=cleanup.modes[job.key])
     held = (*tracked.held_ipc, *cleanup.held_by(job))
     # In observe mode we must not delay the scheduler's kill, so the other nodes wait for the end.
     called = [] if cleanup.observes(job) else [tracked]
     cleanup.signal(main=main, launchers_elsewhere=not job.first_node, call_nodes_of=called)
+    if is_doomed:
+        entries.note_schedulers_kill(cleanup.writers[job.key].events)
     cleanup.flush()
     tracked = tracked._replace(
         state=job_files.TERMINATED,

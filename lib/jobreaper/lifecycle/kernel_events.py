@@ -146,6 +146,7 @@ def _out_of_memory(tracked: TrackedJob, pids: set[int], top: int = 0) -> Event:
         oom_tie=tie,
         oom_of_top=any(kill.pid == top for kill in own),
         oom_at_end=any(abs(kill.seconds_ago) < _AT_THE_END for kill in own),
+        oom_at_own_limit=bool(own) and own[-1].full_cgroup == job.tracking.cgroup != "",
         victims=[f"{kill.name} (pid {kill.pid})" for kill in own[-_MOST_VICTIMS:]],
     )
 

@@ -15,6 +15,7 @@ from jobreaper.config import grace
 from jobreaper.kernel import cgroup, clock, proc, signals
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import (
+    CGROUP,
     ENDED,
     NAME_LENGTH,
     OBSERVED,
@@ -53,7 +54,7 @@ class Stages:
 
     `on_signal` hears of each stage once its signal is out, and of what it would have sent to
     observed processes. `once_warned` is called, perhaps more than once, when the whole job has
-    had a signal.
+    had a signal. Those that have `had_term` from their scheduler get no second one.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Stages:
         *,
         program_stages: ProgramStages = (),
         known_stuck: Collection[ProcessId] = (),
+        had_term: Collection[ProcessId] = (),
         once_warned: Callable[[], None] = lambda: None,
     ) -> None:
         self._once_warned = once_warned
@@ -77,7 +79,7 @@ class Stages:
         self._targets: dict[Group, list[Verdict]] = {}
         self._all_targets: list[Verdict] = []
         self._unwarned: set[Group] = set()
-        self._sent: dict[ProcessId, dict[str, float]] = {}
+        self._sent = {identity: {"TERM": clock.now()} for identity in had_term}
         self._ended: dict[ProcessId, float] = {}
         self._shortened: set[Group] = set()
         self.was_cut_short = False  # a process got KILL sooner because of `within`
@@ -211,6 +213,8 @@ class Stages:
         if stage.signal not in ("STOP", "TSTP", "CONT", "KILL"):
             numbers.append(signal.SIGCONT)  # a stopped process handles nothing
         if reached := self._send(stage, chosen, numbers):
+            if signal.SIGCONT in numbers:
+                _thaw(reached)
             self._on_signal(stage, reached)
         return reached
 
@@ -316,6 +320,13 @@ def _until_gone(verdicts: list[Verdict], deadline: float) -> _Wait:
 
 def _send(verdict: Verdict, *numbers: int) -> bool:
     return verdict.permit is not None and signals.send(verdict.permit, *numbers)
+
+
+def _thaw(verdicts: list[Verdict]) -> None:
+    """A scheduler may suspend a job by freezing its cgroup, and CONT does not undo that."""
+    permits = [verdict.permit for verdict in verdicts if verdict.permit]
+    for path in {each.job.tracking.cgroup for each in verdicts if CGROUP in each.evidence}:
+        cgroup.thaw(path, permits)
 
 
 @contextmanager

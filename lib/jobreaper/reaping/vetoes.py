@@ -131,8 +131,13 @@ def may_be_of_restarted_daemon(tie: Tie, node: Node, policy: Policy) -> bool:
 
 
 def is_site_hooks(tie: Tie, node: Node, policy: Policy) -> bool:
-    """A site's prolog gets the job's cgroup and tag, but not its group id."""
+    """A site's prolog gets the job's cgroup and tag, but not its group id.
+
+    Nor does it get into a cgroup that the scheduler has made for the job.
+    """
     if not tie.job.tracking.shared_with_site_hooks:
+        return False
+    if model.CGROUP in tie.evidence and not tie.job.has_our_cgroup:
         return False
     return not (_is_from_job_itself(tie) or tie.evidence[0] == model.LOGIN)
 

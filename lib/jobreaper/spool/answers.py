@@ -92,7 +92,11 @@ class Questioner:
             cause,
             _when_ordered(record),
             job["name"],
-            any(e["readable"] for e in record.of_kind("testimony") if "rules_out" in e),
+            any(
+                each["readable"] and not each.get("in_doubt")
+                for each in record.of_kind("testimony")
+                if "rules_out" in each
+            ),
         )
 
 

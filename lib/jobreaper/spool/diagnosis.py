@@ -310,6 +310,15 @@ class _Case:
                 evidence=(f"Its status is that of a KILL, and {tie}.",),
                 next_steps=(*advice, *[_WITNESS_ADVICE] * ("witness" not in self._said)),
             )
+        limits = self._said.get("cgroup_limit", {}).get("lines")
+        if limits and self._said["kernel"].get("oom_at_own_limit"):
+            name = limits[0].partition("=")[0]
+            return Diagnosis(
+                causes.OOM,
+                f"The kernel killed it for want of memory, at its {name} limit.",
+                evidence=(f"It died of KILL, and {tie}.", f"Its cgroup was full, at {limits[0]}."),
+                next_steps=(f"Ask for more with `-l {name}=...`.",),
+            )
         return Diagnosis(
             causes.OOM,
             "The kernel killed it for want of memory.",

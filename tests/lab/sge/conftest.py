@@ -1,13 +1,12 @@
 import pytest
 
-from tests.conftest import running_lab
 from tests.lab.cluster import POLICY, QUICK_POLICY, bystander
-from tests.lab.sge.grid import Grid
+from tests.lab.sge.grid import Grid, running_grid_engine
 
 
 @pytest.fixture(scope="module")
 def lab():
-    with running_lab("sge", ["sge_qmaster", "sge_execd", "qsub"]) as lab:
+    with running_grid_engine() as lab:
         for node in ("node1", "node2"):
             lab.write(node, POLICY, QUICK_POLICY)
         yield lab

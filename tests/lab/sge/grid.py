@@ -1,12 +1,20 @@
 """The lab's Grid Engine as tests use it."""
 
 import itertools
+import os
 import re
 from contextlib import contextmanager
 
+from tests.conftest import running_lab
 from tests.support import until
 
+IS_OCS = bool(os.environ.get("OCS_PREFIX"))
 _scripts = itertools.count(1)
+
+
+def running_grid_engine():
+    """Debian's, or Open Cluster Scheduler in its place."""
+    return running_lab("ocs" if IS_OCS else "sge", ["sge_qmaster", "sge_execd", "qsub"])
 
 
 class Grid:
@@ -86,7 +94,7 @@ class Grid:
             await_setting(0)
             yield
         finally:
-            self.set_global("execd_params", "none")
+            self.set_global("execd_params", "ENABLE_ADDGRP_KILL=true")
             await_setting(1)
 
     def submit_parallel(self, space, script, pe="loose", nodes=2, options="", user="ana"):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab.broken_python import broken_python
 from tests.lab.cluster import events
+from tests.lab.sge.grid import IS_OCS
 from tests.support import until
 
 QUEUES = ("stock.q", "all.q")
@@ -42,7 +43,9 @@ def test_accounting_of_a_job_that_is_ended(lab, grid, space, ending):
         if ending == "qdel":
             grid.delete(job)
     stock, wired = (grid.finish(job) for job in jobs)
-    assert wired["failed"] == stock["failed"] == {"qdel": "100", "h_rt": "37"}[ending]
+    assert (
+        wired["failed"] == stock["failed"] == ("37" if ending == "h_rt" and not IS_OCS else "100")
+    )
     assert (stock["exit_status"], wired["exit_status"]) == ("137", "143")  # as the manual says
     assert float(wired["ru_utime"].rstrip("s")) + float(wired["ru_stime"].rstrip("s")) >= 0.49
 

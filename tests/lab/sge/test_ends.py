@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.lab import accounting, ends
+from tests.lab.sge.grid import IS_OCS
 from tests.support import until
 
 # Warnings are logged even at log_err, so log_warning lies between two columns that are tested.
@@ -32,8 +33,10 @@ TABLE = {
     "prolog": ("hook-failed", "yyy"),
     "epilog": ("hook-failed", "yyy"),
 }
+if IS_OCS:  # it lets a task pass that limit
+    del TABLE["h_vmem on another node"]
 SPOOL = "/var/spool/gridengine"
-ACCOUNTING = "/var/lib/gridengine/default/common/accounting"
+ACCOUNTING = "/var/lib/gridengine/default/common/accounting" + ".jsonl" * IS_OCS
 # Held, a job that is requeued does not run again.
 HOLD = "qhold $JOB_ID"
 CHECKPOINT = """ckpt_name move
@@ -91,6 +94,10 @@ def submit_all(lab, grid, space, oom):
     # Labs share the kernel's log, where a kill of ana's would cast doubt on her jobs in others.
     as_ben = {"user": "ben", "options": "-o /dev/null"}
 
+    elsewhere = {
+        end: on_node2("hogs", ends.HOGS, options="-l h_vmem=150M")
+        for end in TABLE.keys() & {"h_vmem on another node"}
+    }
     # The limits leave a busy machine time to start the script.
     return {
         "exit": submit("exit 3"),
@@ -106,7 +113,7 @@ def submit_all(lab, grid, space, oom):
         "dies of s_rt": submit(waits("s_rt"), "-l s_rt=15"),
         "traps s_rt": submit(waits("s_rt", "trap 'exit 0' USR1"), "-l s_rt=15"),
         "h_vmem": submit(ends.HOGS, "-l h_vmem=150M"),
-        "h_vmem on another node": on_node2("hogs", ends.HOGS, options="-l h_vmem=150M"),
+        **elsewhere,
         "oom": grid.submit(space, oom["node1"], **as_ben),
         "oom on another node": on_node2("hog", oom["node2"], **as_ben),
         "preempted": submit(waits("low", HOLD), "-ckpt move", "low.q"),
@@ -165,7 +172,8 @@ def test_each_end(lab, grid, space, queues, level):
             assert {why["cause"] for why in ends.answers(lab, alike).values()} == {"unknown"}
     ends.check(found, TABLE, LEVELS.index(level))
     has_log = level != "no log"
-    assert found["qdel"]["cancelled_by"] == ("ana" if level == "log_info" else None)
+    names_who = level == "log_info" or (IS_OCS and has_log)  # its accounting has `deleted_by`
+    assert found["qdel"]["cancelled_by"] == ("ana" if names_who else None)
     assert found["qdel -f"]["cancelled_by"] == ("root" if has_log else None)
     assert "prolog failed with status 1" in found["prolog"]["sentence"]
     assert "USR1" in found["dies of s_rt"]["sentence"]

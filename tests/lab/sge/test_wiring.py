@@ -100,6 +100,7 @@ def test_a_sites_own_shepherd_cmd_and_epilog_keep_running(lab, grid, space, scop
         f"#!/bin/sh -p\necho $PWD >>{space}/wrapped\nexec /usr/lib/gridengine/sge_shepherd -bg\n",
     )
     epilog = space.script("epilog", f"touch {space}/epilog-ran")
+    former = re.search(r"(?m)^shepherd_cmd +(\S+)", grid.qconf("-sconf"))[1]
     if scope == "global":
         grid.set_global("shepherd_cmd", site_wrapper)
     else:
@@ -117,7 +118,7 @@ def test_a_sites_own_shepherd_cmd_and_epilog_keep_running(lab, grid, space, scop
     assert settings(grid) == before
     if scope == "node1":
         grid.qconf("-dconf node1")
-    grid.set_global("shepherd_cmd", "none")
+    grid.set_global("shepherd_cmd", former)
 
 
 @pytest.fixture(params=["NONE", "SIGTERM", "script", "script for this host"])

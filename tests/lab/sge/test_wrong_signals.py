@@ -4,9 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.conftest import running_lab
 from tests.lab.cluster import POLICY, QUICK_POLICY, events, leftover
-from tests.lab.sge.grid import Grid
+from tests.lab.sge.grid import Grid, running_grid_engine
 from tests.lab.wrong_signals import (
     AS_ROOT,
     REAP_SYSTEM_JOBS,
@@ -32,7 +31,7 @@ WIRE = "jobreaper install sge --queue all.q --queue second.q"
 
 @pytest.fixture(scope="module")
 def lab():
-    with running_lab("sge", ["sge_qmaster", "sge_execd", "qsub"]) as lab:
+    with running_grid_engine() as lab:
         lab.write("node1", POLICY, QUICK_POLICY)
         let_ana_become_root(lab, "node1")
         yield lab

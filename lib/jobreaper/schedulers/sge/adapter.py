@@ -92,6 +92,8 @@ class GridEngine(base.Scheduler):
     traced_exits = ('comm == "sge_shepherd"', 'comm == "qrsh_starter"')
     daemons = ("sge_execd", "sge_qmaster", "sge_shadowd")
     execution_daemons = ("sge_execd",)
+    # Open Cluster Scheduler's, as ocs-jobs.slice/ocs.12.scope; a parallel job has its own slice.
+    job_cgroups = (r"^/\w+\.slice/\w+-jobs\.slice/(?:[^/]+\.slice/)?\w+\.(\d+)[^/]*\.scope",)
     accounts = ("sgeadmin",)
     service_words = ("sge", "gridengine", "ocs", "uge")
     program = "qconf"

@@ -30,7 +30,7 @@ class JobFolder:
         self.config = self._settings("config")
 
     def job(self, uid: int, start: int, attempt: str) -> Job:
-        task = self._task if self.config.get("ja_task_id", "0") != "0" else ""
+        task = self._task if self.is_array_task else ""
         owner = self.config["job_owner"]
         return Job(
             NAME,
@@ -50,7 +50,7 @@ class JobFolder:
             nodes=self._nodes(),
             first_node=not self.part,
             tracking=Tracking(
-                cgroup=self._scope(),
+                cgroup=self.scope,
                 group=int(self.config.get("add_grp_id") or 0),
                 marks=() if self.part else (self.mark,),
                 hints=() if self.part else (mark("JOB_ID", self.id),),
@@ -71,6 +71,27 @@ class JobFolder:
     @property
     def is_qrsh(self) -> bool:
         return "qrsh_pid_file" in self.config
+
+    @property
+    def is_array_task(self) -> bool:
+        return self.config.get("ja_task_id", "0") != "0"
+
+    @property
+    def scope(self) -> str:
+        """The cgroup of Open Cluster Scheduler's scope. systemd puts slice `a-b` inside `a`."""
+        scope, unit = self.setting("systemd_scope"), self.setting("systemd_slice")
+        if self.config.get("enable_systemd") != "1" or not scope or not unit or "/" in scope + unit:
+            return ""
+        words = unit.removesuffix(".slice").split("-")
+        slices = [f"{'-'.join(words[: depth + 1])}.slice" for depth in range(len(words))]
+        # A job's own lines could name any scope; the execd's names hold the job's id.
+        is_own = self.id in scope.replace("-", ".").split(".")
+        return "/".join(["", *slices, scope]) if is_own else ""
+
+    @property
+    def has_group_kill(self) -> bool:
+        """Whether the shepherd signals all with the job's group id. A scope takes its place."""
+        return self.config.get("enable_addgrp_kill") == "1" and not self.scope
 
     @property
     def starters(self) -> tuple[str, ...]:
@@ -166,21 +187,10 @@ class JobFolder:
         hosts = [line.split()[0] for line in self._text("pe_hostfile").split("\n") if line.strip()]
         return tuple(dict.fromkeys(hosts or [self.config.get("host", proc.node_name())]))
 
-    def _scope(self) -> str:
-        """The cgroup of Open Cluster Scheduler's scope. systemd puts slice `a-b` inside `a`."""
-        scope, unit = self.setting("systemd_scope"), self.setting("systemd_slice")
-        if self.config.get("enable_systemd") != "1" or not scope or not unit or "/" in scope + unit:
-            return ""
-        words = unit.removesuffix(".slice").split("-")
-        slices = [f"{'-'.join(words[: depth + 1])}.slice" for depth in range(len(words))]
-        # A job's own lines could name any scope; the execd's names hold the job's id.
-        is_own = self.id in scope.replace("-", ".").split(".")
-        return "/".join(["", *slices, scope]) if is_own else ""
-
     def _shared_with_site_hooks(self) -> bool:
         """Even a root prolog may start a daemon as the owner."""
         daemons = map(self.setting, ("rsh_daemon", "rlogin_daemon", "qlogin_daemon"))
         # An sshd in the builtin one's place drops the group id, which then tells nothing.
         keeps_group = all(daemon.lower() in ("", "builtin") for daemon in daemons)
-        has_group = int(self.config.get("add_grp_id") or 0) != 0
-        return has_group and keeps_group and any(map(self.setting, ("prolog", "epilog")))
+        can_tell = int(self.config.get("add_grp_id") or 0) != 0 or self.scope != ""
+        return can_tell and keeps_group and any(map(self.setting, ("prolog", "epilog")))

@@ -13,6 +13,7 @@ from jobreaper.light_typing import Any
 from jobreaper.schedulers.sge.folder import JobFolder
 
 _METHODS = {"STOP": "suspend_method", "CONT": "resume_method", "KILL": "terminate_method"}
+_ON_SCOPE = {"STOP": "suspends", "CONT": "resumes", "KILL": "stops"}
 _NOTICES = {"STOP": ("notify_susp", "USR1"), "KILL": ("notify_kill", "USR2")}
 _MAPPED: dict[int, str] = {
     signal.SIGTSTP: "KILL",
@@ -59,7 +60,7 @@ class Mirror:
 
 def plan(folder: JobFolder, *, wrapped: bool, stages: bool) -> list[dict[str, Any]]:
     """Which signal reaches whom, through what."""
-    whom = "whole job" if folder.config.get("enable_addgrp_kill") == "1" else "process group"
+    whom = "whole job" if folder.has_group_kill else "process group"
     routes = []
     for occasion, sent, meant in (
         ("qdel, a hard limit", "TSTP", "KILL"),
@@ -75,6 +76,8 @@ def plan(folder: JobFolder, *, wrapped: bool, stages: bool) -> list[dict[str, An
             path += ["terminate_method", *["wrapper"] * wrapped, "the stages"]
         elif delivered := _delivered(folder, meant):
             path.append(f"{delivered} to the {whom}")
+            if folder.scope and delivered in _ON_SCOPE:
+                path.append(f"systemd {_ON_SCOPE[delivered]} the job's scope")
         else:
             path.append(f"the site's {_METHODS[meant]}")
         routes.append({"on": occasion, "signal": sent, "path": path})

@@ -15,13 +15,14 @@ from functools import partial
 
 from jobreaper import config, units
 from jobreaper.config.policy import Policy
-from jobreaper.kernel import children, folders, proc
+from jobreaper.kernel import cgroup, children, folders, proc
 from jobreaper.lifecycle import job_end, job_start
 from jobreaper.model import Process, ProcessId, TrackedJob
 from jobreaper.reaping.decision import Callers
 from jobreaper.schedulers import base
 from jobreaper.schedulers.sge import adapter, stock
 from jobreaper.schedulers.sge.folder import JobFolder
+from jobreaper.spool import append
 from jobreaper.spool.entries import guarded
 from jobreaper.state import job_files
 
@@ -29,6 +30,10 @@ _METHOD_PATIENCE = 2.0
 _CLAIM_PATIENCE = 2.0
 _SHORT_LIFETIME = 30
 _REAP_PATIENCE = 5  # for the helper that started us to let go of its claim
+_STOPPED_BY_SYSTEMD = (
+    "systemd had stopped the job's scope before this look. The TERM to what was in it was"
+    " systemd's, and processes may have ended by that unseen."
+)
 _FRESH_HELPER = f"import os; from {__name__} import main; os._exit(main())"
 
 
@@ -73,15 +78,16 @@ def _observe(tracked: TrackedJob, policy: Policy) -> None:
 def _group(tracked: TrackedJob, policy: Policy, group: str) -> None:
     """The script has ended, and the wrapper holds the shepherd just before it KILLs this group."""
     from jobreaper.lifecycle import before_kill
-    from jobreaper.schedulers.sge import time_limit
-    from jobreaper.schedulers.sge.script_end import command_group, kills_whole_job, script_session
+    from jobreaper.schedulers.sge import scope, script_end, time_limit
 
     folder = JobFolder(adapter.details_of(tracked).folder)
-    session, doomed_group = script_session(folder), int(group) or command_group(folder)
+    session = script_end.script_session(folder)
+    doomed_group = int(group) or script_end.command_group(folder)
+    is_in_scope = scope.holds([script_end.doomed_scope(folder)])
 
     def is_doomed(process: Process) -> bool:
         is_in_group = 0 < doomed_group == process.pgid or 0 < session == process.sid
-        return is_in_group or kills_whole_job(folder)
+        return is_in_group or is_in_scope(process) or script_end.kills_whole_job(folder)
 
     if tracked.state == job_files.RUNNING:
         time_left = partial(time_limit.time_left, tracked.job, folder)
@@ -123,6 +129,9 @@ def _run_stages(
     by: str,
     method: Sequence[ProcessId] = (),
 ) -> TrackedJob:
+    from jobreaper.schedulers.sge import scope, script_end
+
+    doomed_scope = script_end.doomed_scope(folder)
     # A site's wrapper may stand between ours and the shepherd.
     supervisors = tuple(
         dict.fromkeys((*tracked.job.tracking.supervisors, _shepherd(tracked, folder)))
@@ -133,6 +142,7 @@ def _run_stages(
         by=by,
         main=folder.number_in("job_pid"),
         callers=Callers({os.getpid(), *(each.pid for each in method)}, names=folder.starters),
+        is_doomed=scope.holds([doomed_scope]) if doomed_scope else None,
     )
 
 
@@ -165,14 +175,34 @@ def _end(tracked: TrackedJob, policy: Policy, wait_status: str, signals_seen: st
             ending.signal,
             shepherd_status=os.WEXITSTATUS(status),
             was_signalled=was_signalled,
+            record=f"{tracked.spool}/{append.record_name(tracked.job)}",
         )
         ending = ending._replace(facts=guarded(examine))
     if job_end.observes(tracked, policy) and adapter.details_of(tracked).took_group_kill:
         _relay(tracked, policy, "KILL")
     if not tracked.job.part:
-        job_end.end([tracked], policy, ending)
+        _end_all([tracked], policy, ending)
     elif job_end.end_part(tracked, policy, ending):
         _reap_when_job_ends(tracked, folder)
+
+
+def _end_all(jobs: Sequence[TrackedJob], policy: Policy, ending: base.Ending) -> None:
+    """What systemd has sent TERM to gets the rest of its grace, and no second TERM."""
+    # A part waits only if it has left something, which systemd may have ended by now.
+    scopes = {
+        each.job.key: path
+        for each in jobs
+        if (path := each.job.tracking.cgroup) and not each.job.has_our_cgroup
+        if each.state == job_files.WAITING or cgroup.members(path)
+    }
+    if not scopes:
+        job_end.end(jobs, policy, ending)
+        return
+    from jobreaper.schedulers.sge import scope
+
+    stopped = scope.stopped(scopes.values())
+    unchecked = {key: _STOPPED_BY_SYSTEMD for key, path in scopes.items() if path in stopped}
+    job_end.end(jobs, policy, ending, unchecked=unchecked, has_had_term=scope.holds(stopped))
 
 
 def _reap_when_job_ends(tracked: TrackedJob, folder: JobFolder) -> None:
@@ -210,7 +240,7 @@ def _reap(key: str) -> None:
     with job_files.claim((part.job.key for part in waiting()), _REAP_PATIENCE) as claimed:
         if parts := [part for part in waiting() if part.job.key in claimed]:
             job_start.note_broken_policy(parts[0], policy, fault)
-            job_end.end(parts, policy)
+            _end_all(parts, policy, base.Ending())
 
 
 _VERBS: dict[str, Callable[..., int | None]] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from contextlib import suppress
 from jobreaper import files, units
 from jobreaper.kernel import proc
 from jobreaper.model import Event, TrackedJob
-from jobreaper.schedulers.sge import adapter
+from jobreaper.schedulers.sge import adapter, array_limits
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.spool import append, causes
 from jobreaper.spool.entries import log_excerpt, log_order
@@ -38,16 +39,22 @@ def examine(
     *,
     shepherd_status: int = 0,
     was_signalled: bool = True,
+    record: str = "",
 ) -> list[Event]:
     """`messages_from` is the size that the execd's messages had when the job started.
 
     `was_signalled` is false only if a wrapper saw that no signal came for the shepherd.
+    `record` is the path of the one in which that wrapper has noted its signals.
     """
     lines = _messages(folder, messages_from)
+    in_doubt = folder.is_array_task and array_limits.are_logged(lines or [])
+    signals = array_limits.signals_of_execd(record) if in_doubt else {}
+    own = array_limits.without_other_tasks(lines or [], signals) if in_doubt else lines or []
     events = [
         log_excerpt(
             "execd",
-            lines or [],
+            own,
+            in_doubt=in_doubt,
             readable=lines is not None,
             qrsh=folder.is_qrsh,
             rules_out=_limits_ruled_out(folder, lines, was_signalled),
@@ -56,7 +63,13 @@ def examine(
     ]
     if limited := _limits(folder, _MEMORY_LIMITS):
         events.append(log_excerpt("limits", limited))
-    orders = [*_limit_orders(lines or [], died_of), *_kill_orders(lines or [])]
+    if limited := _limit_of_scope(folder):
+        events.append(log_excerpt("cgroup_limit", limited))
+    orders = list(_limit_orders(own, died_of))
+    if "KILL" in signals:
+        orders = [{**order, "provisional": True} for order in orders]
+        orders.append(array_limits.order_of_unknown_cause())
+    orders += _kill_orders(own)
     if not was_signalled:
         orders += [*_kernels_cpu_limit(folder, died_of), *_failures(folder, shepherd_status)]
     return events + orders[:1]
@@ -91,7 +104,7 @@ def _messages(folder: JobFolder, offset: int) -> list[str] | None:
     except OSError:
         return None
     job_id, _, task = os.path.basename(folder.whole_job).partition(".")
-    about = re.compile(rf"\bjob {job_id}\.{task}\b|\bjid: {job_id} jatask: {task}\b")
+    about = re.compile(rf"\bjob {job_id}(\.{task}\b| exceeds )|\bjid: {job_id} jatask: {task}\b")
     return list(filter(about.search, text.split("\n")))
 
 
@@ -172,11 +185,27 @@ def _limits_ruled_out(
         return {}
     reason = "the execd logged none" if was_signalled else "the execd sent it no signal"
     # The kernel enforces these too, and nothing logs that.
-    rlimits = {
+    rlimits: dict[str, tuple[str, ...]] = {
         causes.TIME_LIMIT: ("h_cpu", "s_cpu"),
         causes.MEMORY_LIMIT: (*_MEMORY_LIMITS, "s_vmem", "s_data", "s_stack"),
     }
+    if folder.scope:
+        rlimits[causes.MEMORY_LIMIT] += ("h_rss",)
     return {cause: reason for cause, names in rlimits.items() if not _limits(folder, names)}
+
+
+def _limit_of_scope(folder: JobFolder) -> list[str]:
+    """The shepherd makes the lower of these the scope's MemoryMax."""
+    limits = _limits(folder, ("h_rss", "h_vmem")) if folder.scope else []
+    return sorted(limits, key=_bytes_in)[:1]
+
+
+def _bytes_in(limit: str) -> float:
+    """Of `h_rss=90M`. A small letter counts in thousands; see sge_types(1)."""
+    if not (found := re.fullmatch(r"\w+=([0-9]+\.?[0-9]*)([KMGTkmgt]?)", limit)):
+        return float("inf")
+    power = " KMGT".index(found[2].upper())
+    return float(found[1]) * math.pow(1024 if found[2].isupper() else 1000, power)
 
 
 def _limits(folder: JobFolder, names: tuple[str, ...]) -> list[str]:

@@ -1,7 +1,6 @@
 """Grid Engine's word on a job that has no record: from `qstat`, and then from the accounting.
 
-The accounting file is read from its end, as `qacct` reads all of it for any question. `qacct`
-serves where there is no such file, as with a later release's JSON.
+`qacct` serves where the cell's folder has no accounting file.
 """
 
 from __future__ import annotations
@@ -18,16 +17,14 @@ from jobreaper import files
 from jobreaper.errors import Failure
 from jobreaper.schedulers import base, commands, inquiry
 from jobreaper.schedulers.base import Accounted, Answer, RecordedEnd
-from jobreaper.schedulers.sge import NAME, qmaster, server
+from jobreaper.schedulers.sge import NAME, accounting_file, qmaster, server
+from jobreaper.schedulers.sge.accounting_file import Entry
 from jobreaper.spool import causes
-
-Entry = dict[str, str]  # by qacct's names
 
 _DAY = 86400
 _LONGEST_NAME = 256
 _FOR_PARALLEL_TASKS = 2.0  # seconds
 # Values of `failed`; see sge_status(5).
-_NO_FAILURE, _MIGRATED, _RESCHEDULED = "0", "24", "25"
 _HOOKS = {"8": "prolog", "10": "start_proc_args", "13": "stop_proc_args", "15": "epilog"}
 _NEVER_STARTED = {
     "26": "its output or error file could not be opened",
@@ -52,7 +49,7 @@ def latest_failure(uid: int, since: float, patience: float) -> Accounted | None:
     _require_cell()
     owner, deadline = inquiry.name_of(uid), time.monotonic() + patience
     choice = ("-o", owner, "-d", str(math.ceil((time.time() - since) / _DAY)), "-j")
-    for entry in _entries(owner, patience, *choice):
+    for entry in _entries("owner", owner, patience, *choice):
         ended = server.epoch(entry["end_time"])  # 0 if it failed to start
         if 0 < ended < since - _DAY:  # nodes may report late
             break
@@ -98,7 +95,7 @@ def _accounted(job_id: str, task: str, patience: float) -> list[Accounted]:
     """Ids come round again. A job's own entry follows those of its parallel tasks."""
 
     def entries(seconds: float) -> Iterator[Entry]:
-        found = _entries(job_id, seconds, "-j", job_id)
+        found = _entries("jobnumber", job_id, seconds, "-j", job_id)
         return (e for e in found if e["jobnumber"] == job_id and _has_task(e["taskid"], task))
 
     deadline = time.monotonic() + patience
@@ -117,12 +114,10 @@ def _accounted(job_id: str, task: str, patience: float) -> list[Accounted]:
     return [job._replace(answer=_answer(job, own))]
 
 
-def _entries(word: str, patience: float, *choice: str) -> Iterator[Entry]:
-    """Latest first. They include all that have the word as a field, which `choice` tells qacct."""
-    path = f"{qmaster.common_folder()}/accounting"
-    if os.path.exists(path) and not os.path.exists(f"{path}.jsonl"):
-        lines = inquiry.entries_from_end(path, f":{word}:", time.monotonic() + patience)
-        return filter(None, map(qmaster.accounting_entry, lines))
+def _entries(name: str, value: str, patience: float, *choice: str) -> Iterator[Entry]:
+    """Latest first. They include all in which a field has that value, as `choice` tells qacct."""
+    if os.path.exists(path := accounting_file.path_in(qmaster.common_folder())):
+        return accounting_file.latest_first(path, name, value, patience)
     try:
         return reversed(server.qacct(*choice, empty_if=".*not found.*", patience=patience))
     except Failure as failure:
@@ -155,18 +150,18 @@ def _answer(job: Accounted, entry: Entry) -> Answer:
     failed, status = _code(entry, "failed"), inquiry.number(_code(entry, "exit_status"))
     evidence = f"The accounting has `failed {failed}` and `exit_status {status}`."
     end = RecordedEnd(entry["jobnumber"], _task(entry), job.uid, job.started, job.ended, status, "")
-    if failed == qmaster.HARD_LIMIT:
-        return qmaster.of_hard_limit(end, entry.get("category", ""), evidence)
+    if stated := qmaster.as_accounting_states(end, entry, evidence):
+        return stated._replace(exit_status=status) if stated.cancelled_by else stated
     if job.started and (deleted := qmaster.deletion(end)):
         return deleted._replace(evidence=f"{evidence} {deleted.evidence}", exit_status=status)
-    if failed == _NO_FAILURE and status is not None:
+    if failed == accounting_file.NO_FAILURE and status is not None:
         return inquiry.of_exit(status, evidence)
-    if failed == qmaster.BY_SIGNAL and status and status > inquiry.SHELLS_SIGNAL:
+    if failed == accounting_file.BY_SIGNAL and status and status > inquiry.SHELLS_SIGNAL:
         senders = "qdel, a limit, the kernel's OOM killer, or somebody's `kill`"
         return inquiry.of_signal(status - inquiry.SHELLS_SIGNAL, senders, evidence, status)
-    if failed == _RESCHEDULED:
+    if failed == accounting_file.RESCHEDULED:
         return Answer(causes.REQUEUED, "It was put back in the queue.", evidence=evidence)
-    if failed == _MIGRATED:
+    if failed == accounting_file.MIGRATED:
         return Answer(causes.PREEMPTED, "It was ended in order to migrate.", evidence=evidence)
     if failed in _HOOKS:
         return Answer(causes.HOOK_FAILED, f"The site's {_HOOKS[failed]} failed.", evidence=evidence)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,20 +16,22 @@ from jobreaper import files
 from jobreaper.light_typing import NamedTuple
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import Answer, RecordedEnd
+from jobreaper.schedulers.sge import accounting_file
+from jobreaper.schedulers.sge.log_times import LINE_START, log_time
 from jobreaper.spool import causes
 
 _TAIL_BYTES = 8 << 20
 _CLOCK_SLACK = 5.0  # between a node and the qmaster
 _HEARTBEAT = 120.0  # it comes every 30 s, and NFS may show an old time for a minute
 
-_STAMP = re.compile(r"(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)[.\d]*\|[^|]*\|[^|]*\|\w\|")
+_STAMP = re.compile(LINE_START)
 _JOB = r"(?P<id>\d+)(?:\.(?P<task>\d+))?"
 _KIND_OF_JOB = r"(?:job|job-array task)"
 # The first is logged only at log_info. Warnings and errors are logged at every level.
 _PHRASES = (
     (causes.DELETED, rf"(?P<who>\S+) has registered the {_KIND_OF_JOB} {_JOB} for deletion"),
     (causes.DELETED, rf"(?P<who>\S+) forced the deletion of {_KIND_OF_JOB} {_JOB}"),
-    (causes.REQUEUED, rf"job {_JOB} failed on host \S+ rescheduling because: manual/auto .*"),
+    (causes.REQUEUED, rf"job {_JOB} failed on host \S+ +rescheduling because: manual/auto .*"),
     (causes.UNKNOWN, rf"tightly integrated parallel task {_JOB} task \S+ failed - killing job"),
 )
 _PATTERNS = [(cause, re.compile(_STAMP.pattern + phrase)) for cause, phrase in _PHRASES]
@@ -41,25 +42,6 @@ _SENTENCES = {
 }
 _WHO_DELETED = "The qmaster's messages say who asked, at loglevel log_info."
 _FAILED_TASK_ADVICE = "`jobreaper show` and the execd's messages on that task's node say how."
-
-# Values of `failed` in the accounting; see sge_status(5).
-HARD_LIMIT, BY_SIGNAL = "37", "100"
-# The places of a line's fields in that file, by qacct's names; see accounting(5).
-_FIELDS = {
-    "hostname": 1,
-    "owner": 3,
-    "jobname": 4,
-    "jobnumber": 5,
-    "qsub_time": 8,
-    "start_time": 9,
-    "end_time": 10,
-    "failed": 11,
-    "exit_status": 12,
-    "granted_pe": 33,
-    "taskid": 35,
-    "category": 39,
-    "pe_taskid": 41,
-}
 
 
 class _Message(NamedTuple):
@@ -76,9 +58,7 @@ class _Entry(NamedTuple):
     submitted: int
     started: int
     ended: int
-    failed: str
-    is_parallel: bool
-    requests: str
+    fields: accounting_file.Entry
 
 
 def ask_causes(ends: Sequence[RecordedEnd], patience: float) -> dict[RecordedEnd, Answer]:
@@ -103,7 +83,7 @@ def deletion(end: RecordedEnd) -> Answer | None:
         for each in messages
         if each.cause == causes.DELETED
         and each.task in ("", end.task or "1")
-        and each.time <= end.ended
+        and each.time < end.ended + 1  # the accounting's time is cut to whole seconds
     ]
     return _by_messages(end, requests)
 
@@ -113,7 +93,9 @@ def explain(ends: Sequence[RecordedEnd], common: str) -> list[Answer | None]:
     ids, spool = {end.id for end in ends}, _spool_folder(common)
     lines = _tail(f"{spool}/messages") if spool else []
     messages = _messages(lines, ids)
-    entries = _entries(_tail(f"{common}/accounting"), ids)
+    entries = _entries(_tail(accounting_file.path_in(common)), ids)
+    # Open Cluster Scheduler has this setting. Its `failed 100` may be a limit too.
+    marks_limits = not _bootstrap_setting(common, "reader_threads")
     first, last = _period(spool, lines)
     answers = []
     for end in ends:
@@ -121,16 +103,17 @@ def explain(ends: Sequence[RecordedEnd], common: str) -> list[Answer | None]:
         # With clocks that differ, a message that seems to be of another run may be of this one.
         is_silent = not own and first <= (end.ordered or end.ended) <= last
         answer = _by_messages(end, own)
-        if is_silent and end.log_was_read:
+        accounted = _by_accounting(end, entries[end.id, end.task], is_silent, marks_limits)
+        if is_silent and end.log_was_read and not (accounted and accounted.cancelled_by):
             evidence = "Neither execd nor qmaster logged a limit, a failed task or rescheduling."
             answer = Answer(causes.DELETED, "It was deleted.", _WHO_DELETED, evidence)
-        answers.append(answer or _by_accounting(end, entries[end.id, end.task], is_silent))
+        answers.append(answer or accounted)
     return answers
 
 
 def _period(spool: str, lines: list[str]) -> tuple[float, float]:
     """The time that the messages cover. A former qmaster's folder has no new heartbeat."""
-    first = next((_epoch(found[1]) for found in map(_STAMP.match, lines) if found), float("inf"))
+    first = next(map(log_time, filter(_STAMP.match, lines)), float("inf"))
     try:
         return first, os.path.getmtime(f"{spool}/heartbeat") + _HEARTBEAT
     except OSError:
@@ -155,8 +138,13 @@ def _by_messages(end: RecordedEnd, messages: list[_Message]) -> Answer | None:
     return None
 
 
-def _by_accounting(end: RecordedEnd, entries: list[_Entry], is_silent: bool) -> Answer | None:
-    """`is_silent` says that the qmaster's messages were read, and tell of no failed task."""
+def _by_accounting(
+    end: RecordedEnd, entries: list[_Entry], is_silent: bool, marks_limits: bool
+) -> Answer | None:
+    """`is_silent` says that the qmaster's messages were read, and tell of no failed task.
+
+    `marks_limits` says that the accounting has another `failed` for a limit than for qdel.
+    """
     runs = [entry for entry in entries if entry.submitted <= end.started + _CLOCK_SLACK]
     own = next((e for e in runs if int(end.started) - 1 <= e.started <= e.ended <= end.ended), None)
     if not own:
@@ -165,26 +153,44 @@ def _by_accounting(end: RecordedEnd, entries: list[_Entry], is_silent: bool) -> 
             evidence = "The accounting has a later run of it, and no end of this one."
             return Answer(causes.REQUEUED, _SENTENCES[causes.REQUEUED], evidence=evidence)
         return None
-    evidence = f"The accounting has `failed {own.failed}`."
-    if own.failed == HARD_LIMIT:
-        return of_hard_limit(end, own.requests, evidence)
-    if own.failed == BY_SIGNAL and (is_silent or not own.is_parallel):
+    failed, is_serial = own.fields["failed"], own.fields["granted_pe"] == "NONE"
+    evidence = f"The accounting has `failed {failed}`."
+    if stated := as_accounting_states(end, own.fields, evidence):
+        return stated
+    if failed == accounting_file.BY_SIGNAL and marks_limits and (is_silent or is_serial):
         return Answer(causes.DELETED, "It was deleted.", _WHO_DELETED, evidence)
     return None
 
 
-def of_hard_limit(end: RecordedEnd, requests: str, evidence: str) -> Answer:
+def as_accounting_states(
+    end: RecordedEnd, entry: accounting_file.Entry, evidence: str
+) -> Answer | None:
+    """If the entry itself names a limit, or who deleted the job."""
+    if named := entry.get("deleted_by"):
+        evidence += f" It has `deleted_by {named}`."
+    if accounting_file.passed_hard_limit(entry):
+        return _of_hard_limit(end, entry.get("category", ""), evidence)
+    if who := accounting_file.deleted_by(entry):
+        return Answer(causes.DELETED, _SENTENCES[causes.DELETED], "", evidence, cancelled_by=who)
+    return None
+
+
+def _of_hard_limit(end: RecordedEnd, requests: str, evidence: str) -> Answer:
     h_rt = re.search(r"\bh_rt=(\d{1,10})(?![^, ])", requests)
     if h_rt and (end.ordered or end.ended) - end.started >= int(h_rt[1]) - 1:
         text = "The execd ended it for passing its h_rt limit."
         return Answer(causes.TIME_LIMIT, text, "Ask for more with `-l h_rt=...`.", evidence)
-    text = "The execd ended it for passing its h_rt, h_cpu or h_vmem limit."
+    text = "The execd ended it for passing its h_rt, h_cpu or memory limit."
     return Answer(causes.UNKNOWN, text, "qacct shows what it had used.", evidence)
 
 
 def _spool_folder(common: str) -> str:
+    return _bootstrap_setting(common, "qmaster_spool_dir")
+
+
+def _bootstrap_setting(common: str, name: str) -> str:
     for words in map(str.split, _tail(f"{common}/bootstrap")):
-        if len(words) == 2 and words[0] == "qmaster_spool_dir":
+        if len(words) == 2 and words[0] == name:
             return words[1]
     return ""
 
@@ -204,7 +210,7 @@ def _messages(lines: list[str], ids: set[str]) -> dict[str, list[_Message]]:
         for cause, pattern in _PATTERNS:
             if (match := pattern.fullmatch(line)) and match["id"] in ids:
                 who = match.groupdict().get("who", "")
-                message = _Message(_epoch(match[1]), match["task"] or "", cause, who, line)
+                message = _Message(log_time(line), match["task"] or "", cause, who, line)
                 found[match["id"]].append(message)
     return found
 
@@ -212,31 +218,11 @@ def _messages(lines: list[str], ids: set[str]) -> dict[str, list[_Message]]:
 def _entries(lines: list[str], ids: set[str]) -> dict[tuple[str, str], list[_Entry]]:
     """By job id and array task; without the entries of parallel tasks."""
     found = defaultdict(list)
-    for entry in map(accounting_entry, lines):
+    for entry in map(accounting_file.parse, lines):
         if entry and entry["jobnumber"] in ids and entry["pe_taskid"] == "NONE":
             with suppress(ValueError):
                 times = (int(entry[name]) for name in ("qsub_time", "start_time", "end_time"))
                 submitted, started, ended = times
-                is_parallel = entry["granted_pe"] != "NONE"
-                found[entry["jobnumber"], entry["taskid"]].append(
-                    _Entry(
-                        submitted, started, ended, entry["failed"], is_parallel, entry["category"]
-                    )
-                )
+                run = _Entry(submitted, started, ended, entry)
+                found[entry["jobnumber"], entry["taskid"]].append(run)
     return found
-
-
-def accounting_entry(line: str) -> dict[str, str] | None:
-    """With the names and values that qacct gives."""
-    fields = line.split(":")
-    if len(fields) <= max(_FIELDS.values()):
-        return None
-    entry = {name: fields[place] for name, place in _FIELDS.items()}
-    return {**entry, "taskid": ""} if entry["taskid"] == "0" else entry
-
-
-def _epoch(stamp: str) -> float:
-    try:
-        return time.mktime(time.strptime(stamp, "%m/%d/%Y %H:%M:%S"))
-    except ValueError:
-        return float("inf")

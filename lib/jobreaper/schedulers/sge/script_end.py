@@ -39,7 +39,12 @@ def command_group(folder: JobFolder) -> int:
 
 def kills_whole_job(folder: JobFolder) -> bool:
     """Whether that KILL also goes to all with the job's group id, as it does in observe mode."""
-    return folder.config.get("enable_addgrp_kill") == "1" and not folder.is_qrsh
+    return folder.has_group_kill and not folder.is_qrsh
+
+
+def doomed_scope(folder: JobFolder) -> str:
+    """The scope that the shepherd stops straight after that KILL, if any."""
+    return "" if folder.is_qrsh else folder.scope
 
 
 class ScriptEnd:
@@ -114,7 +119,8 @@ class ScriptEnd:
                 self._child_has_ended = False
             elif len(proc.threads(tracee.pid)) > 1:
                 with tracing.other_threads_held(tracee.pid):
-                    self.was_seen = not any(groups.in_session(script)) or self._warn(0)
+                    is_clean = not (any(groups.in_session(script)) or self._is_scope_in_use())
+                    self.was_seen = is_clean or self._warn(0)
                 return False
             elif tracee.given and self._is_clean(tracee.pid, script):
                 self.was_seen = True
@@ -136,9 +142,13 @@ class ScriptEnd:
         if self._kills_all:  # with no cgroup of the job's own, only the helper can tell
             return cgroup.members(proc.cgroups_of(shepherd)[0]) != [shepherd]
         session = script_session(self._folder)
-        if session and any(groups.in_session(session)):
+        if self._is_scope_in_use() or (session and any(groups.in_session(session))):
             return True
         return group != session and any(groups.in_group(group))
+
+    def _is_scope_in_use(self) -> bool:
+        path = doomed_scope(self._folder)
+        return bool(path and cgroup.members(path))
 
     def _stop_watching_folder(self) -> None:
         if self._folder_watch is not None:

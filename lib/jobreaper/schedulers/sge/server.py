@@ -14,6 +14,7 @@ from jobreaper.model import Job, Process
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import NodeState, PastJob, Queue, Revise
 from jobreaper.schedulers.marks import strong
+from jobreaper.schedulers.sge import accounting_file, qmaster
 from jobreaper.schedulers.sge.adapter import GRID_ENGINE
 
 NOTE = ""  # Grid Engine keeps no word of who disabled a queue, or why
@@ -171,7 +172,14 @@ def qacct(*choice: str, empty_if: str, patience: float = commands.PATIENCE) -> l
 
 
 def _accounted(job_id: str, task: str) -> list[dict[str, str]]:
-    entries = qacct("-j", job_id, empty_if=r".*(not found|no jobs running since startup).*")
+    if accounting_file.is_json(path := accounting_file.path_in(qmaster.common_folder())):
+        try:
+            found = accounting_file.latest_first(path, "jobnumber", job_id, commands.PATIENCE)
+            entries = list(found)[::-1]
+        except OSError as error:
+            raise Failure(f"cannot read {path}: {error.strerror}") from None
+    else:
+        entries = qacct("-j", job_id, empty_if=r".*(not found|no jobs running since startup).*")
     entries = [e for e in entries if not task or e["taskid"] == task or not e["taskid"].isdigit()]
     # Ids are reused. A job's tasks are accounted before the job itself, which gives its time.
     since = epoch(entries[-1]["qsub_time"]) if entries else 0

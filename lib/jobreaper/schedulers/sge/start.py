@@ -65,7 +65,7 @@ def _track(
     tracked = job_start.tracked_job_for(job, policy, was_installed=installed)
     observe = tracked.mode == OBSERVE
     # Left on, the group kill would give what is left at a normal end KILL, and no warning.
-    takes_group_kill = not observe and folder.config.get("enable_addgrp_kill") == "1"
+    takes_group_kill = not observe and folder.has_group_kill
     changes = {"enable_addgrp_kill": "0"} if takes_group_kill else {}
     if observe and calls_us:
         changes["terminate_method"] = adapter.former_method(job.queue)

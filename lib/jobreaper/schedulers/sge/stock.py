@@ -49,5 +49,5 @@ def terminate(folder: JobFolder, job: Job, method: str, job_pid: int) -> None:
         os.execv("/bin/sh", ["sh", "-c", f"{command}\nexit 0"])  # its status never counted
     chosen = signal.SIGKILL if method.upper() == "NONE" else units.signal_number(method)
     signals.pass_on_to_group(job_pid, chosen)
-    if folder.config.get("enable_addgrp_kill") == "1":
+    if folder.has_group_kill:
         signal_detached(job, folder, chosen)

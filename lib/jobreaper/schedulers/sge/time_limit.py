@@ -14,7 +14,7 @@ from jobreaper.schedulers.sge.folder import JobFolder
 _PATIENCE = 3.0
 _TIME = r"(\d{1,20}(?::\d{1,20}){0,2})(?![^,\s])"
 # The owner's text could add a line to qstat's, and so shorten her own grace.
-_REQUESTED = rf"(?m)^hard resource_list: +(?:.*,)?h_rt={_TIME}"
+_REQUESTED = rf"(?m)^hard[ _]resource_list: +(?:.*,)?h_rt={_TIME}"
 _OF_QUEUE = rf"(?m)^h_rt +{_TIME}"
 
 
