@@ -70,7 +70,9 @@ def test_a_supervisor_with_another_start_time_makes_it_stale(tmp_path, shift, st
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root refuses")
-def test_root_does_not_write_to_a_spool_that_users_can_write_to(tmp_path):
+def test_root_does_not_write_to_a_spool_that_users_can_write_to(tmp_path, monkeypatch):
+    elsewhere = tmp_path / "waiting"  # not in this machine's own /var/lib
+    monkeypatch.setattr("jobreaper.spool.waiting._LASTING_FOLDER", str(elsewhere))
     tmp_path.chmod(0o1777)
     journal, path = sample.write(tmp_path)
     assert ("others than root can write" in journal.fault, path.exists()) == (True, False)

@@ -111,7 +111,7 @@ def test_show_says_when_a_job_got_no_warning(lab, grid, space):
     assert "terminate_method could not start" in lab.run("node1", f"jobreaper show {job}")
 
 
-def test_a_full_spool_loses_the_record_but_not_the_reap(lab, grid, space):
+def test_a_full_spool_stops_no_reap(lab, grid, space):
     with lab.full_spool("node1"):
         job = ends_and_can_be_deleted(grid, space)
     assert space.listener("main").heard == ["TERM", "CONT"]

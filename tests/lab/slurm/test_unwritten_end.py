@@ -12,8 +12,8 @@ def test_sweep_writes_the_end_that_a_read_only_spool_refused(lab, slurm, space):
         slurm.finish(job)
         lab.call("node1", "jobreaper sweep")
     assert lab.records("node1", job)[0]["state"] == "running"
-    assert "would have closed 1 record" in lab.run("node1", "jobreaper sweep --dry-run")
-    assert lab.run("node1", "jobreaper sweep") == "closed 1 record whose end the spool had refused"
+    assert "would write the events" in lab.run("node1", "jobreaper sweep --dry-run")
+    assert lab.run("node1", "jobreaper sweep") == "added to 1 record what the spool had refused"
     (record,) = lab.records("node1", job)
     assert (record["state"], record["exit_status"]) == ("ended", 0)
     assert lab.run("node1", "jobreaper sweep") == ""
