@@ -87,8 +87,9 @@ def test_the_qmasters_messages_tell_qdel_from_rescheduling(common):
     (common / "accounting.jsonl").unlink()
     shutil.copy(SAMPLES / "qmaster-messages", common / "messages")
     ends = [recorded_end("3", 1798699278, 1798699286.5), recorded_end("9", 1798699427, 1798699430)]
+    ends.append(recorded_end("9", 1798701600, 1798701623))  # qdel -f, in another cell
     told = [(each.cause, each.cancelled_by) for each in qmaster.explain(ends, str(common))]
-    assert told == [("deleted", "ana"), ("requeued", "")]
+    assert told == [("deleted", "ana"), ("requeued", ""), ("deleted", "root")]
 
 
 def test_failed_100_alone_proves_no_deletion(common):

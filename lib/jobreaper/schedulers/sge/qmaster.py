@@ -30,7 +30,7 @@ _KIND_OF_JOB = r"(?:job|job-array task)"
 # The first is logged only at log_info. Warnings and errors are logged at every level.
 _PHRASES = (
     (causes.DELETED, rf"(?P<who>\S+) has registered the {_KIND_OF_JOB} {_JOB} for deletion"),
-    (causes.DELETED, rf"(?P<who>\S+) forced the deletion of {_KIND_OF_JOB} {_JOB}"),
+    (causes.DELETED, rf"(?:warning: )?(?P<who>\S+) forced the deletion of {_KIND_OF_JOB} {_JOB}"),
     (causes.REQUEUED, rf"job {_JOB} failed on host \S+ +rescheduling because: manual/auto .*"),
     (causes.UNKNOWN, rf"tightly integrated parallel task {_JOB} task \S+ failed - killing job"),
 )
