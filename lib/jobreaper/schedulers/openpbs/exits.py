@@ -15,6 +15,7 @@ from jobreaper.spool import causes
 from jobreaper.spool.entries import log_excerpt, log_order
 
 KILLED = pbs.BY_SIGNAL + signal.SIGKILL
+_KILL_ORDERS = (" job with SIGKILL", " job with KILL", " job with 9", " at request of Server")
 _SHELLS_SIGNAL = 128  # the login shell adds this to the signal that ended the script
 
 # JOB_EXEC_* in job.h.
@@ -49,6 +50,9 @@ def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
     if not order and details.deleted:
         asked = log_order(causes.DELETED, "The server asked for its deletion.", by_server=True)
         order = {**asked, "time": details.deleted}
+    if not order and status == KILLED and any(line.endswith(_KILL_ORDERS) for line in lines or ()):
+        text = "The MOM killed it on the server's order: `qdel -W force` or `qsig`."
+        order = log_order(causes.UNKNOWN, text, "Ask `tracejob` on the server.", by_server=True)
     if not order and status is None:
         text = "The MOM never learnt its status: it was restarted, or told to drop the job."
         order = log_order(causes.UNKNOWN, text, "Read the job's output.")
