@@ -4,27 +4,34 @@ A function returns something true if the input was understood. It raises only fo
 the errors that a parser's callers expect are caught here.
 """
 
+import json
 import math
 import os
 import re
 from contextlib import suppress
+from pathlib import Path
 from unittest import mock
 
 from jobreaper import units
-from jobreaper.config import cache, syntax
+from jobreaper.archive import copies
+from jobreaper.cluster import node_sets, site
+from jobreaper.config import cache, grace, passwords, syntax
 from jobreaper.errors import Failure, PolicyError
 from jobreaper.globus import manager, state
 from jobreaper.kernel import proc
+from jobreaper.model import Process
+from jobreaper.ps import containers
 from jobreaper.report import job_report
 from jobreaper.schedulers.htcondor import ad, notices
 from jobreaper.schedulers.pbs import moms
 from jobreaper.schedulers.sge import trace
 from jobreaper.schedulers.sge.folder import JobFolder
+from jobreaper.schedulers.slurm import conf_source, settings, step_reports
 from jobreaper.schedulers.slurm.conf import MOST_NODES, Conf, expand_hostlist
 from jobreaper.schedulers.torque import hook, mom
-from jobreaper.spool import diagnosis, reading, record
-from jobreaper.ssh import pam
-from jobreaper.state import login_claims
+from jobreaper.spool import diagnosis, home_copies, observed, reading, record, rows
+from jobreaper.ssh import config_files, pam
+from jobreaper.state import job_files, last_sweep, login_claims, reboots
 from tests.support import REPOSITORY
 
 PARSERS = {}
@@ -56,15 +63,15 @@ def put(path, content):
 )
 def policy(content, folder):
     try:
-        settings = syntax.parse(content, "file")
+        found = syntax.parse(content, "file")
     except PolicyError as error:
         assert re.match(r"file:\d+: ", str(error))
         return None
     with mock.patch.object(cache, "_FOLDER", str(folder)):
         cache.parse(content, "file", remember=True)
         with mock.patch.object(syntax, "parse", side_effect=AssertionError):
-            assert repr(cache.parse(content, "file", remember=True)) == repr(settings)
-    return settings
+            assert repr(cache.parse(content, "file", remember=True)) == repr(found)
+    return found
 
 
 @accepts(b"1.5 min", b"01:02:03", b"1.5 GiB", b"-sigterm")
@@ -238,3 +245,117 @@ def globus_conf(content, folder):
     with suppress(Failure):
         return manager.service([manager.PROGRAM, "-conf", path], ["/s/ana/a/pbs.tag.lock"], "ana")
     return None
+
+
+@accepts(b"gpu[09-10,3]-ib[1-9/2],a1!gpu3-ib1 b[1-3]&b[2-4]^c")
+def node_set(content, folder):
+    with mock.patch.object(site, "_paths", lambda name: []):
+        site.use_groups()
+    names, problem = node_sets._names_or_problem(os.fsdecode(content).split())
+    assert bool(names) != bool(problem) and len(names) <= node_sets.MAX_NODES
+    return names
+
+
+@accepts(
+    b"[Main]\nfanout: 3\nconnect_timeout: 1.5\nssh_options: -p '22'\n",
+    b"[routes]\nadmin: gw[1-2]\ngw[1-2]: n[1-9]\n",
+)
+def clustershell_files(content, folder):
+    path = put(folder / "conf", content.replace(b"confdir", b""))  # it may name any folder
+    with (
+        mock.patch.object(site, "_paths", lambda name: [path] * (name != "groups.conf")),
+        mock.patch.object(proc, "node_name", lambda: "admin"),
+        suppress(Failure),
+    ):
+        if b"[routes]" in content:
+            return site._topology()
+        with mock.patch.object(site, "_topology", lambda: None):
+            return round(site.read().connect_timeout)
+    return None
+
+
+@accepts(b"AcceptEnv LANG 'LC_*' # c\nInclude a*\nMatch Group x\n  AcceptEnv=A? [B\n")
+def sshd_config(content, folder):
+    put(folder / "a.conf", b"Include main\nAcceptEnv B\n")
+    main = put(folder / "main", content.replace(b"/", b""))
+    found = config_files.settings(main, lambda path: os.fsdecode(Path(path).read_bytes()))
+    return config_files.blocks_that_refuse(["JOB_ID"], found)
+
+
+@accepts(b'ClusterName=a\nProlog="/site/a b" Epilog=/site/e # c\nTaskProlog=t\nPrologFlags=X11\n')
+def slurm_conf_edits(content, folder):
+    """Once wired, the file names all our scripts."""
+    path, ours = put(folder / "slurm.conf", content), f"{folder}/jobreaper"
+    if re.search(rb"(?i)include", content):  # it may name any file of this machine
+        return None
+    with suppress(Failure, OSError), mock.patch.object(conf_source, "runs_every_line", bool):
+        source = conf_source.Source(Conf(path))
+        settings.check_editable(source.conf)
+        places = {key: settings.place_of(source, ours, key) for key in settings.SCRIPTS}
+        edits = list(settings.wiring_edits(source.conf, ours, places, with_comments=True))
+        put(folder / "slurm.conf", os.fsencode(settings.edited_texts(source.conf, edits)[path]))
+        wired = Conf(path)
+        assert settings.wired_keys(wired, ours) == list(settings.SCRIPTS)
+        return settings.edited_texts(wired, list(settings.unwiring_edits(wired, ours)))
+    return None
+
+
+@accepts(*(sample(f"tests/state/ce4048b/{name}.json") for name in ("job", "sweep", "reboots")))
+def state_file(content, folder):
+    path, found = put(folder / "state", content), []
+    with (
+        mock.patch.object(job_files, "_JOBS", str(folder)),
+        mock.patch.object(last_sweep, "_PATH", path),
+        mock.patch.object(reboots, "PATH", path),
+    ):
+        for load in (lambda: job_files.load("state"), last_sweep.LastSweep.load, reboots.load):
+            with suppress(Failure):
+                found.append(load())
+    return found
+
+
+def _step_report():
+    events = map(json.loads, sample("tests/spool/format-1.jsonl").splitlines())
+    told = {e["event"]: e for e in events if e["event"] in ("signal", "leftover", "reaped")}
+    return b"begun 5\ndone 5 %s\n" % json.dumps({"step": "0", "events": [*told.values()]}).encode()
+
+
+@accepts(_step_report())
+def step_report(content, folder):
+    events = step_reports.parse(content, 10.0, 20.0).events
+    assert all(map(record.is_event, events))
+    return events
+
+
+@accepts(sample("tests/spool/format-1.jsonl"))
+def record_elsewhere(content, folder):
+    """On its way to the archive, and to its owner's home."""
+    with suppress(Failure):
+        found, copy = record.parse(content, "file"), copies.Copy("file", content)
+        assert copies.header_of(copy) and copies.merged(copy, copy) == copy
+        assert len(home_copies._within_bound(found)) <= home_copies.MAX_COPY_BYTES
+        return rows.of(found), observed.summary(found)
+    return None
+
+
+@accepts(b"5m")
+def asked_grace(content, folder):
+    job = job_files.from_json(json.loads(sample("tests/state/ce4048b/job.json")))
+    longer, _ = grace.granted(job._replace(max_grace=600.0), os.fsdecode(content))
+    assert grace.of(job.stages) <= grace.of(longer.stages) <= 600.001
+    return longer
+
+
+@accepts(b"p4ss@word")
+def archive_password(content, folder):
+    shown = passwords.hidden(f"postgresql://ana:{os.fsdecode(content)}SECRET@db/jobs")
+    assert "SECRET" not in shown
+    return shown
+
+
+@accepts(b"conmon\0-c\0" + b"ab" * 32 + b"\0-n\0web", b"Apptainer instance: ana [web]")
+def container_monitor(content, folder):
+    monitor, text = Process(9, 1, 1, name="conmon"), os.fsdecode(content)
+    arguments = {monitor.id: text.split("\0")}
+    with mock.patch.object(containers.memory, "all_arguments", lambda processes: arguments):
+        return containers.of([monitor], {monitor.id: text})

@@ -1,30 +1,44 @@
 """As `parsers.py`, for the replies and logs of schedulers and the kernel."""
 
+import base64
+import json
 import os
 import re
 import time
+import zlib
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from types import SimpleNamespace
 from unittest import mock
 
+from jobreaper.cli import list as list_command
+from jobreaper.cli import ps as ps_command
+from jobreaper.cluster import replies as node_replies
+from jobreaper.collect import pages
 from jobreaper.errors import Failure
 from jobreaper.kernel import accounts, oom, witness
 from jobreaper.model import Job
+from jobreaper.ps import listing, monitoring
 from jobreaper.schedulers import base, commands, pbs
 from jobreaper.schedulers.htcondor import adapter as htcondor
 from jobreaper.schedulers.htcondor import logs as condor_logs
+from jobreaper.schedulers.openpbs import job_file
+from jobreaper.schedulers.openpbs import running_jobs as openpbs_jobs
+from jobreaper.schedulers.openpbs import server as openpbs_server
 from jobreaper.schedulers.sge import logs as sge_logs
 from jobreaper.schedulers.sge import qmaster
 from jobreaper.schedulers.sge import server as sge_server
 from jobreaper.schedulers.sge.folder import JobFolder
 from jobreaper.schedulers.slurm import adapter as slurm
+from jobreaper.schedulers.slurm import arrays
 from jobreaper.schedulers.slurm import logs as slurm_logs
 from jobreaper.schedulers.slurm import server as slurm_server
 from jobreaper.schedulers.torque import logs as torque_logs
 from jobreaper.schedulers.torque import mom as torque_mom
 from jobreaper.schedulers.torque import running_jobs as torque_jobs
 from jobreaper.schedulers.torque import server as torque_server
+from jobreaper.spool import reading, record
+from jobreaper.spool.summaries import Summaries
 from jobreaper.why import accounting as why_accounting
 from tests import parsers
 from tests.parsers import put
@@ -216,3 +230,161 @@ def torque_past_job(content, folder):
 @accepts(captured("condor_history.json", r"(?s).*"))
 def condor_past_job(content, folder):
     return accounted("htcondor", "4", uid=0, condor_history=content.replace(b"Total", b""))
+
+
+def asked_about(scheduler, job, moment, **replies):
+    """As `sweep` asks for the cause of a recorded end."""
+    ended = time.mktime(time.strptime(moment, "%Y-%m-%d %H:%M:%S"))
+    end = base.RecordedEnd(job, "", 2001, ended - 4, ended, 143, "unknown", ended)
+    with (
+        answering(**replies),
+        mock.patch.object(slurm_server, "FIELD_END", "|sep|"),
+        mock.patch.object(time, "time", lambda: ended),
+    ):
+        return base.REGISTERED[scheduler].ask_causes([end], 30)
+    return None
+
+
+@accepts(
+    captured("sacct", r"(?m)^6\|.*\n"),
+    captured("squeue", r"(?m)^6\|.*\n")
+    .replace(b"CANCELLED", b"FAILED")
+    .replace(b"UNLIMITED", b"1-2:03:04"),
+)
+def slurm_cause(content, folder):
+    with mock.patch.object(slurm, "local_conf", lambda: None):
+        return asked_about("slurm", "6", "2026-12-31 03:42:15", squeue=content, sacct=content)
+
+
+@accepts(
+    captured("torque-accounting", r".*;D;7\..*\n"),
+    b"<job_state>C</job_state><start_count>2</start_count><start_time>9999999999</start_time>",
+)
+def torque_cause(content, folder):
+    put(folder / "server_priv/accounting/20261231", content)
+    with mock.patch.object(torque_mom, "homes", lambda: [folder]):
+        return asked_about("torque", "7", "2026-12-31 03:42:28", qstat=content)
+
+
+@accepts(b"6_1|8\n6_2|6\n")
+def slurm_array(content, folder):
+    with answering(squeue=content, sacct=content):
+        return [reading.split_label(each) for each in arrays.own_ids("6").values()]
+
+
+@accepts(
+    b"Queue: q\n    kill_delay = 3\n",
+    b"(2 * 3)",
+    b"PartitionName=p State=UP\n",
+    b'{"pbs_server": "a", "Queue": {"q": {"queue_type": "Execution", "kill_delay": 3}}}',
+)
+def scheduler_limits(content, folder):
+    found = []
+    for scheduler in base.every():
+        with answering(qstat=content, qconf=content, scontrol=content, condor_config_val=content):
+            found += scheduler.limits().queue_names(30)
+        if scheduler.name != "slurm":  # it would read this machine's slurm.conf
+            with answering(qstat=content, condor_config_val=content):
+                found += scheduler.limits().before_kill("q", 60) or ()
+    return found
+
+
+def reply_to(request, content):
+    """As `calls` takes it from a node."""
+    try:
+        reply = json.loads(content)
+    except (ValueError, RecursionError):
+        return {"error": "no reply"}
+    return node_replies.checked(request, reply) if isinstance(reply, dict) else {"error": ""}
+
+
+def _replies_with_a_record():
+    found = record.parse(content := parsers.sample("tests/spool/format-1.jsonl"), "/a")
+    packed = base64.b64encode(zlib.compress(content[:99])).decode()
+    page = {"host": "a", "cursor": "", "wiped": False, "left": 0, "needs": 0, "refused": ["b"]}
+    replies = (
+        {"records": [reading.summary(found)], "complaints": []},
+        {**page, "records": [["/a", "ended", packed]]},
+    )
+    return [json.dumps(each).encode() for each in replies]
+
+
+_SUMMARIES, _PAGE = _replies_with_a_record()
+
+
+@accepts(_SUMMARIES)
+def list_reply(content, folder):
+    if "error" in (reply := reply_to({"verb": "records"}, content)):
+        return None
+    (kept := Summaries()).add(reply["records"])
+    with mock.patch("builtins.print"):
+        return list_command._print_table(list_command._agreeing(kept.newest_first()))
+
+
+@accepts(
+    b'{"unknown": 0, "doubts": [], "processes": [{"pid": 9, "ppid": 1, "start": 5, "uid": 7,'
+    b' "user": "ana", "job": "7", "verdict": "rogue", "evidence": ["tag"], "remark": "",'
+    b' "rule": null, "state": "D", "stuck": true, "waits_on": "nfs", "age": 1.5, "node": "a1",'
+    b' "cpu_seconds": 2, "rss_bytes": 4096, "devices": ["/dev/a"], "ports": [80], "name": "n",'
+    b' "command": "n -x", "unread": [], "service": null, "spare": "s", "spared_for": 3,'
+    b' "container": {"engine": "podman", "id": "ab", "name": null}, "manager": {"lrm": "pbs",'
+    b' "jobs": [{"id": "7", "state": "gone"}], "safe_to_end": true, "doubt": "", "hung": false}}]}'
+)
+def ps_reply(content, folder):
+    if "error" in (reply := reply_to({"verb": "processes"}, content)):
+        return None
+    if found := listing.in_order(reply["processes"]):
+        monitoring.check_line(found, "", reply["unknown"], [], with_nodes=True, spared=0)
+        return ps_command._table(found, SimpleNamespace(tree=True, nodes=["a"], evidence=True))
+    return None
+
+
+@accepts(_PAGE)
+def collect_reply(content, folder):
+    reply = reply_to({"verb": "collect"}, content)
+    with suppress(Failure):
+        return "error" not in reply and pages.checked(reply)
+    return None
+
+
+@accepts(
+    b'{"pbs_server": "a", "Server": {"a": {"state_count": "Queued:0 Running:1"}}, "Jobs": {"7.a":'
+    b' {"Job_Name": 7, "Job_Owner": "root@a", "job_state": "F", "queue": "q", "substate": 91,'
+    b' "exec_host": "a/0*2+b/0", "stime": "Thu Dec 31 03:42:24 2026", "Exit_status": 271,'
+    b' "obittime": "Thu Dec 31 03:42:28 2026", "comment": "Job run and terminated by ana@a"}}}'
+)
+def openpbs_qstat(content, folder):
+    with mock.patch.object(type(base.REGISTERED["openpbs"]), "homes", lambda self: []):
+        with answering(qstat=content):
+            openpbs_server.queued_jobs(30)
+        with answering(qstat=content):
+            base.REGISTERED["openpbs"].history().look_up("7", "7", "")
+        asked_about("openpbs", "7", "2026-12-31 03:42:28", qstat=content)
+        return accounted("openpbs", "7", uid=0, qstat=content)
+
+
+@accepts(
+    b'{"pbs_server": "a", "nodes": {"a[0]": {"state": "offline", "comment": "fan", "jobs":'
+    b' ["7.a/0", "8[1].a"], "resources_available": {"host": "a", "ncpus": 2}}},'
+    b' "Jobs": {"9.a": {"exec_host": "a/0"}}}'
+)
+def openpbs_pbsnodes(content, folder):
+    with answering(pbsnodes=content, qselect=b"9.a", qstat=content):
+        return openpbs_jobs.listing(30), openpbs_server.node_states()
+
+
+@accepts(
+    b"12/31/2026 03:42:27;D;7.a;requestor=ana@login\n12/31/2026 03:42:28;E;7.a;user=root"
+    b" jobname=n queue=q start=1798688544 exec_host=a/0*2+b/0 end=1798688548 Exit_status=-29\n"
+)
+def openpbs_accounting(content, folder):
+    put(folder / "server_priv/accounting/20261231", content)
+    with mock.patch.object(type(base.REGISTERED["openpbs"]), "homes", lambda self: [str(folder)]):
+        asked_about("openpbs", "7", "2026-12-31 03:42:28")
+        return accounted("openpbs", "7", uid=0)
+
+
+@accepts(b"\x01\0cookie\0AB12\0\x07")
+def openpbs_job_file(content, folder):
+    put(folder / "jobs/7.a.JB", content)
+    return job_file.attribute(str(folder), "7.a", "cookie")

@@ -9,8 +9,9 @@ from hypothesis import strategies as some
 
 from jobreaper import files
 from jobreaper.config import syntax
-from jobreaper.errors import PolicyError
+from jobreaper.errors import Failure, PolicyError
 from jobreaper.globus import state
+from jobreaper.schedulers.slurm import settings as slurm_settings
 from jobreaper.schedulers.slurm.conf import Conf, expand_hostlist
 from tests import parsers, reply_parsers
 
@@ -59,12 +60,40 @@ def test_each_number_replaced_by_one_that_python_cannot_use(name, number, tmp_pa
         ('\nlog: "\\UFFFFFFFF"', "file:2: a number or escape is too large"),
         ('reboot: {command: "a\\0"}', "no character"),
         ('launchers: ["\\ud800"]', "no character"),
+        ("\nreboot: {command: shutdown\xa0-r now}", r"file:2: .*\(no-break space\)"),
+        ("rules: {r: {command: a\u202fb, max_count: 1}}", "narrow no-break space"),
+        ("launchers: [mpi\u00adrun]", "soft hyphen"),
+        ("reboot: {health_check: nhc \u2013t 5}", "a curly quote or a long dash"),
+        ("reboot: {cleanup: sh -c \u201ca b\u201d}", "a curly quote or a long dash"),
+        ("queues: {\u201ca\u201d: {mode: observe}}", "curly quote"),
         ("# a\xa0b\nmode:\xa0observe\n\n# c\nlog: syslog\n", "file:2: a no-break space"),
     ],
 )
 def test_a_policy_with_odd_characters_is_refused_by_their_name(text, message):
     with pytest.raises(PolicyError, match=message):
         syntax.parse(text.encode(), "file")
+
+
+def test_a_quoted_message_may_have_any_punctuation():
+    command = "wall '\u201cbye\u201d \u2013now \U0001f468\u200d\U0001f4bb'"
+    assert (
+        syntax.parse(f"reboot:\n command: {command}".encode(), "")["reboot"]["command"] == command
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("A=\0", "a NUL"),
+        ("A=b \\\n", "ends in a backslash"),
+        ('Prolog="/a"b', "not KEY=VALUE"),
+        ("Prolog\n", "not KEY=VALUE"),
+    ],
+)
+def test_a_slurm_conf_that_would_swallow_our_line_is_not_edited(tmp_path, text, message):
+    (tmp_path / "slurm.conf").write_text(text)
+    with pytest.raises(Failure, match=message):
+        slurm_settings.check_editable(Conf(str(tmp_path / "slurm.conf")))
 
 
 @pytest.mark.parametrize("text", ["a[1-99999999999]", "a[1-999][1-999][1-999]", "a[2-1]"])

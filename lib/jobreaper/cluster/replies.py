@@ -18,6 +18,13 @@ _LEFTOVER = {
     "evidence": [str],
     "seconds": float,
 }
+_MANAGER = {
+    "lrm": _TEXT,
+    "jobs": [{"id": _TEXT, "state": str}],
+    "safe_to_end": object,
+    "hung": object,
+    "doubt": _TEXT,
+}
 _PROCESS = {
     **_USE,
     **dict.fromkeys(("user", "verdict", "remark", "state", "waits_on", "node"), str),
@@ -28,6 +35,10 @@ _PROCESS = {
     "age": float,
     "stuck": bool,
     "ports": [int],
+    **dict.fromkeys(("service?", "spare?"), _TEXT),
+    "spared_for?": (float, None),
+    "container?": ({"engine": str, "id": _TEXT, "name": _TEXT}, None),
+    "manager?": (_MANAGER, None),
 }
 _SUMMARY = {
     **dict.fromkeys(("job", "scheduler", "node", "user", "name", "queue", "state", "record"), str),
@@ -52,13 +63,17 @@ _RECORD = {
     "known_state": str,
 }
 _ROGUE = {**_LEFTOVER, "job": str, "owner": str, "owner_uid": int}
+_EXPLANATION = {
+    **dict.fromkeys(("job", "attempt", "node", "cause", "sentence"), str),
+    **dict.fromkeys(("evidence", "ruled_out", "next_steps"), [str]),  # noqa: RUF024
+}
 _SHAPES: dict[str, Any] = {
     "end": {"fates": _FATES},
     "records": {"records": list, "complaints": [str], "more?": {str: str}},
     "processes": {"processes": [_PROCESS], "unknown": int, "spared?": int, "doubts": [str]},
     "reap": {"fates": _FATES, "leftovers": [_LEFTOVER], "untied": [{**_USE, "age": float}]},
     "reap --rogue": {"fates": _FATES, "leftovers": [_ROGUE], "doubts": [str]},
-    "why": {"answer": ({"cause": str, "node": str, "evidence": [str]}, None)},
+    "why": {"answer": (_EXPLANATION, None)},
     "doctor": {
         "version": str,
         "wired": {str: {str: str}},

@@ -24,6 +24,7 @@ MIN_SPOOL_BYTES = 8192
 MIN_UPTIME = 600
 MAX_ITEMS = 1000
 MAX_VALUES = 100_000
+_JOINERS = r"(?<=[^\0-\x7f])[\u200c\u200d]"  # they are part of some scripts' words, and of emoji
 _UNSEEN = ("Zs", "Zl", "Zp", "Cf")  # Unicode's spaces, separators and format characters
 
 Reader = Callable[[yaml.Node], Any]
@@ -124,7 +125,8 @@ def _text(node: yaml.Node) -> str:
         raise _Mistake(node, f"{node.value!r} has an escape that is no character")
     text = str(node.value).strip()
     # It looks right, and would run, match or name something else.
-    if unseen := [char for char in text if unicodedata.category(char) in _UNSEEN and char != " "]:
+    plain = re.sub(_JOINERS, "", text)
+    if unseen := [char for char in plain if unicodedata.category(char) in _UNSEEN and char != " "]:
         name = unicodedata.name(unseen[0], "control character").lower()
         raise _Mistake(node, f"{text!a} has an invisible character ({name}); retype it")
     return text

@@ -222,9 +222,9 @@ def in_order(rows: Sequence[Row]) -> list[Row]:
         return (
             not each["stuck"],
             not (manager and manager.get("hung")),
-            _RANKS[verdict],
+            _RANKS.get(verdict, len(_RANKS)),  # a later release may have more
             each["node"],
-            each["job"] if verdict in (ROGUE, SPARED, LIVE) else "",
+            (each["job"] or "") if verdict in (ROGUE, SPARED, LIVE) else "",
             each["start"],
             each["pid"],
         )

@@ -21,7 +21,7 @@ def before_kill(queue: str, needed: float) -> TimeLimit | None:
     factors = [each.strip("() ") for each in value.split("*")]  # the default is `10 * 60`
     if not all(map(str.isdecimal, factors)):
         raise Failure(f"{_SETTING} is the expression {value}")
-    if (seconds := math.prod(map(int, factors))) >= needed:
+    if (seconds := math.prod(map(float, factors))) >= needed:
         return None
     mend = f"condor_config_val -v {_SETTING}  # set it to {math.ceil(needed)} or more"
     return TimeLimit(_SETTING, seconds, mend)

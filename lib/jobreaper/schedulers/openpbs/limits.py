@@ -6,6 +6,7 @@ import math
 
 from jobreaper.config.policy import EVERY_QUEUE
 from jobreaper.errors import Failure
+from jobreaper.schedulers import inquiry
 from jobreaper.schedulers.base import OwnKill, TimeLimit
 from jobreaper.schedulers.openpbs import server
 
@@ -22,7 +23,7 @@ def queue_names(patience: float) -> list[str]:
 def before_kill(queue: str, needed: float) -> TimeLimit | None:
     """Only a queue has a kill_delay, and not the server."""
     delays = {
-        name: int(each.get("kill_delay", _USUAL_KILL_DELAY))
+        name: _kill_delay(each.get("kill_delay", ""))
         for name, each in _queues(_PATIENCE).items()
         if queue in (name, EVERY_QUEUE) and each.get("queue_type") == "Execution"
     }
@@ -35,6 +36,10 @@ def before_kill(queue: str, needed: float) -> TimeLimit | None:
 def own_kill() -> OwnKill | None:
     what = "OpenPBS kills what stays in a job's sessions, and pbs_cgroups all that a job started"
     return OwnKill(what, "setsid -f PROGRAM  # in the job's script, and without pbs_cgroups")
+
+
+def _kill_delay(text: str) -> int:
+    return _USUAL_KILL_DELAY if (seconds := inquiry.number(text)) is None else seconds
 
 
 def _queues(patience: float) -> server.Objects:

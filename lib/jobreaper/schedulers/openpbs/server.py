@@ -12,10 +12,17 @@ from jobreaper.light_typing import Any
 from jobreaper.schedulers import commands, pbs
 from jobreaper.schedulers.base import DRAIN_NOTE, NodeState, Queue
 from jobreaper.schedulers.pbs import moms
+from jobreaper.state import formats
 
 NOTE = DRAIN_NOTE
 _LONGEST_NOTE = 80
 _SERVERS_NOTE = "node down"  # it sets and clears those by itself
+
+_ATTRIBUTES = {
+    **dict.fromkeys(("state?", "comment?", "exec_host?", "kill_delay?"), str),
+    "jobs?": [str],
+    "resources_available?": {"host?": str},
+}
 
 Objects = dict[str, dict[str, Any]]  # the attributes of jobs, queues or vnodes, by name
 
@@ -29,9 +36,10 @@ def ask(kind: str, program: str, *options: str, patience: float = commands.PATIE
     try:
         text = run(program, "-F", "json", *options, patience=patience)
         # It writes a name such as 007 as a number.
-        answer = json.loads(text, strict=False, parse_int=str, parse_float=str)
+        answer = json.loads(text, strict=False, parse_int=str, parse_float=str, parse_constant=str)
         if "pbs_server" in answer:
-            return {name: dict(each) for name, each in answer.get(kind, {}).items()}
+            formats.check(objects := answer.get(kind, {}), {str: _ATTRIBUTES})
+            return dict(objects)
     except (ValueError, TypeError, AttributeError, RecursionError):
         pass
     raise Failure(f"{program}'s answer cannot be read")

@@ -212,7 +212,7 @@ def _who_cancelled(run: Run, conf: Conf | None) -> tuple[int | None, str]:
 
 
 def _time_left(run: Run) -> str:
-    if not (limit := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", run.limit)):
+    if not (limit := re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d\d?):)?(\d\d?):(\d\d?)", run.limit)):
         return " It had no time limit to be warned of." if run.limit == "UNLIMITED" else ""
     days, hours, minutes, rest = (int(each or 0) for each in limit.groups())
     allowed = ((days * 24 + hours) * 60 + minutes) * 60 + rest

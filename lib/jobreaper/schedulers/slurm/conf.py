@@ -46,6 +46,11 @@ class Conf:
         self.settings("ClusterName")
         return list(self._texts)
 
+    def ends_in_open_line(self) -> bool:
+        """Whether a line that is added would continue the last."""
+        whole_lines = self.text(self.path).removesuffix("\n") + "\n"
+        return not _join_continued_lines(whole_lines).endswith("\n")
+
     def setting(self, key: str) -> Setting | None:
         """The last one, which is the one that counts."""
         return next(reversed(self.settings(key)), None)

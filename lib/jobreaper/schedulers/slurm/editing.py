@@ -45,6 +45,7 @@ def unwire(source: Source) -> Plan:
 
 def _wire(source: Source, *, image: bool) -> list[Change]:
     conf, folder = source.conf, settings.folder_of(source)
+    settings.check_editable(conf)
     places = {key: settings.place_of(source, folder, key) for key in settings.SCRIPTS}
     for key, place in places.items():
         is_by_hand = place.replaces and hook_files.is_our_command(place.replaces.value)

@@ -54,7 +54,7 @@ def edit_command(conf: Conf, key: str) -> str:
 
 
 def _seconds(conf: Conf, key: str, usual: float) -> float:
-    return int(value) if (value := conf.value(key)).isdecimal() else usual
+    return float(value) if (value := conf.value(key)).isdecimal() else usual
 
 
 def _task_epilog_ends_whole_jobs(conf: Conf) -> bool:

@@ -216,6 +216,19 @@ def edited_texts(conf: Conf, edits: list[Edit]) -> dict[str, str]:
     return texts
 
 
+def check_editable(conf: Conf) -> None:
+    """Refuses a file in which a line of ours would run together with the text beside it."""
+    if "\0" in "".join(map(conf.text, conf.files())):
+        raise Failure(f"{conf.path} or a file that it includes is not plain text: it holds a NUL")
+    if conf.ends_in_open_line():
+        raise Failure(f"{conf.path} ends in a backslash, which would swallow the next line")
+    for key in SCRIPTS:
+        for _, path, start, end in conf.settings(key):
+            before, after = conf.text(path)[:start], conf.text(path)[end : end + 1]
+            if not before.rstrip("\\ \t\r\n").endswith("=") or after not in "# \t\r\n":
+                raise Failure(f"{path}: the line with {key} is not KEY=VALUE")
+
+
 def _appended(conf: Conf, line: str) -> Edit:
     end = len(conf.text(conf.path))
     return Edit(conf.path, end, end, f"{line}\n")

@@ -48,5 +48,5 @@ def _status(kind: str, patience: float) -> dict[str, str]:
 
 
 def _kill_delay(attributes: str) -> int | None:
-    found = re.search(r"(?m)^\s*kill_delay = (\d+)", attributes)
+    found = re.search(r"(?m)^\s*kill_delay = (\d{1,10})\b", attributes)
     return int(found[1]) if found else None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from jobreaper.errors import Failure
-from jobreaper.schedulers import commands
+from jobreaper.schedulers import commands, inquiry
 from jobreaper.schedulers.base import Answer, RecordedEnd
 from jobreaper.schedulers.pbs.requests import CLOCK_SLACK, SENTENCES, by_files, name_of
 from jobreaper.schedulers.torque import mom
@@ -39,7 +39,8 @@ def by_status(end: RecordedEnd, status: str) -> Answer | None:
     fields = dict(re.findall(r"<(job_state|start_count|start_time|comp_time)>(\w+)<", status))
     state = fields.get("job_state", "")
     starts, started, completed = (
-        int(fields.get(name, 0)) for name in ("start_count", "start_time", "comp_time")
+        inquiry.number(fields.get(name, "")) or 0
+        for name in ("start_count", "start_time", "comp_time")
     )
     if state in ("Q", "H", "W") or (starts > 1 and started > end.ended):
         return Answer(causes.REQUEUED, SENTENCES[causes.REQUEUED], "", "qstat shows it requeued.")
