@@ -88,6 +88,8 @@ def test_a_group_whose_command_hangs(tmp_path, monkeypatch):
         ("policy.yaml", "rules: {r: {command: '" + "(" * 9000 + "'}}", "regular expression"),
         ("clush.conf", 1 << 36, "limit of 4 MiB"),
         ("clush.conf", "[Main]\nconnect_timeout: inf", "limit of 86400 s"),
+        ("clush.conf", "[Main]\nssh_options: -p\xa022", ":2: a no-break space"),
+        ("topology.conf", "[routes]\nadmin: a # b", "quote or comment"),
         ("groups.conf", "no section", "groups.conf"),
         ("topology.conf", "[routes]\nadmin: a[1-999999999]", TOO_MANY),
     ],
@@ -158,3 +160,11 @@ def test_a_request(source, message):
     agent = f"ulimit -v 250000 -t 10; {source} | {sys.executable} -c '{calls._AGENT}'"
     library = {**os.environ, "PYTHONPATH": str(REPOSITORY / "lib")}
     assert message in subprocess.check_output(["bash", "-c", agent], env=library, text=True)
+
+
+def test_a_scheduler_that_never_stops_talking(capped, tmp_path):
+    for name in ("squeue", "sacct", "scontrol", "sinfo"):
+        (tmp_path / name).write_text("#!/bin/sh\nexec yes")
+        (tmp_path / name).chmod(0o755)
+    done = capped("why", "7")
+    assert (done.status, "more than the limit of 64 MiB" in done.errors) == (1, True), done.errors

@@ -21,7 +21,7 @@ from jobreaper.schedulers import base
 
 Value = TypeVar("Value")
 
-_PRINTED_AT_ONCE = 500
+_PRINTED_AT_ONCE = 200
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:

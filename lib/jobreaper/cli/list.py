@@ -20,7 +20,8 @@ EXAMPLE = "jobreaper list --cause signal --since 7d --count node,sender"
 
 _DEFAULT_COUNT = 20
 _LONGEST_NAME = 24
-_IN_MEMORY = 4000  # records, and rows of the table
+_OF_SOME = " on any node that answered"
+_IN_MEMORY = 2000  # records, and rows of the table
 _GROUPINGS = ("cause", "user", "node", "queue", "sender")
 
 _Counts = Counter[tuple[Any, ...]]
@@ -110,7 +111,7 @@ def run(options: argparse.Namespace) -> int:
             print(f"\n{sum(by_cause.values())} in all: {told}")
         common.print_lines(searching.origin(options, listing.sources, policy))
     else:
-        print("No records.")
+        print(f"No records{_OF_SOME * status}.")
     return status
 
 
@@ -150,7 +151,7 @@ def _print_would_end(options: argparse.Namespace, request: dict[str, Any], polic
         head = ("JOBS", "PROCESSES", "PROGRAM", "USER", "QUEUE", "SPARED BY", "LAST JOB", "COMMAND")
         common.print_lines(text.table([head, *map(_kind_row, found)], right={0, 1}), fit=True)
     else:
-        print("No observed job has left a process.")
+        print(f"No observed job has left a process{_OF_SOME * bool(status or too_old)}.")
     return status or int(bool(too_old))
 
 

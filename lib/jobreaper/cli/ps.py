@@ -91,8 +91,10 @@ def run(options: argparse.Namespace) -> int:
         return int(bool(found or unreached))
     if options.json:
         common.print_json_rows(found)
-    else:
-        common.print_lines(_table(found, options) if found else ["No such process."], fit=True)
+    elif found:
+        common.print_lines(_table(found, options), fit=True)
+    elif replies:
+        print(f"No such process{' on the nodes that answered' * bool(unreached)}.")
     common.complain_of({node: "; ".join(r["doubts"]) for node, r in replies.items() if r["doubts"]})
     common.complain_of(_unread(found))
     common.complain_of(unreached)

@@ -50,7 +50,8 @@ def _names_or_problem(words: Sequence[str]) -> tuple[list[str], str]:
         check_size(words)
         nodes = NodeSet.fromlist(words)
     except ERRORS as error:
-        return [], f"not a node set: {str(error)[:_LONGEST_QUOTE]}"
+        hint = "; are its groups in ClusterShell's groups.conf?" * any("@" in w for w in words)
+        return [], f"not a node set: {str(error)[:_LONGEST_QUOTE]}{hint}"
     if not 0 < len(nodes) <= MAX_NODES:
         return [], f"name from 1 to {MAX_NODES} nodes, not {len(nodes)}"
     if odd := next((node for node in nodes if not NODE_NAME.fullmatch(node)), None):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -96,6 +97,8 @@ class Asker:
                 if reply["records"] and reply.get("more") not in (None, asked.get("after")):
                     count = asked.get("count") and max(0, asked["count"] - len(reply["records"]))
                     due[node] = {**asked, "after": reply["more"], "count": count}
+            if due:
+                gc.collect()  # ClusterShell leaves its buffers in cycles, which we seldom look for
 
     def _ask(
         self, requests: Mapping[str, Message], complain: reading.Complain

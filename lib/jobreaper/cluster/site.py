@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import sys
+from contextlib import suppress
 
 from ClusterShell.Defaults import config_paths
 from ClusterShell.NodeSet import ILLEGAL_GROUP_CHARS, NodeSet, set_std_group_resolver
@@ -100,7 +101,10 @@ def _topology() -> Any:
     use_groups()
     try:
         text = os.fsdecode(files.read_whole(paths[-1], MAX_MIB))
-        node_sets.check_size(re.split(r"[:=\n]", re.sub(r"(?m)^\s*[#;].*", "", text)))
+        lines = re.sub(r"(?m)^\s*[#;].*", "", text)
+        if remark := re.search(r"""(?m)^.*[#;"'].*""", lines):
+            raise ValueError(f"{remark[0]!r}: a quote or comment would be read as a node's name")
+        node_sets.check_size(re.split(r"[:=\n]", lines))
         routes = TopologyParser(paths[-1])
     except (TopologyError, *node_sets.ERRORS) as error:
         raise _mistake(paths[-1], error) from None
@@ -114,13 +118,19 @@ def _paths(name: str) -> list[str]:
     """Those that `clush` reads, the strongest last. The sample that pip brings comes first."""
     sample = os.path.join(sys.prefix, "etc/clustershell", name)
     paths = sorted(config_paths(name), key=lambda path: path != sample)
-    return [path if path == sample else _trusted(path) for path in paths if os.path.exists(path)]
+    return [path if path == sample else _trusted(path) for path in paths if os.path.isfile(path)]
 
 
 def _trusted(path: str) -> str:
     """These files name commands to run, and under sudo a user's variables may lead to hers."""
     if os.geteuid() == 0 and (weak := files.writable_by_others(path)):
         raise UsageError(f"{path}: refused, as others than root can write to {weak}")
-    if os.path.getsize(path) > MAX_MIB << 20:
-        raise UsageError(f"{path}: larger than the limit of {MAX_MIB} MiB")
+    with suppress(PermissionError):  # ClusterShell passes over it
+        try:
+            content = files.read_whole(path, MAX_MIB)
+        except files.Refused as error:
+            raise UsageError(str(error)) from None
+        if pasted := re.search(rb"(?m)^[^#;\n]*\xc2\xa0", content):
+            line = content.count(b"\n", 0, pasted.end()) + 1
+            raise UsageError(f"{path}:{line}: a no-break space; type a plain one")
     return path

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
 PATIENCE = 30
+_LONGEST_MESSAGE = 1 << 16  # bytes
 
 
 class NotInstalled(Failure):
@@ -70,26 +71,24 @@ def beside(own_program: str, program: str) -> str:
 
 def run(*command: str, empty_if: str | None = None, patience: float = PATIENCE) -> str:
     """The output. A failure whose whole message matches `empty_if` only means "none"."""
-    import subprocess  # `ps` loads this module, and mostly has nothing to ask
+    from jobreaper.kernel import programs  # `ps` loads this module, and mostly has nothing to ask
 
     name = os.path.basename(command[0])
     try:
-        done = subprocess.run(
-            command,
-            env=environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            timeout=patience,
-        )
+        status, output, errors = programs.run(command, environment(), patience)
     except FileNotFoundError:
         raise Failure(f"{name} is not on PATH") from None
-    except subprocess.TimeoutExpired:
+    except programs.NameServiceHangs:
+        raise NoAnswer(f"{name} got no answer, and the name service gives none") from None
+    except TimeoutError:
         raise NoAnswer(f"{name} got no answer in {patience:g} s: is the scheduler up?") from None
-    if done.returncode == 0:
-        return done.stdout
-    message = " ".join((done.stderr + done.stdout).split())
+    except programs.TooMuchOutput:
+        limit = programs.MAX_OUTPUT_MIB
+        raise Failure(f"{name} printed more than the limit of {limit} MiB") from None
+    if status == 0:
+        return output.decode(errors="surrogateescape").replace("\r\n", "\n")
+    said = errors[:_LONGEST_MESSAGE] + output[:_LONGEST_MESSAGE]
+    message = " ".join(said.decode(errors="surrogateescape").split())
     if empty_if is not None and re.fullmatch(empty_if, message):
         return ""
     # Their exit status does not tell a refusal from any other failure.

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import html
-import os
-import pwd
 import re
 from collections import Counter
 from collections.abc import Collection
 
 from jobreaper.errors import Failure
+from jobreaper.kernel import accounts
 from jobreaper.schedulers import commands
 from jobreaper.schedulers.base import DRAIN_NOTE, WHOLE_NODE, NodeState, PastJob, Queue
 from jobreaper.schedulers.pbs import history, moms
@@ -51,7 +50,7 @@ def queued_jobs(patience: float) -> Queue:
         raise Failure("qstat's answer is cut short")
     ids = [_field(entry, "Job_Id", "[0-9][^<]*") for entry in entries]
     servers = {each.split(".")[1] for each in ids if "." in each}
-    if {_field(entry, "Job_Owner", "[^@<]+") for entry in entries} <= {_own_name()}:
+    if {_field(entry, "Job_Owner", "[^@<]+") for entry in entries} <= {accounts.own()[0]}:
         servers.add(_server_that_hides_nothing(qstat, len(entries), patience))
     numbers = {
         re.split("[^0-9]", each)[0]
@@ -65,13 +64,6 @@ def _field(entry: str, name: str, form: str) -> str:
     if not (match := re.search(f"<{name}>({form})", entry)):
         raise Failure(f"qstat gave a job with no {name}")
     return match[1]
-
-
-def _own_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        raise Failure("this account has no name") from None
 
 
 def _server_that_hides_nothing(qstat: str, shown: int, patience: float) -> str:
