@@ -12,7 +12,8 @@ grep -E '^(Sig(Blk|Ign)|Umask)' /proc/self/status; exit 7
 
 
 def is_tagged(lab, pid):
-    return "unlimited" not in lab.run("node1", f"grep locks /proc/{pid}/limits")
+    soft = lab.run("node1", f"grep locks /proc/{pid}/limits").split()[3]
+    return soft != "unlimited"
 
 
 def configuration(lab):
