@@ -3,12 +3,13 @@
 import errno
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from jobreaper import files, state
+from jobreaper.kernel import children
 from jobreaper.spool import append, reading, retention, waiting
 from tests.simulated import commands
 from tests.simulated.clock import HOUR
@@ -99,6 +100,40 @@ def test_a_damaged_note_is_named_and_stops_no_other(node, content):
         sge_job(node, "7"), sge_job(node, "8")
     Path(damaged := waiting.notes()[0]).write_text(content)
     assert f"{damaged} is damaged" in sweep(node)[-1] and waiting.notes() == [damaged]
+
+
+def test_what_is_refused_after_the_hook_has_gone_on_waits_too(node):
+    real_within = children.within
+
+    def late(seconds, work, *, finish=False):
+        if not finish:
+            return real_within(seconds, work)
+        with suppress(OSError):
+            work()
+        raise TimeoutError
+
+    with full(node.policy.spool), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(children, "within", late)
+        job = sge_job(node)
+    sweep(node)
+    assert len(job.events("start")) == 1
+
+
+def test_no_event_is_kept_in_or_taken_from_a_folder_that_others_can_write(node):
+    with full(node.policy.spool):
+        sge_job(node, "7")
+        os.chmod(state.FOLDER, 0o777)
+        sge_job(node, "8")
+    sweep(node)
+    begun = [r.job["id"] for r in reading.newest([node.policy.spool], print) if r.of_kind("start")]
+    assert begun == ["8"] and len(os.listdir(waiting._LASTING_FOLDER)) == 1
+
+
+def test_no_file_of_run_goes_to_a_folder_that_others_can_write(node):
+    files.make_folders(state.FOLDER)
+    os.chmod(state.FOLDER, 0o777)
+    with full(state.RUN_FOLDER), pytest.raises(OSError, match="others than root can write"):
+        sge_job(node)
 
 
 def test_a_record_that_the_index_lacks_is_added(node):

@@ -45,6 +45,8 @@ def keep(batch: Batch) -> None:
 def _put(folder: str, name: str, content: bytes) -> None:
     files.make_folders(os.path.dirname(folder))
     files.make_folders(folder, 0o700)
+    if weak := files.writable_by_others(folder):
+        raise OSError(f"{folder} refused, as others than root can write to {weak}")
     sizes = [len(content)]
     for other in files.names_in(folder):
         with suppress(FileNotFoundError):
@@ -55,8 +57,12 @@ def _put(folder: str, name: str, content: bytes) -> None:
 
 
 def notes(record: str = "") -> list[str]:
-    """The paths of the files that wait, each record's oldest first."""
-    prefix, folders = _prefix(record) if record else "", (_LASTING_FOLDER, _RUN_FOLDER)
+    """The paths of the files that wait, each record's oldest first.
+
+    A file names the path that root will write to, so none is taken from where others could put it.
+    """
+    prefix = _prefix(record) if record else ""
+    folders = (each for each in _folders() if not files.writable_by_others(each))
     found = [
         f"{f}/{name}" for f in folders for name in files.names_in(f) if name.startswith(prefix)
     ]
@@ -77,8 +83,11 @@ def records_in(folder: str, since: float) -> set[str]:
 
 def was_used_since(moment: float) -> bool:
     """If so, the spool may lack what a hook has written since."""
-    folders = filter(os.path.isdir, (_LASTING_FOLDER, _RUN_FOLDER))
-    return bool(notes()) or any(os.stat(each).st_mtime >= moment for each in folders)
+    return any(files.names_in(each) or os.stat(each).st_mtime >= moment for each in _folders())
+
+
+def _folders() -> list[str]:
+    return list(filter(os.path.isdir, (_LASTING_FOLDER, _RUN_FOLDER)))
 
 
 @contextmanager

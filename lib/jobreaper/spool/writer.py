@@ -40,13 +40,17 @@ class RecordWriter:
         if not batch:
             return
         try:
-            children.within(self._patience, lambda: self._append(batch), finish=True)
+            fault, has_lost = children.within(
+                self._patience, lambda: self._append_or_keep(batch), finish=True
+            )
         except TimeoutError:
             self._patience = 0.0  # the writers go on by themselves
             self.is_late = True
-        except OSError as error:
-            self.fault = str(error)
-            self.has_lost |= not self._have_wait(batch)
+            return
+        except OSError as error:  # the child could not start, or has died
+            fault, has_lost = str(error), not self._keep_in_child(batch)
+        self.fault = fault or self.fault
+        self.has_lost |= has_lost
 
     def write_now(self) -> None:
         """As `flush`, for a caller that is itself a child under a deadline. Raises OSError.
@@ -54,30 +58,43 @@ class RecordWriter:
         The record stays open until that child exits.
         """
         batch, self._flushed = self.events[self._flushed :], len(self.events)
-        try:
-            self._append(batch)
-        except OSError:
-            if not self._have_wait(batch):
-                raise
+        fault, has_lost = self._append_or_keep(batch)
+        if has_lost:
+            raise OSError(fault)
 
     def _header(self) -> Event:
         job = {name: getattr(self._job, name) for name in append.JOB_FIELDS}
         return append.stamped("record", format=append.FORMAT, job=job)
 
-    def _have_wait(self, events: list[Event]) -> bool:
-        def keep() -> None:
-            from jobreaper.spool import waiting
+    def _append_or_keep(self, events: list[Event]) -> tuple[str, bool]:
+        """Gives the spool's fault, and whether the events are lost.
 
-            late_start = self._late_start() if self._may_lack_start() else None
-            waiting.keep(waiting.Batch(self._path(), events, self._header(), late_start))
+        One child does both, as nobody may be waiting for it by the time that the spool refuses.
+        """
+        try:
+            self._append(events)
+        except OSError as error:
+            return f"{type(error).__name__}: {error}", not self._keep(events)
+        return "", False
+
+    def _keep(self, events: list[Event]) -> bool:
+        """Whether they now wait for the spool."""
+        from jobreaper.spool import waiting
 
         if os.geteuid() != 0:
             return False
+        late_start = self._late_start() if self._may_lack_start() else None
         try:
-            children.within(self._patience, keep, finish=True)
+            waiting.keep(waiting.Batch(self._path(), events, self._header(), late_start))
+        except OSError:
+            return False
+        return True
+
+    def _keep_in_child(self, events: list[Event]) -> bool:
+        try:
+            return children.within(self._patience, lambda: self._keep(events), finish=True)
         except OSError as error:
             return isinstance(error, TimeoutError)  # it goes on by itself
-        return True
 
     def _path(self) -> str:
         return f"{self._spool}/{append.record_name(self._job)}"

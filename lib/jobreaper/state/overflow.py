@@ -17,9 +17,10 @@ _TIME_TO_LINK = 600.0
 
 
 def write(path: str, content: bytes) -> None:
-    """Raises OSError if there is no room here either."""
+    """Raises OSError if there is no room here either, or if others could change the file."""
     target = f"{_FOLDER}/{os.path.relpath(path, state.RUN_FOLDER).replace('/', '+')}"
     files.make_folders(_FOLDER)
+    _check_folder()
     files.replace(target, content)
     folder, name = os.path.split(path)
     draft = f"{folder}/.{name}.{os.getpid()}"
@@ -29,8 +30,16 @@ def write(path: str, content: bytes) -> None:
 
 
 def remove_unused() -> None:
-    for name in files.names_in(_FOLDER):
+    if names := files.names_in(_FOLDER):
+        _check_folder()
+    for name in names:
         target, link = f"{_FOLDER}/{name}", f"{state.RUN_FOLDER}/{name.replace('+', '/')}"
         with suppress(FileNotFoundError):
             if not os.path.islink(link) and time.time() - os.path.getmtime(target) > _TIME_TO_LINK:
                 files.remove(target)
+
+
+def _check_folder() -> None:
+    """A job's file says which processes get a signal."""
+    if weak := files.writable_by_others(_FOLDER):
+        raise OSError(f"{_FOLDER} refused, as others than root can write to {weak}")
