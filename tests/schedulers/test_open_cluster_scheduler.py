@@ -67,6 +67,15 @@ def test_a_parallel_job_has_the_nodes_of_its_tasks(common):
     assert past_jobs.find("7", "7", "", 30).nodes == ("node1", "node2")
 
 
+def test_a_job_that_was_in_two_queues_has_no_one_queue(common):
+    """`sweep` would otherwise enforce, on a task's node, by the queue of the first node."""
+    assert server.look_up("7", "7", "").job.queue == "all.q"
+    lines = (common / "accounting.jsonl").read_text().splitlines(keepends=True)
+    task, whole = (each for each in lines if '"job_number":7,' in each)
+    (common / "accounting.jsonl").write_text(task.replace("all.q", "stock.q") + whole)
+    assert server.look_up("7", "7", "").job.queue == ""
+
+
 def test_qmod_rj_is_no_deletion_though_the_accounting_says_deleted_by(common):
     lines = (common / "accounting.jsonl").read_text().splitlines(keepends=True)
     (common / "accounting.jsonl").write_text(next(e for e in lines if '"failed":25' in e))

@@ -93,6 +93,23 @@ def test_the_variables_of_a_job_that_was_tracked_tie_nothing(node, hooks):
     assert sweep(node) == []
 
 
+@pytest.mark.parametrize("loss", ["expired", "damaged"])
+def test_a_job_whose_record_is_lost_does_not_pass_for_unseen(node, hooks, loss):
+    slurm_job(node, "2")  # it runs on, so its older record outlasts the spool's limit
+    node.clock.advance(MINUTE)
+    job = slurm_job(node)
+    job.learn_that_tasks_are_tagged()
+    job.end()
+    if loss == "damaged":
+        Path(job.record.path).write_text("damaged")
+    else:
+        node.set_policy(spool_limit=1)
+        assert sweep(node) == ["expired 2 records"]
+    node.bystanders.append(node.start("copy", uid=ANA.uid, environment=job.environment))
+    sweep(node)
+    assert node.signalled() == set()
+
+
 @pytest.mark.parametrize("had_written", [False, True])
 def test_a_start_that_is_run_again_leaves_one_start(node, had_written):
     job = slurm_job(node)

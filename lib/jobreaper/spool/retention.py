@@ -47,10 +47,14 @@ def due(spool: str, found: list[File], policy: Policy, stays: Callable[[str], bo
     for file in sorted(found):
         if excess <= 0 and file.written >= time.time() - policy.expire_after:
             break
-        if not stays(file.name) and not _runs(f"{spool}/{file.name}"):
+        if may_expire(spool, file.name, stays):
             expired.add(file.name)
             excess -= file.size
     return expired
+
+
+def may_expire(spool: str, name: str, stays: Callable[[str], bool]) -> bool:
+    return not stays(name) and not _runs(f"{spool}/{name}")
 
 
 def remove(spool: str, names: set[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 
 from jobreaper import files
@@ -129,15 +130,18 @@ def _is_open(path: str, part: str) -> bool:
         return False
 
 
+def records_of(jobs: job_files.Found) -> Callable[[str], bool]:
+    """Tells by a record's name whether it may be of one of these jobs."""
+    known = {append.record_name(tracked.job) for tracked in jobs.tracked_jobs}
+    in_doubt = jobs.ids_in_doubt()
+    return lambda name: name in known or name.split("/")[1] in in_doubt
+
+
 def _expire(sweep: Sweep, jobs: job_files.Found) -> None:
     """The record of a job that is still tracked stays however old."""
     spool, would = sweep.policy.spool, "would have " if sweep.dry_run else ""
-    known = {append.record_name(tracked.job) for tracked in jobs.tracked_jobs}
-    in_doubt = jobs.ids_in_doubt()
     found = list(retention.files_in(spool))
-    expired = retention.due(
-        spool, found, sweep.policy, lambda name: name in known or name.split("/")[1] in in_doubt
-    )
+    expired = retention.due(spool, found, sweep.policy, records_of(jobs))
     if expired:
         if not sweep.dry_run:
             retention.remove(spool, expired)

@@ -21,7 +21,7 @@ from jobreaper.report import job_report
 from jobreaper.schedulers import base
 from jobreaper.spool import reading, retention, waiting
 from jobreaper.state import job_files
-from jobreaper.sweep import Sweep
+from jobreaper.sweep import Sweep, old_files
 from jobreaper.wiring import hook_files
 
 _UNSEEN = "no hook saw it, so `sweep` went by its variables"
@@ -46,8 +46,10 @@ def adopt(sweep: Sweep, past: base.PastJob) -> None:
         first_node=network.is_among(node, past.job.nodes[:1]),
     ).tracked_by(trust_marks=True, until=int(sweep.table.taken * proc.TICKS_PER_SECOND))
     tracked = job_start.tracked_job_for(job, sweep.policy)
+    if tracked.mode != ENFORCE:
+        return
     cleanup = Cleanup([tracked], sweep.policy, dry_run=sweep.dry_run)
-    if tracked.mode != ENFORCE or not any(each.is_the_jobs for each in cleanup.verdicts):
+    if not any(each.is_the_jobs for each in cleanup.verdicts):
         return
     if sweep.dry_run:
         sweep.tell(job, "no hook saw it; would reap what it has left", undone=True)
@@ -68,6 +70,10 @@ def _should_have_been_seen(past: base.PastJob, policy: Policy) -> bool:
         return False
     if reading.was_tracked(policy.spool, job, started) or not _is_whole(policy.spool, started):
         return False
+    unreadable: list[str] = []
+    reading.of_job([policy.spool], job.label, unreadable.append)
+    if unreadable:
+        return False
     hooks = base.REGISTERED[job.scheduler].installer().hooks_in_force()
     return any(map(hook_files.is_our_command, hooks))
 
@@ -84,5 +90,8 @@ def _policy_changed() -> float:
 
 def _is_whole(spool: str, since: float) -> bool:
     """Whether it has refused nothing since then, and has neither been wiped nor expired so far."""
-    has_older = any(each.written < since for each in retention.files_in(spool))
+    # Expiry passes over the record of a job that is still tracked, so that one shows nothing.
+    stays = old_files.records_of(job_files.find())
+    older = (each.name for each in retention.files_in(spool) if each.written < since)
+    has_older = any(retention.may_expire(spool, name, stays) for name in older)
     return has_older and not waiting.was_used_since(since)

@@ -63,7 +63,8 @@ def look_up(label: str, job_id: str, task: str) -> PastJob | None:
         owner=last["owner"],
         nodes=hosts,
         name=last["jobname"],
-        queue=last["qname"],
+        # Its tasks or its earlier runs may have been in a queue that is not enforced.
+        queue=last["qname"] if len({entry["qname"] for entry in entries}) == 1 else "",
     )
     places, gid_range = hosts, ""
     with suppress(Failure):
