@@ -2,7 +2,9 @@
 
 import pytest
 
+from jobreaper.kernel import proc
 from jobreaper.kernel.ipc import Shared
+from jobreaper.schedulers.openpbs import starting
 from tests.simulated import commands
 from tests.simulated.jobs import end_together, sge_job, slurm_job, torque_job
 from tests.simulated.node import ANA, BEN
@@ -30,6 +32,20 @@ def test_a_job_that_cannot_be_put_in_its_cgroup_is_still_reaped(node):
     assert job.events("fault")[0]["error"] == "it could not be put in its cgroup"
     assert job.events("start")[0]["tracking"]["cgroup"] == tracked_by.cgroup == ""
     assert node.signalled() == {stray}
+
+
+@pytest.mark.parametrize("has_earlier_task", [False, True])
+def test_openpbs_keeps_a_cgroup_after_a_failed_move_only_if_a_task_is_in_it(node, has_earlier_task):
+    job = torque_job(node)
+    path = job.watch.job.tracking.cgroup
+    if not has_earlier_task:
+        job.script.cgroup = "/"
+    node.can_move_to_cgroup = False
+    task = node.start("task", node.daemon("pbs_mom"))
+    tracked = starting._launch(job.watch, proc.read(task.pid), node.policy)
+    recorded = job.events("start")[0]["tracking"]["cgroup"]
+    assert recorded == tracked.job.tracking.cgroup == path * has_earlier_task
+    assert job.watch == tracked and len(job.events("fault")) == 1
 
 
 def test_a_start_in_two_steps_leaves_an_ordinary_watch(node):

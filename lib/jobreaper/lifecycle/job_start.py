@@ -80,7 +80,7 @@ def enclosing(job: Job, pid: int, policy: Policy, draft: TrackedJob | None = Non
             cgroup.undo(pid, path)
         raise
     if not all(map(_has_moved, moves)) and cgroup.remove(path):
-        _note_no_cgroup(job, policy)
+        note_no_cgroup(job, policy)
 
 
 def _has_moved(move: children.Background[bool]) -> bool:
@@ -89,8 +89,8 @@ def _has_moved(move: children.Background[bool]) -> bool:
     return False
 
 
-def _note_no_cgroup(job: Job, policy: Policy) -> None:
-    """Its file and its record were begun during the move, and must be corrected."""
+def note_no_cgroup(job: Job, policy: Policy) -> None:
+    """Its file and its record were begun before the move had failed, and must be corrected."""
     if tracked := job_files.load(job.key):
         tracked = tracked._replace(job=tracked.job.tracked_by(cgroup=""))
         job_files.save(tracked)

@@ -54,14 +54,14 @@ def start_job(
     tracked = job_start.start(tracked._replace(job=job), policy, routes, tree, event.asked_grace)
     unseen_kills.prepare(job)
     if task:
-        _launch(tracked, task, policy)
+        tracked = _launch(tracked, task, policy)
     if task and not leader:
         unseen_kills.raise_flag(job, unseen_kills.TASK_STARTED)
     job_start.note_broken_policy(tracked, policy, fault)
     if _is_late(event):
         late = "the hook was late; what started before it is known by its cookie alone"
         job_start.note_fault(tracked, policy, "hook_failed", late)
-        job_files.save(tracked._replace(job=job.tracked_by(trust_marks=True)))
+        job_files.save(tracked._replace(job=tracked.job.tracked_by(trust_marks=True)))
     if earlier:
         from jobreaper.lifecycle import job_end
 
@@ -174,11 +174,16 @@ def _launched(event: Event) -> Process | None:
     return process if is_fork else None
 
 
-def _launch(tracked: TrackedJob, task: Process, policy: Policy) -> None:
+def _launch(tracked: TrackedJob, task: Process, policy: Policy) -> TrackedJob:
     tracking = tracked.job.tracking
     tag.apply(task.pid, tracking.tag)
-    if tracking.cgroup and not cgroup.move(task.pid, tracking.cgroup):
+    if not tracking.cgroup or cgroup.move(task.pid, tracking.cgroup):
+        return tracked
+    if cgroup.exists(tracking.cgroup):  # it holds earlier tasks
         job_start.note_fault(tracked, policy, "hook_failed", "a task is not in the job's cgroup")
+        return tracked
+    job_start.note_no_cgroup(tracked.job, policy)
+    return tracked._replace(job=tracked.job.tracked_by(cgroup=""))
 
 
 def _tell_of_scratch(tracked: TrackedJob, event: Event, answers: Answers) -> None:
