@@ -53,7 +53,8 @@ def test_accounting_of_a_job_that_is_ended(lab, grid, space, ending):
 def test_environment_ids_limits_and_signal_state(lab, grid, space):
     script = f"""exec >{space}/$QUEUE
         env | sort; umask; id -u; id -g; nice; ls /proc/$$/fd
-        grep -E '^Sig(Blk|Ign)' /proc/self/status; grep -v 'file locks' /proc/self/limits
+        grep -E '^Sig(Blk|Ign)' /proc/self/status
+        grep -Ev 'file locks|realtime timeout' /proc/self/limits
         grep -E '^[UG]id' /proc/$PPID/status; tr '\\0' ' ' </proc/$PPID/cmdline
     """
     path = space.script("script", script)

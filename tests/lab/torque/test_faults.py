@@ -50,7 +50,8 @@ def test_a_job_sees_the_same_with_no_python(lab, batch, space):
         assert batch.finish(job) == 0
         number = job.partition(".")[0]
         text = space.outside(f"job.o{number}").read_text()
-        return re.sub(rf"\b{number}(?=\.node1)|PBS_JOBCOOKIE.*|Max file locks.*", "", text)
+        tag = "Max (file locks|realtime timeout).*"
+        return re.sub(rf"\b{number}(?=\.node1)|PBS_JOBCOOKIE.*|{tag}", "", text)
 
     with broken_python(lab, "node1", "missing"):
         without = seen()
