@@ -11,6 +11,7 @@ from typing import NamedTuple
 from bench.timing import medians, timed
 from tests.conftest import running_lab
 from tests.lab.cluster import POLICY
+from tests.lab.openpbs.batch import Batch
 from tests.lab.sge.grid import Grid
 from tests.support import REPOSITORY
 
@@ -36,13 +37,25 @@ ARRAYS = {
         "qselect -s EHQRTW",
         "TORQUE_PREFIX",
     ),
+    "openpbs": Array(
+        f"echo true | qsub -f -l select=1:host=node1 -J 1-{TASKS} -j oe -o /dev/null",
+        "qselect",
+        "OPENPBS_PREFIX",
+    ),
 }
 
 
-def time_array(lab, scheduler, *, wired):
+def set_wiring(lab, scheduler, *, wired):
+    if scheduler == "openpbs":
+        Batch(lab).install() if wired else Batch(lab).uninstall()
+        return
     lab.run("node1", f"jobreaper {'install' if wired else 'uninstall'} {scheduler}")
     if scheduler == "sge":
         Grid(lab).await_wrapper("node1", wired=wired)
+
+
+def time_array(lab, scheduler, *, wired):
+    set_wiring(lab, scheduler, wired=wired)
     submit, unfinished, _ = ARRAYS[scheduler]
     return timed(lab, "ana@login", f'{submit} && while [ "$({unfinished})" ]; do sleep 0.2; done')
 
