@@ -7,6 +7,7 @@ import pytest
 from jobreaper.model import Stage
 from jobreaper.sweep import steps
 from tests.simulated import commands
+from tests.simulated.clock import HOUR
 from tests.simulated.commands import sweep
 from tests.simulated.jobs import sge_job, slurm_job, slurm_job_elsewhere, torque_job
 from tests.simulated.logins import Login
@@ -56,6 +57,19 @@ def test_what_was_observed_for_another_reason_too_gets_no_signal(node):
     commands.install("slurm")
     sweep(node)
     assert node.signalled() == set() and len(commands.rogues(node)) == 3
+
+
+def test_what_was_observed_long_ago_is_left_to_reap(node):
+    commands.install("sge", batch="enforce")
+    strays = []
+    with broken_policy(node):
+        for number in "67":
+            job = sge_job(node, number)
+            strays.append(job.leave())
+            job.end()
+            node.clock.advance(4 * 24 * HOUR)
+    sweep(node), sweep(node)
+    assert node.signalled() == {strays[1]} and commands.rogues(node) == {strays[0]}
 
 
 def test_the_mended_policy_gives_the_stages(node):
