@@ -1,69 +1,60 @@
-"""One job of the soak: its script, and what its folder tells of it."""
+"""One job of the soak, and what its folder tells of it."""
 
 import fcntl
+import socket
 
-from soak import plan
-
-_UNTIL_ENDED = "exec sleep 3600"
-_LAST_WORDS = {plan.EXITS: "exit 0", plan.FAILS: "exit 3", plan.CRASHES: "kill -USR1 $$"}
+from soak import plan, scripts
 
 
 class Job:
-    def __init__(self, planned, space):
+    def __init__(self, planned, space, leader=None):
         self.plan = planned
-        self.space = space
-        self.id = ""
+        self.leader = leader  # the job that waits for this one to begin
+        self.follower = None
+        self.full_id = self.id = ""
         self.submitted = 0.0
-        self.is_told_to_end = False
+        self.is_deleted = self.is_over = False
+        self.move_to(space)
+
+    def move_to(self, space):
+        self.space = space
+        for fate in (scripts.KEPT, scripts.ATTACHED, scripts.DOOMED):
+            space.outside(fate).mkdir()
+            space.outside(fate).chmod(0o777)
 
     def __str__(self):
         job = self.plan
-        return f"job {self.id} ({job.user}, {'+'.join(job.nodes)}, {job.ending})"
-
-    def script(self, as_task):
-        job, space = self.plan, self.space
-        lines = ["PATH=$PATH:/usr/local/bin", f"echo $(hostname) $$ >>{space}/starts"]
-        if job.ending == plan.STAYS:
-            (other,) = set(plan.NODES) - set(job.nodes)
-            lines += [
-                f"listener {space}/detached.log --detach --save 0",
-                f"{ssh(other)} listener {space}/over-ssh.log --detach --save 0",
-                f"exec listener {space}/main.log --save 0",
-            ]
-            return "\n".join(lines)
-        for launch, node, kinds in job.litter:
-            prefix = {plan.LOCAL: "", plan.SSH: ssh(node), plan.TASK: as_task(node)}[launch]
-            # A rerun gets its own folder, or it would hide the first run's strays.
-            leave = f"/usr/local/bin/strays leave {space}/{launch}.{node}.$$ {' '.join(kinds)}"
-            lines.append(f"{prefix} {leave} </dev/null")
-        lines += [f"sleep {job.seconds}", f": >{space}/ready"]
-        return "\n".join([*lines, _LAST_WORDS.get(job.ending, _UNTIL_ENDED)])
+        facts = (job.user, job.queue, "+".join(job.nodes), job.ending, job.extra)
+        follows = self.leader and f"after job {self.leader.id}, which {self.leader.plan.extra}"
+        return f"job {self.id} ({', '.join(filter(None, (*facts, follows)))})"
 
     def starts(self):
         """The node and the script's pid, for each time that it began."""
         path = self.space.outside("starts")
         return [line.split() for line in path.read_text().splitlines()] if path.exists() else []
 
-    def is_ready(self):
-        return self.space.outside(
-            "main.log" if self.plan.ending == plan.STAYS else "ready"
-        ).exists()
+    def has(self, name):
+        """`waiting` for `go`, or `ready` for its end."""
+        return self.space.outside(name).exists()
+
+    def logs(self, *fates):
+        """Those of its listeners, each as FATE/NAME.NODE.PID. PID is its script's."""
+        paths = (path for fate in fates for path in self.space.outside(fate).iterdir())
+        return sorted(path for path in paths if path.is_file() and path.stat().st_size)
 
     def strays(self):
-        """The files that they lock, each as LAUNCH.NODE.PID/KIND."""
-        return [path for path in self.space.outside().glob("*/*") if path.name in plan.KINDS]
+        """The files that they lock, each as doomed/LAUNCH.NODE.PID/KIND."""
+        found = self.space.outside(scripts.DOOMED).glob("*/*")
+        return [path for path in found if path.name in plan.KINDS]
 
-    def release_strays(self):
-        for path in self.strays():
-            (path.parent / "stop").touch()
-
-
-def ssh(node):
-    return f"ssh -n -o ConnectTimeout=3 {node}"
+    def serves(self):
+        """Whether the server that it has shared still answers."""
+        with socket.socket(socket.AF_UNIX) as client:
+            return client.connect_ex(str(self.space.outside("server"))) == 0
 
 
-def is_alive(stray):
-    with stray.open() as lock:
+def is_alive(locked):
+    with locked.open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

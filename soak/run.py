@@ -2,210 +2,262 @@
 
 import sys
 import time
-from collections import deque
+from contextlib import ExitStack
 
-from soak import faults, plan, sabotage
+from soak import faults, hosts, plan, sabotage, scripts
 from soak.audit import Audit
 from soak.evidence import Evidence
-from soak.job import Job
-from soak.tally import OUT, REQUEUED, Tally
-from tests.lab.cluster import POLICY
+from soak.job import is_alive
+from soak.records import RecordsAudit
+from soak.tally import ARCHIVE, OUT, REQUEUED, SIGNALS, SURVIVORS, Tally
+from soak.workload import Workload
+from tests.lab.upgrade.releases import earlier_release
+from tests.support import Listener
 
-_POLICY = """
-stages:
-  - {signal: TERM, to: launchers, wait: 0.5}
-  - {signal: TERM, wait: 0.5}
-  - {signal: KILL, wait: 5}
-ssh_timeout: 4
-"""
-_AT_ONCE = 12
 _POLL = 0.4  # no scheduler tells of a job's end unasked
 _LOOK_FOR_OUTAGE_EVERY = 3.0
-_PATIENCE = 180.0
-_LIFETIME = 86400  # of strays and listeners: none may expire before it is counted
-_OUTAGES = (plan.NODE_RESTART, plan.SERVER_RESTART, plan.CUT_OFF)
-_HOOKS_AT_WORK = ("slurm_hook", "logue", "sge.helper", "-m jobreaper", "jobreaper.cluster")
+_PATIENCE = 240.0
+_PATIENCE_WITH_STRAGGLERS = 5.0  # which are then left for the next count
+_HOOKS_AT_WORK = (
+    "slurm_hook",
+    "logue",
+    "openpbs_event",
+    "sge.helper",
+    "-m jobreaper",
+    "jobreaper.cluster",
+)
+_UNSEEN_BY_COLLECT = (plan.NODE_RESTART, plan.SERVER_RESTART, plan.UNINSTALL)
+_COLLECT = "jobreaper collect -w node[1-2]"
 
 
 def soak(site, count, options, stop):
     """`stop` is an event that calls the run off."""
-    lab, tally = site.lab, Tally()
-    _prepare(site)
-    rounds = plan.rounds(options.seed, site.name, count, site.endings)
-    with sabotage.applied(site, options.broken):
-        for number, acts in enumerate(rounds, 1):
-            evidence = Evidence(site, options.keep and options.keep / f"{site.name}-{number}")
-            _Round(site, tally, evidence, stop).play(acts)
-            found = len(tally.all_findings())
-            done = sum(tally.endings.values())
-            print(f"{site.name}: {done} of {count} jobs, {found} findings", file=sys.stderr)
-    tally.faults["hook processes that died of it"] = sum(
-        int(lab.run(node, f"wc -l <{faults.SWITCHES}/killed")) for node in plan.NODES
-    )
-    return tally
+    lab = site.lab
+    upgrade, rounds = plan.whole(options.seed, site.name, count, site.endings)
+    run = _Run(site, options, stop)
+    site.prepare()
+    hosts.prepare(lab)
+    faults.prepare(lab)
+    with ExitStack() as stack, ExitStack() as before_upgrade:
+        break_hooks = stack.enter_context(sabotage.applied(site, options.broken))
+        if site.is_in_earlier_release:
+            before_upgrade.enter_context(earlier_release(lab, *hosts.HOSTS))
+        hosts.set_policy(lab, hosts.STAGES)
+        hosts.wire_all(site)
+        run.begin(upgrade)
+        if options.upgrade and site.is_in_earlier_release:
+            before_upgrade.close()
+            run.note_upgrade()
+            hosts.wire_all(site)
+        hosts.set_policy(lab, hosts.STAGES + hosts.RULES + hosts.NEWER_KEYS * options.upgrade)
+        for acts in rounds:
+            break_hooks()
+            for act in acts:
+                run.suffer(act)
+            run.count()
+        run.count(is_last=True)
+    return run.tally
 
 
-def _prepare(site):
-    for node in plan.NODES:
-        site.lab.write(node, POLICY, _POLICY)
-        for program in ("/usr/local/bin/strays", "/usr/local/bin/listener"):
-            prolong = f"sed -i 's/^LIFETIME = .*/LIFETIME = {_LIFETIME}/' {program}"
-            site.lab.run(node, f"{prolong} && grep -x 'LIFETIME = {_LIFETIME}' {program}")
-    site.wire()
-    faults.prepare(site.lab)
-
-
-class _Round:
-    def __init__(self, site, tally, evidence, stop):
-        self._site, self._lab, self._tally, self._stop = site, site.lab, tally, stop
-        self._evidence = evidence
-        self._unsent = deque()
-        self._active, self._finished, self._long_jobs = [], [], []
-        self._logins = []
-        self._outages = []
-        self._restarted = {}  # by node: when its daemon was back
+class _Run:
+    def __init__(self, site, options, stop):
+        self._site, self._lab, self._options, self._stop = site, site.lab, options, stop
+        self.tally = Tally()
+        self._evidence = Evidence(site, options.keep)
+        self._jobs = Workload(site, self.tally, self._evidence.note)
+        self._audit = Audit(site, self.tally)
+        self._logins, self._collectors = [], []
+        self._fault = None
         self._looked_for_outage = 0.0
 
-    def play(self, acts):
-        earlier = set(self._tally.all_findings())
-        for act in acts:
-            self._log_in(*act.login)
-            self._unsent += act.jobs
-            self._suffer(act)
-            self._work_until(lambda: not self._unsent)
+    def begin(self, act):
+        """Until some jobs are over, and others are under way."""
+        self._log_in(*act.login)
+        jobs = self._jobs.add(act.jobs)
         self._work_until(
-            lambda: not self._active and all(j.is_ready() for j in self._long_jobs),
-            extra_time=self._site.resend_delay,
+            lambda: jobs[0].has("ready") and sum(j.is_over for j in jobs) * 3 + 3 > len(jobs)
         )
-        self._give_up_on_the_rest()
-        self._work_until(lambda: not self._site.silent() and not self._are_hooks_at_work())
-        self._put_back(self._site.out() or self._site.silent())
-        self._sweep()
-        self._audit()
-        findings = [each for each in self._tally.all_findings() if each not in earlier]
-        self._evidence.keep(self._finished, findings)
-        self._clear_away()
 
-    def _suffer(self, act):
-        began = time.monotonic()
+    def note_upgrade(self):
+        self._evidence.note("upgraded")
+        self.tally.count("faults", plan.UPGRADE)
+
+    def suffer(self, act):
+        self._log_in(*act.login)
+        began, self._fault = time.monotonic(), act.fault
         self._evidence.note(f"making fault: {act.fault} ({act.node})")
         with faults.made(self._site, act):
-            due = time.monotonic() + act.seconds
-            if act.fault != plan.SERVER_RESTART:
+            jobs, due = self._jobs.add(act.jobs), time.monotonic() + act.seconds
+            if act.fault not in _UNSEEN_BY_COLLECT:
+                self._start_collect()
+            if act.fault in (plan.RESTART_BY_JOB, plan.UNINSTALL):
+                self._work_until(lambda: jobs[0].has("go") or jobs[0].is_over)
+            elif act.fault != plan.SERVER_RESTART:
                 self._work_until(lambda: time.monotonic() > due)
+            if act.fault not in plan.OUTAGES:
+                self._work_until(lambda: not self._jobs.unsent)
             if act.fault != plan.HOOKS_KILLED:  # the timer's turn, at the worst of times
-                self._sweep([act.node])
+                self._sweep(act.node)
         self._evidence.note(f"fault over: {act.fault}")
-        self._tally.faults[act.fault] += 1
-        if act.fault == plan.NODE_RESTART:
-            self._restarted[act.node] = time.monotonic()
-        if act.fault in _OUTAGES:
+        self._fault = None
+        self.tally.count("faults", act.fault)
+        if act.fault in (plan.NODE_RESTART, plan.RESTART_BY_JOB):
+            self._jobs.restarted[act.node] = time.monotonic()
+        if act.fault in plan.OUTAGES:
             nodes = set(plan.NODES) if act.fault == plan.SERVER_RESTART else {act.node}
-            self._outages.append((began, time.monotonic(), nodes))
+            self._audit.outages.append((began, time.monotonic(), nodes))
+        self._work_until(lambda: not self._jobs.unsent)
 
-    def _log_in(self, user, *hosts):
+    def count(self, is_last=False):
+        """Judges the jobs that are over, after one sweep. Then the long jobs are deleted."""
+        self._await_last_end() if is_last else self._await_ends()
+        self._work_until(lambda: not self._site.silent() and not self._are_hooks_at_work())
+        self._put_back(self._site.out() or self._site.silent())
+        self._stop.wait(hosts.BRIEF_SPARING)
+        for node in plan.NODES:
+            self._sweep(node)
+        finished, self._jobs.finished = self._jobs.finished, []
+        long_jobs = self._jobs.long_jobs()
+        self._audit.running(long_jobs)
+        self._audit.processes(finished, self._logins)
+        self._audit.requeues(finished)
+        records = RecordsAudit(self._site, self.tally, finished, self._audit.story)
+        records.on_nodes()
+        if self._options.upgrade:
+            self._await_collect()
+            self._start_collect()
+            self._await_collect()
+            records.in_archive()
+        self._tally_up(finished, is_last)
+        self._evidence.keep([*finished, *long_jobs], self.tally.findings)
+        if not is_last:
+            self._clear_away(finished)
+
+    def _await_ends(self):
+        """For as long as jobs keep ending."""
+        while (left := self._jobs.under_way()) and self._work_until(
+            lambda: self._jobs.under_way() != left, _PATIENCE_WITH_STRAGGLERS
+        ):
+            pass
+
+    def _await_last_end(self):
+        def is_empty():
+            self._delete_long_jobs()
+            return not (self._jobs.active or self._jobs.unsent)
+
+        self._work_until(is_empty)
+        for job in self._jobs.active:
+            self.tally.judge(REQUEUED, f"{job} never left the queue")
+        for job in self._jobs.unsent:
+            self.tally.judge(OUT, f"{job} could not be submitted")
+
+    def _delete_long_jobs(self):
+        """Up to now they were bystanders."""
+        due = [job for job in self._jobs.long_jobs() if not job.leader or job.leader.is_over]
+        self._audit.running(due)
+        self._jobs.delete(due)
+
+    def _tally_up(self, finished, is_last):
+        tally = self.tally
+        for job in finished:
+            tally.count("jobs", self._site.name)
+            tally.count("queues", job.plan.queue)
+            tally.count("endings", job.plan.ending)
+            tally.count("extras", job.plan.extra or "none")
+        for host in hosts.HOSTS if is_last else ():
+            name = "collect" if host == hosts.ADMIN else "hook"
+            tally.count("faults", f"{name} processes killed", len(faults.killed(self._lab, host)))
+        done, found = tally.numbers["jobs"][self._site.name], len(tally.findings)
+        print(f"{self._site.name}: {done} jobs, {found} findings", file=sys.stderr)
+
+    def _log_in(self, user, *nodes):
         """Younger than the jobs that run, and perhaps from one of their nodes."""
         space = self._lab.workspace()
-        hops = " ".join(f"ssh {host}" for host in hosts)
-        self._lab.run(f"{user}@login", f"{hops} listener {space}/login.log --detach")
-        self._logins.append((space.listener("login.log"), user, hosts))
+        name = f"login.{nodes[-1]}.0"
+        hops = " ".join(f"ssh {node}" for node in nodes)
+        self._lab.call(f"{user}@login", f"{hops} {scripts.listener(f'{space}/{name}', '--detach')}")
+        if space.outside(name).exists():  # a job may have stopped sshd
+            self._logins.append((space.outside(name), f"a login of {user}'s"))
 
-    def _work_until(self, condition, extra_time=0.0):
-        deadline = time.monotonic() + _PATIENCE + extra_time
-        while not condition() and time.monotonic() < deadline:
-            self._submit()
+    def _work_until(self, condition, patience=_PATIENCE):
+        deadline = time.monotonic() + patience
+        while not (is_met := condition()) and time.monotonic() < deadline:
+            self._jobs.submit()
             if self._stop.wait(_POLL):
                 raise InterruptedError
-            self._attend()
+            self._jobs.attend()
+            if time.monotonic() - self._looked_for_outage > _LOOK_FOR_OUTAGE_EVERY:
+                self._look_for_outage()
+        return is_met
 
-    def _submit(self):
-        while self._unsent and len(self._active) < _AT_ONCE:
-            job = Job(self._unsent[0], self._lab.workspace())
-            script = job.space.script("job", job.script(self._site.as_task))
-            job.submitted = time.monotonic()
-            done = self._lab.call(f"{job.plan.user}@login", self._site.submission(job.plan, script))
-            if done.returncode:
-                return  # a server that has just started may refuse
-            job.id = done.stdout.strip().partition(".")[0]
-            self._evidence.note(f"submitted {job}")
-            self._unsent.popleft()
-            (self._long_jobs if job.plan.ending == plan.STAYS else self._active).append(job)
+    def _look_for_outage(self):
+        self._looked_for_outage = time.monotonic()
+        self._put_back(self._site.out())
+        if self._fault not in (plan.NODE_RESTART, plan.CUT_OFF):
+            self._jobs.submit_lost_launches_again()
+        is_restarting = any(
+            j.plan.extra == plan.RESTARTS and not j.has("waiting") for j in self._jobs.active
+        )
+        if self._fault != plan.NODE_RESTART and not is_restarting:
+            self._revive()
 
-    def _attend(self):
-        if (listed := self._site.listed()) is None:
-            return
-        now = time.monotonic()
-        for job in list(self._active):
-            if job.id not in listed:
-                self._evidence.note(f"no longer listed: {job}")
-                self._active.remove(job)
-                self._finished.append(job)
-            elif not job.is_told_to_end:
-                job.is_told_to_end = self._end_if_due(job)
-        if now - self._looked_for_outage > _LOOK_FOR_OUTAGE_EVERY:
-            self._looked_for_outage = now
-            self._put_back(self._site.out())
-            self._tally.faults.update(f"{name} found dead" for name in self._site.revive())
-
-    def _end_if_due(self, job):
-        ending = plan.DELETED if self._has_lost_its_limit(job) else job.plan.ending
-        is_due = job.starts() if ending == plan.DELETED_EARLY else job.is_ready()
-        if not is_due or ending not in (plan.DELETED, plan.DELETED_EARLY, plan.SUPERVISOR_KILLED):
-            return False
-        if ending == plan.SUPERVISOR_KILLED:
-            self._site.kill_supervisor(job)
-        return self._delete([job])
-
-    def _has_lost_its_limit(self, job):
-        first, *others = job.plan.nodes
-        is_taken_over = job.submitted < self._restarted.get(first, 0) and not others
-        return job.plan.ending == plan.TIME_LIMIT and self._site.forgets_limits and is_taken_over
-
-    def _delete(self, jobs):
-        self._evidence.note(f"deleting {', '.join(map(str, jobs))}")
-        return self._site.ask(f"{self._site.delete} {' '.join(j.id for j in jobs)}") is not None
+    def _revive(self):
+        for node, daemon in self._site.revive():
+            if daemon in self._site.crash_prone:
+                self.tally.count("faults", f"{daemon} found dead")
+            else:
+                self.tally.judge(SIGNALS, f"{daemon} on {node} has died")
 
     def _put_back(self, out):
         for each in out:
-            self._tally.judge(OUT, each)
+            self.tally.judge(OUT, each)
         if out:
             self._site.ask(self._site.put_back)
 
-    def _give_up_on_the_rest(self):
-        for job in self._active:
-            self._tally.judge(REQUEUED, f"{job} never left the queue")
-        for job in self._unsent:
-            self._tally.judge(OUT, f"no job could be submitted for {'+'.join(job.nodes)}")
-        self._unsent.clear()
-        if self._active:
-            self._delete(self._active)
-        self._active = []
-
     def _are_hooks_at_work(self):
-        titles = "".join(self._lab.run(node, "ps -U root -o args=") for node in plan.NODES)
-        return any(hook in titles for hook in _HOOKS_AT_WORK)
+        """For a job that is over. One that runs may have a hook that waits for its end."""
+        lists = (self._lab.run(node, "ps -U root -ww -o args=") for node in plan.NODES)
+        running = [f"sge_{job.id}_" for job in self._jobs.active]
+        return any(
+            any(hook in title for hook in _HOOKS_AT_WORK)
+            and not any(key in title for key in running)
+            for title in "\n".join(lists).splitlines()
+        )
 
-    def _sweep(self, nodes=plan.NODES):
-        for node in nodes:
-            done = self._lab.call(node, "jobreaper sweep")
-            self._evidence.note(f"swept {node}: {done.stdout}{done.stderr}".strip())
-            if "Traceback" in done.stderr:
-                raise RuntimeError(f"sweep crashed on {node}:\n{done.stderr}")
+    def _sweep(self, node):
+        done = self._lab.call(node, "jobreaper sweep")
+        self._evidence.note(f"swept {node}: {done.stdout}{done.stderr}".strip())
+        if "Traceback" in done.stderr:
+            self.tally.judge(SURVIVORS, f"sweep crashed on {node}: {done.stderr.splitlines()[-1]}")
+        if self._fault not in plan.OUTAGES:
+            self._look_for_outage()
 
-    def _audit(self):
-        audit = Audit(self._site, self._tally, self._finished, self._outages)
-        logs = [(each.log, f"{user} on {hosts[-1]}") for each, user, hosts in self._logins]
-        logs += [(log, job) for job in self._long_jobs for log in job.space.outside().glob("*.log")]
-        audit.bystanders(logs)
-        audit.survivors()
-        audit.requeues()
-        audit.records()
-        self._tally.endings.update(job.plan.ending for job in self._finished)
+    def _start_collect(self):
+        """It runs on into the next fault, as a timer's would."""
+        if self._options.upgrade:
+            self._collectors.append(self._lab.start(hosts.ADMIN, _COLLECT))
 
-    def _clear_away(self):
-        self._delete(self._long_jobs)
-        for job in self._finished:
-            job.release_strays()
-        for listener, _, hosts in self._logins:
-            if listener.alive:
-                self._lab.run(hosts[-1], f"kill -KILL {listener.pid}")
+    def _await_collect(self):
+        while self._collectors:
+            output, errors = self._collectors.pop(0).communicate()
+            self._evidence.note(f"collect said: {output}{errors}".strip())
+            self.tally.count("examined", "runs of collect")
+            if "Traceback" in errors:
+                self.tally.judge(ARCHIVE, f"collect crashed: {errors.splitlines()[-1]}")
+
+    def _clear_away(self, finished):
+        self._delete_long_jobs()
+        logs = [log for log, _ in self._logins]
+        for job in finished:
+            logs += job.logs(scripts.KEPT, scripts.ATTACHED, scripts.DOOMED)
+            for stray in job.strays():
+                (stray.parent / "stop").touch()
+        for node in plan.NODES:
+            pids = [
+                str(Listener(log).pid) for log in logs if f".{node}." in log.name and is_alive(log)
+            ]
+            points = [point for job in finished for point in self._audit.mounts(job, node)]
+            self._lab.call(node, f"umount -lc {' '.join(points)}; kill -KILL {' '.join(pids)}")
+        self._logins = []
+        if not any(job.plan.queue == plan.TRIAL for job in self._jobs.active):
+            hosts.wire(self._site, plan.TRIAL)

@@ -1,53 +1,69 @@
-"""The five counts, with what was exempted from them and what was done to earn them."""
+"""The counts, with what was exempted from them and what was done to earn them.
 
-from collections import Counter
+All is printed as numbers under titles, so that the outputs of several runs can be added up.
+"""
 
-SIGNALS, SURVIVORS, OUT, REQUEUED, RECORDS = "signals", "survivors", "out", "requeued", "records"
+import re
+from collections import Counter, defaultdict
+
+SIGNALS, SURVIVORS, OUT, REQUEUED = "signals", "survivors", "out", "requeued"
+RECORDS, CAUSES, ARCHIVE = "records", "causes", "archive"
 COUNTS = {
     SIGNALS: "signals to bystanders",
     SURVIVORS: "survivors after one sweep",
     OUT: "queues or nodes out",
-    REQUEUED: "jobs requeued by us",
+    REQUEUED: "jobs requeued or failed by us",
     RECORDS: "records lost or unreadable",
+    CAUSES: "false causes",
+    ARCHIVE: "records missing or doubled in the archive",
 }
-_MOST_SHOWN = 10
+_TITLES = (
+    *("runs", "jobs", "seconds", "queues", "endings", "extras"),
+    *("faults", "examined", "exempt", "counts"),
+)
 
 
 class Tally:
     def __init__(self):
-        self.faults = Counter()
-        self.endings = Counter()
-        self.seen = Counter()
-        self.exempt = Counter()
-        self.findings = {count: [] for count in COUNTS}
+        self.numbers = defaultdict(Counter)  # by title, then by name
+        self.numbers["counts"].update(dict.fromkeys(COUNTS.values(), 0))
+        self.findings = []
+
+    def count(self, title, name, number=1):
+        self.numbers[title][name] += number
 
     def judge(self, count, finding, exemption=None):
         if exemption:
-            self.exempt[f"{count}: {exemption}"] += 1
+            self.count("exempt", f"{count}: {exemption}")
         else:
-            self.findings[count].append(finding)
+            self.count("counts", COUNTS[count])
+            self.findings.append(f"{count}: {finding}")
 
-    def add(self, scheduler, other):
-        for name in ("faults", "endings", "seen", "exempt"):
-            getattr(self, name).update(getattr(other, name))
-        for count, findings in other.findings.items():
-            self.findings[count] += (f"{scheduler}: {finding}" for finding in findings)
-
-    def all_findings(self):
-        return [f"{count}: {each}" for count, found in self.findings.items() for each in found]
+    def add(self, other, prefix=""):
+        for title, numbers in other.numbers.items():
+            self.numbers[title].update(numbers)
+        self.findings += (f"{prefix}{finding}" for finding in other.findings)
 
     def is_clean(self):
-        return not any(self.findings.values())
+        return not (self.findings or any(self.numbers["counts"].values()))
 
     def lines(self):
-        for title, counter in (
-            ("endings", self.endings),
-            ("faults", self.faults),
-            ("examined", self.seen),
-            ("exempt", self.exempt),
-        ):
+        yield from (f"! {finding}" for finding in self.findings)
+        for title in _TITLES:
             yield f"{title}:"
-            yield from (f"{number:7}  {name}" for name, number in sorted(counter.items()))
-        for count, title in COUNTS.items():
-            yield f"{title}: {len(self.findings[count])}"
-            yield from (f"    {finding}" for finding in self.findings[count][:_MOST_SHOWN])
+            numbers = self.numbers[title].items()
+            ordered = numbers if title == "counts" else sorted(numbers)
+            yield from (f"{number:8}  {name}" for name, number in ordered)
+
+
+def parse(output):
+    """The inverse of `Tally.lines`. Other lines are passed over."""
+    tally, title = Tally(), None
+    for line in output.splitlines():
+        if line.startswith("! "):
+            tally.findings.append(line[2:])
+        elif line.removesuffix(":") in _TITLES:
+            title = line.removesuffix(":")
+        elif title and (found := re.fullmatch(r" *(\d+)  (.+)", line)):
+            tally.count(title, found[2], int(found[1]))
+    return tally

@@ -1,14 +1,12 @@
 """A short soak. `make soak` runs the long one."""
 
-import re
 import subprocess
 import sys
 
 import pytest
 
-from soak import plan
-from soak.sites import given_up_after_restart
-from soak.tally import COUNTS
+from soak import plan, tally
+from soak.sites.torque import given_up_after_restart
 from tests.conftest import require
 from tests.support import REPOSITORY
 
@@ -18,23 +16,43 @@ CANNOT_RUN = 2
 @pytest.mark.slow
 def test_a_short_soak_has_every_fault_and_counts_nothing():
     # Slurm, as the other daemons take a minute to get over a restart.
-    command = [sys.executable, "-m", "soak", "--scheduler", "slurm", "--jobs", "18"]
+    command = [sys.executable, "-m", "soak", "--scheduler", "slurm", "--jobs", "21"]
     command += ["--seed", "5"]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
     require(done.returncode != CANNOT_RUN, done.stderr)
     assert done.returncode == 0, done.stdout + done.stderr
-    lines = done.stdout.splitlines()
-    assert all(f"{title}: 0" in lines for title in COUNTS.values())
-    done_or_seen = re.findall(r"(?m)^ +[1-9]\d*  (.*)", done.stdout)
-    assert {*plan.FAULTS, "bystanders", "strays", "records"} <= set(done_or_seen)
+    numbers = tally.parse(done.stdout).numbers
+    assert numbers["counts"] == dict.fromkeys(tally.COUNTS.values(), 0)
+    assert {*plan.FAULTS, plan.UPGRADE} <= set(+numbers["faults"])
+    assert {*plan.EXTRAS, plan.RESTARTS, plan.OUTLIVES_WIRING} <= set(numbers["extras"])
+    assert {plan.ENFORCED, plan.OBSERVED, plan.UNWIRED} <= set(numbers["queues"])
+    examined = {"bystanders", "strays", "records", "causes", "records in the archive"}
+    assert examined <= set(+numbers["examined"])
 
 
 def test_a_seed_stands_for_one_plan():
-    first, again, other = (plan.rounds(seed, "sge", 250, plan.ENDINGS) for seed in (1, 1, 2))
+    first, again, other = (plan.whole(seed, "sge", 450, plan.ENDINGS) for seed in (1, 1, 2))
     assert first == again != other
-    jobs = [job for acts in first for act in acts for job in act.jobs]
-    assert sum(job.ending != plan.STAYS for job in jobs) == 250
-    assert all({act.fault for act in acts} == set(plan.FAULTS) for acts in first)
+    upgrade, rounds = first
+    jobs = [job for acts in ([upgrade], *rounds) for act in acts for job in act.jobs]
+    drawn = (job for job in jobs if job.ending != plan.STAYS and job.extra in ("", *plan.EXTRAS))
+    assert len(list(drawn)) == 450
+    assert [{act.fault for act in acts} for acts in rounds] == [set(plan.FAULTS)] * 3
+
+
+def test_what_runs_print_adds_up():
+    clean, failed, total = tally.Tally(), tally.Tally(), tally.Tally()
+    clean.count("jobs", "slurm", 300)
+    failed.count("jobs", "slurm", 100_000_000)
+    failed.judge(tally.CAUSES, "job 7")
+    failed.judge(tally.REQUEUED, "job 8", exemption="an outage")
+    for run in (clean, failed, failed):
+        total.add(tally.parse("\n".join(["slurm: 12 jobs", *run.lines()])))
+    assert total.numbers["jobs"] == {"slurm": 200_000_300}
+    assert total.numbers["exempt"] == {"requeued: an outage": 2}
+    assert +total.numbers["counts"] == {"false causes": 2}
+    assert total.findings == ["causes: job 7"] * 2
+    assert (clean.is_clean(), total.is_clean()) == (True, False)
 
 
 def test_a_requeue_is_put_down_to_a_restart_only_if_the_launch_came_before_it():

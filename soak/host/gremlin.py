@@ -1,17 +1,17 @@
-"""Loaded into every Python of the lab's jobreaper. It fakes the clock, and kills hooks.
+"""Loaded into each of the lab's jobreapers. It fakes the clock, and kills hooks and `collect`.
 
-Files in /run/soak switch both on. A doomed process KILLs itself before a seeded one of its system
-calls, having noted whose hook it was.
+Files in FOLDER switch both on. A doomed process KILLs itself before a seeded one of its system
+calls, or of its calls to the database, having noted whose hook it was.
 """
 
 import os
 import sys
 import time
 
-FOLDER = "/run/soak"
+FOLDER = "/var/tmp/soak"
 _MOST_CALLS = 600
+_MOST_STATEMENTS = 40
 _SYSTEM = ("posix", "_signal", "io", "fcntl", "select", "resource")
-_FORKS_TO_WORKER = {"shepherd_cmd": 1, "slurm_hook": 1, "prologue": 2, "epilogue": 2}
 
 
 def _switch(name):
@@ -39,8 +39,26 @@ def _identify():
     if name == "slurm_hook":
         return "start" if words == ["prolog"] else "end", os.environ["SLURM_JOB_ID"]
     if name.startswith(("prologue", "epilogue")):
-        return "start" if name.startswith("prologue") else "end", words[0].partition(".")[0]
+        job = next(word for word in words if "." in word).partition(".")[0]
+        return "start" if name.startswith("prologue") else "end", job
+    if name == "openpbs_event":
+        return _identify_event()
     return None
+
+
+def _identify_event():
+    """The event comes on standard input, where it is put back."""
+    import json
+
+    sent = b"".join(iter(lambda: os.read(0, 65536), b""))
+    reader, writer = os.pipe()
+    os.write(writer, sent)
+    os.dup2(reader, 0)
+    for descriptor in (reader, writer):
+        os.close(descriptor)
+    event = json.loads(sent)
+    part = {"begin": "start", "epilogue": "end"}.get(event["kind"], event["kind"])
+    return part, event["label"].partition(".")[0]
 
 
 def _is_within(frame, function):
@@ -73,6 +91,8 @@ class _Killer:
 
     def _draw(self):
         sys.setprofile(None)
+        if self._part == "end" and _switch(f"no-end-{self._job}"):
+            _die(self._job, self._part, "its-start")
         if (seed := _switch("kill")) and not self._is_spared():
             from _random import Random
             from binascii import crc32
@@ -87,20 +107,35 @@ class _Killer:
         if event == "c_call" and function.__module__ in _SYSTEM and "/jobreaper/" in path:
             self._calls_left -= 1
             if self._calls_left <= 0:
-                # Without the owner's uid a hook can do nothing.
-                self._die(f"{os.path.basename(path)}:{frame.f_lineno}", _is_within(frame, "uid_of"))
+                sys.setprofile(None)
+                if _switch("kill"):
+                    part = "-".join([self._part, *map(str, self._lineage)])
+                    _die(self._job, part, f"{os.path.basename(path)}:{frame.f_lineno}")
 
-    def _die(self, where, is_vital):
-        sys.setprofile(None)
-        if _switch("kill"):
-            # A hook must outlast its errands, so their deaths excuse nothing.
-            is_errand = len(self._lineage) > _FORKS_TO_WORKER.get(self._script.partition(".")[0], 0)
-            is_errand &= not is_vital
-            with open(f"{FOLDER}/killed", "a") as notes:
-                notes.write(f"{self._job} {self._part}{'-errand' * is_errand} {where}\n")
-            os.kill(os.getpid(), 9)
+
+def _doom_collect(event, _):
+    """From when it opens the archive, as counting calls makes its imports slow."""
+    if event != "sqlite3.connect" or not (seed := _switch("kill")):
+        return
+    calls_left = [1 + seed % _MOST_STATEMENTS]
+
+    def count_call(frame, event, function):
+        if event == "c_call" and function.__name__ in ("execute", "executemany", "commit"):
+            calls_left[0] -= 1
+            if not calls_left[0]:
+                _die("-", "collect", function.__name__)
+
+    sys.setprofile(count_call)
+
+
+def _die(job, part, where):
+    with open(f"{FOLDER}/killed", "a") as notes:
+        notes.write(f"{job} {part} {where}\n")
+    os.kill(os.getpid(), 9)
 
 
 _fake_clock()
 if _hook := _identify():
     _Killer(*_hook)
+elif sys.argv[1:2] == ["collect"]:
+    sys.addaudithook(_doom_collect)
