@@ -7,6 +7,7 @@ from jobreaper.cli.main import main
 def call(capsys, mocker, tmp_path):
     """Runs a command. Returns its exit status, output and errors."""
     mocker.patch("jobreaper.config.MAIN_FILE", str(tmp_path / "jobreaper.yaml"))
+    mocker.patch("jobreaper.config.cache._FOLDER", str(tmp_path / "policy-cache"))
 
     def run(*arguments):
         try:
