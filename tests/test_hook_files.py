@@ -1,30 +1,18 @@
-"""The hooks that begin in bash. The lab runs them; this reads them, and runs single functions."""
+"""The hooks that begin in bash. The lab runs them; this runs one that finds no job."""
 
 import os
 import re
+import shutil
 import subprocess
-from collections import defaultdict
+import sys
+from pathlib import Path
 
 import pytest
 
 from jobreaper.wiring import hook_files
 
 IN_BASH = ("prologue", "job_starter", "openpbs_starter", "job_wrapper", "shepherd_cmd")
-SHARED = ("restore_environment", "become_python", "python_starts", "is_as_last_tried", "has_memory")
 ODD_PATH = '/a b/"""\\N\'$x/\udcff/python'
-
-
-def functions(name):
-    script = os.fsdecode(hook_files.render(name))
-    return {found[1]: found[0] for found in re.finditer(r"(?ms)^(\w+)\(\) \{$.*?^\}.*?$", script)}
-
-
-def test_shared_functions_are_alike():
-    copies = defaultdict(list)
-    for name in IN_BASH:
-        for function, text in functions(name).items():
-            copies[function].append(text)
-    assert all(len(copies[each]) > 1 and len(set(copies[each])) == 1 for each in SHARED)
 
 
 @pytest.mark.parametrize("python", ["/opt/x/bin/python", ODD_PATH])
@@ -43,6 +31,22 @@ def test_the_python_of_an_earlier_releases_hook():
     assert hook_files.python_of(hook_files.render("sshrc")) == ""
 
 
+def wrapper(folder, python):
+    """With no starter of HTCondor's among its variables, it only becomes its arguments."""
+    script = hook_files.render("job_wrapper", python=python)
+    # A trial of root's would write to /run.
+    (folder / "wrapper").write_bytes(script.replace(b"os.getuid() == 0", b"False"))
+    return folder / "wrapper"
+
+
+def environment_after(script, given):
+    seen = subprocess.check_output(
+        ["/bin/bash", "-p", script, "/usr/bin/env", "-0"], env=given, stdin=subprocess.DEVNULL
+    )
+    return dict(entry.split("=", 1) for entry in os.fsdecode(seen).split("\0")[:-1])
+
+
+@pytest.mark.parametrize("python", [sys.executable, "/gone"])
 @pytest.mark.parametrize(
     "given",
     [
@@ -50,9 +54,27 @@ def test_the_python_of_an_earlier_releases_hook():
         {"SHLVL": "3", "PWD": "/gone", "OLDPWD": "/gone", "_": "x", "PS1": "$ ", "IFS": ":"},
         {"odd-name": "\udcff\n", "BASH_FUNC_module%%": "() { :; }", "OPTIND": "a[$(exit 9)]"},
         {"POSIXLY_CORRECT": "1", "RANDOM": "4", "UID": "7", "LD_LIBRARY_PATH": "/x"},
+        {"TMOUT": "0.0001", "FUNCNEST": "1", "BASH_XTRACEFD": "1"},
     ],
 )
-def test_bash_passes_on_the_environment_that_it_was_given(given):
-    script = "\n".join([*functions("job_wrapper").values(), "become env /usr/bin/env -0"])
-    seen = subprocess.check_output(["bash", "-pc", script], env=given, stdin=subprocess.DEVNULL)
-    assert dict(entry.split("=", 1) for entry in os.fsdecode(seen).split("\0")[:-1]) == given
+def test_the_job_gets_the_environment_that_it_was_given(tmp_path, python, given):
+    assert environment_after(wrapper(tmp_path, python), given) == given
+
+
+def test_closed_streams_stay_closed(tmp_path):
+    job = "/bin/sh -c '[ -e /dev/fd/0 ] || [ -e /dev/fd/2 ] || echo closed'"
+    command = f"exec /bin/bash -p {wrapper(tmp_path, sys.executable)} {job} <&- 2>&-"
+    assert subprocess.check_output(command, shell=True, timeout=30) == b"closed\n"
+
+
+@pytest.mark.parametrize("has_shared", [False, True])
+def test_a_script_works_as_it_is_shipped(tmp_path, has_shared):
+    """Alone it needs its Python; beside the shared file it does not."""
+    shipped = Path(hook_files.shipped_folder())
+    python = "/gone" if has_shared else sys.executable
+    script = tmp_path / "job_wrapper"
+    script.write_text((shipped / script.name).read_text().replace("/usr/bin/python3", python))
+    if has_shared:
+        shutil.copy(shipped / "_shared.bash", tmp_path)
+    given = {"TMOUT": "0.0001", "LD_LIBRARY_PATH": "/x"}
+    assert environment_after(script, given) == given

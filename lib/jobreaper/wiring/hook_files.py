@@ -14,6 +14,8 @@ FOLDER = "/usr/libexec/jobreaper/installed"
 EARLIER_FOLDER = f"{state.FOLDER}/hooks"
 # In a hook that begins as a shell script, so that it can stand aside when Python cannot start.
 _PYTHON_SETTING = "\nHOOK_PYTHON="
+_SHARED_BASH = "_shared.bash"
+_SHARED_PLACE = f"# `install` and `jobreaper hooks` put {_SHARED_BASH} in place of this paragraph."
 
 
 def folder_to_write() -> str:
@@ -58,8 +60,10 @@ def names() -> list[str]:
 
 def render(name: str, *, python: str = sys.executable, **constants: str) -> bytes:
     """The script, with its Python set and each `NAME = ""` in `constants` filled in."""
-    with open(f"{shipped_folder()}/{name}", encoding="utf-8") as file:
-        first_line, _, script = file.read().partition("\n")
+    first_line, _, script = _shipped(name).partition("\n")
+    head, place, rest = script.partition(_SHARED_PLACE)
+    if place:
+        script = head + _shipped(_SHARED_BASH) + "\n" + rest.partition("\n\n")[2]
     if "python" in first_line:
         first_line = f"#!{python} -I"
     head, setting, rest = script.partition(_PYTHON_SETTING)
@@ -90,6 +94,11 @@ def is_current(name: str, script: bytes) -> bool:
         new == old or (new.endswith(b'""') and old.startswith(new[:-2]))
         for new, old in zip(shipped, written)
     )
+
+
+def _shipped(name: str) -> str:
+    with open(f"{shipped_folder()}/{name}", encoding="utf-8") as file:
+        return file.read()
 
 
 def _shell_word(text: str) -> str:

@@ -64,7 +64,8 @@ def _from_its_schedd(name: str, global_id: str, job_id: str, task: str) -> PastJ
     job = HTCONDOR.past_job(
         job_id, task, f"{job_id}.{task}", uid=accounts.uid_of(owner), owner=owner, nodes=nodes
     )
-    running = schedd.IS_QUEUED in told and str(status) in _MAY_RUN
+    # A job is held at once, but keeps its slot for as long as it takes to vacate.
+    running = schedd.IS_QUEUED in told and (str(status) in _MAY_RUN or "RemoteHost" in told)
     return PastJob(HTCONDOR.with_marks(job._replace(name=global_id)), started, nodes, running)
 
 
