@@ -145,7 +145,8 @@ def test_our_starter_is_never_run_privileged(lab, batch):
     lab.run("node1", f"echo '$job_starter_run_privileged true' >>{MOM_PRIV}/config")
     assert "would run it as root" in lab.run("node1", "jobreaper install torque")
     assert "jobreaper" not in lab.run("node1", f"cat {MOM_PRIV}/config")
-    refused = lab.call("node1", "jobreaper hooks /tmp/hooks && /tmp/hooks/job_starter /bin/true")
+    lab.run("node1", "jobreaper hooks /tmp/hooks")
+    refused = lab.call("node1", "env EUID=2001 /tmp/hooks/job_starter /bin/true")
     assert (refused.returncode, "must not be run privileged" in refused.stderr) == (1, True)
 
 

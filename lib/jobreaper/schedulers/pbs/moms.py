@@ -6,7 +6,7 @@ import os
 import re
 from contextlib import suppress
 
-from jobreaper import files, units
+from jobreaper import files
 from jobreaper.kernel import folders, proc
 from jobreaper.model import Process, TrackedJob
 from jobreaper.schedulers.pbs import BY_SIGNAL
@@ -117,4 +117,8 @@ def running_attempts(scheduler: str, label: str) -> list[TrackedJob]:
 
 
 def fatal_signal(status: int | None) -> str:
-    return units.describe_signal(status - BY_SIGNAL) if status and status > BY_SIGNAL else ""
+    if not status or status <= BY_SIGNAL:
+        return ""
+    from jobreaper import units  # which a clean job has no use for
+
+    return units.describe_signal(status - BY_SIGNAL)
