@@ -1,4 +1,4 @@
-"""The hooks that begin in bash. The lab runs them; this runs one that finds no job."""
+"""The hooks that begin in bash. The lab runs them; this runs one's hand-over to the job."""
 
 import os
 import re
@@ -31,12 +31,17 @@ def test_the_python_of_an_earlier_releases_hook():
     assert hook_files.python_of(hook_files.render("sshrc")) == ""
 
 
+def without_library(script):
+    """Only the lab may run a whole hook. This leaves one that just becomes its arguments."""
+    assert b"mark := tag_in_child()" in script
+    script = script.replace(b"mark := tag_in_child()", b"mark := None")
+    return script.replace(b"os.getuid() == 0", b"False")  # or root's trial would write to /run
+
+
 def wrapper(folder, python):
-    """With no starter of HTCondor's among its variables, it only becomes its arguments."""
-    script = hook_files.render("job_wrapper", python=python)
-    # A trial of root's would write to /run.
-    (folder / "wrapper").write_bytes(script.replace(b"os.getuid() == 0", b"False"))
-    return folder / "wrapper"
+    script = folder / "job_wrapper"
+    script.write_bytes(without_library(hook_files.render(script.name, python=python)))
+    return script
 
 
 def environment_after(script, given):
@@ -73,7 +78,8 @@ def test_a_script_works_as_it_is_shipped(tmp_path, has_shared):
     shipped = Path(hook_files.shipped_folder())
     python = "/gone" if has_shared else sys.executable
     script = tmp_path / "job_wrapper"
-    script.write_text((shipped / script.name).read_text().replace("/usr/bin/python3", python))
+    text = without_library((shipped / script.name).read_bytes())
+    script.write_bytes(text.replace(b"/usr/bin/python3", os.fsencode(python)))
     if has_shared:
         shutil.copy(shipped / "_shared.bash", tmp_path)
     given = {"TMOUT": "0.0001", "LD_LIBRARY_PATH": "/x"}
