@@ -18,7 +18,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 MOM_PRIV = Path("/var/spool/pbs/mom_priv")
-KINDS = ("begin", "launch", "attach", "preterm", "epilogue", "end")
 ANA = 2001
 PR_SET_NAME = 15
 
@@ -42,7 +41,6 @@ def event_of(path):
     job.update(
         Resource_List=Attributes(),
         Variable_List=variables(job.Variable_List),
-        in_ms_mom=lambda: job["_msmom"],
     )
     return SimpleNamespace(
         type=told["type"],
@@ -61,9 +59,7 @@ def be_pbs_python(path):
         sys.exit()
 
     event.accept = accept
-    kinds = {f"EXECJOB_{kind.upper()}": f"execjob_{kind}" for kind in KINDS}
-    kinds["JOB_STATE_RUNNING"] = "R"
-    sys.modules["pbs"] = SimpleNamespace(event=lambda: event, logmsg=print, LOG_ERROR="", **kinds)
+    sys.modules["pbs"] = SimpleNamespace(event=lambda: event, logmsg=print, LOG_ERROR="")
     exec((MOM_PRIV / "hooks/jobreaper.PY").read_text(), {})
 
 

@@ -109,6 +109,20 @@ def test_her_other_job_the_next_task_and_her_login_get_no_signal(lab, batch, spa
     batch.finish(other)
 
 
+def test_a_jobs_account_cannot_end_another_job(lab, batch, space):
+    other = batch.submit(space, f"listener {space}/other & {space.pause('hold')}")
+    space.listener("other").ready()
+    assert batch.finish(batch.submit(space, "true", f"-A 'x\npbs.event().job.id={other}'")) == 0
+    assert space.listener("other").heard == []
+    space.proceed("hold")
+    assert batch.finish(other) == 0
+
+
+def test_an_account_that_is_not_utf8_hides_no_job(lab, batch, space):
+    job = batch.submit(space, f"strays leave {space}/strays", "-A \"$(printf 'caf\\351')\"")
+    assert (lab.closed_record("node1", job)["queue"], space.strays()) == ("workq", "0 of 14")
+
+
 def test_an_attachment_that_the_mom_refuses_takes_nothing(lab, batch, space):
     script = f"echo $$ >{space}/top; listener {space}/other & {space.pause('hold')}"
     other = batch.submit(space, script)

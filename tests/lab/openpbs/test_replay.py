@@ -66,6 +66,15 @@ def test_a_launch_that_would_be_garbled_is_left_as_it_was_and_still_reaped(lab, 
     assert (said, space.listener("stray").heard) == ("bash\nstatus 0", WARNED)
 
 
+@pytest.mark.parametrize("line", ["job.id=7.node1", "job.euser=ben", "job.queue=q"])
+def test_an_account_with_a_line_of_the_events_is_not_believed(lab, space, line):
+    last = "pbs.event().job.project="
+    account = f"pbs.event().job.Account_Name=x\npbs.event().{line}\n{last}"
+    label, said = replay(lab, space, "node1", "exit 3", (last, account))
+    assert (lab.records("node1", label), lab.records("node1", "7.node1")) == ([], [])
+    assert ("imitates" in said, "status 3" in said) == (True, True)
+
+
 def test_a_queue_that_is_not_wired_gets_nothing(lab, space):
     with lab.changed("node1", "jobreaper uninstall openpbs --queue q", "jobreaper install openpbs"):
         label, said = replay(lab, space, "node1", stray(space), ("=workq", "=q"))
