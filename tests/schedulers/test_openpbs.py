@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from jobreaper.errors import Failure
+from jobreaper.kernel import accounts
 from jobreaper.schedulers import commands, inquiry, pbs
 from jobreaper.schedulers.base import InstallRequest, Listed, NodeState
 from jobreaper.schedulers.openpbs import job_file, server_hook
@@ -58,6 +59,14 @@ def test_an_end_by_the_servers_history(said):
     assert outcome("50") == ("exit", 3, "")
     said["qstat"] = said["qstat"].replace("93,", "91,").replace("failed", "terminated by ben@login")
     assert outcome("50") == ("deleted", 3, "ben")
+
+
+@pytest.mark.parametrize(
+    ("label", "is_found"), [("50", True), ("50.node1.example.org", True), ("50.other", False)]
+)
+def test_reap_takes_no_job_for_another_servers_of_that_number(said, mocker, label, is_found):
+    mocker.patch.object(accounts, "uid_of", {"ana": 2001}.get)
+    assert bool(OPENPBS.history().look_up(label, "50", "")) == is_found
 
 
 def test_ends_by_the_accounting(said, tmp_path):

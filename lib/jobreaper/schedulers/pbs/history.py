@@ -26,7 +26,7 @@ def look_up(
         return None
     name = f"{job_id}[{task}]" if task else job_id
     fields = status(name) or _from_accounting(scheduler, name)
-    if not fields or not fields["exec_host"]:
+    if not fields or not fields["exec_host"] or _are_of_two_servers(label, fields["Job_Id"]):
         return None
     nodes = moms.hosts(fields["exec_host"])
     job = scheduler.past_job(
@@ -42,6 +42,12 @@ def look_up(
     started = float(fields["start_time"]) if fields["start_time"].isdecimal() else 0.0
     running = fields["job_state"] not in ("C", "Q", "H", "W")
     return PastJob(scheduler.with_marks(job), started, nodes, running)
+
+
+def _are_of_two_servers(asked: str, found: str) -> bool:
+    """Each server counts its jobs for itself. An id may leave its server out, or its domain."""
+    servers = {name for label in (asked, found) for name in label.split(".")[1:2]}
+    return len({name for name in servers if not name.isdecimal()}) > 1
 
 
 def _from_accounting(scheduler: pbs.Pbs, name: str) -> dict[str, str] | None:
