@@ -72,8 +72,10 @@ def set_level(lab, grid, space, level):
     marker = space.script("marker", "true")
     edit = f"s|^loglevel .*|loglevel {level}|; s|^(epilog) .*|\\1 {marker}|"
     lab.run("node1", f"qconf -sconf | sed -E '{edit}' >/tmp/global && qconf -Mconf /tmp/global")
-    look = "qrsh -now n -pty n -q stock.q@node1 'cat $SGE_JOB_SPOOL_DIR/config'"
-    until(lambda: marker in lab.run("ana@login", look))
+    # A batch job, as Open Cluster Scheduler may fail the epilog of a `qrsh` and disable the queue.
+    look = space.script("look", f"cp $SGE_JOB_SPOOL_DIR/config {space}/config")
+    submit = f"qsub -sync y -q stock.q@node1 -j y -o /dev/null {look} && cat {space}/config"
+    until(lambda: marker in lab.run("ana@login", submit))
 
 
 def hidden(lab, path):

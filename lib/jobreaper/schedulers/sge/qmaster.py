@@ -178,9 +178,9 @@ def as_accounting_states(
 def _of_hard_limit(end: RecordedEnd, requests: str, evidence: str) -> Answer:
     h_rt = re.search(r"\bh_rt=(\d{1,10})(?![^, ])", requests)
     if h_rt and (end.ordered or end.ended) - end.started >= int(h_rt[1]) - 1:
-        text = "The execd ended it for passing its h_rt limit."
+        text = "Grid Engine ended it for passing its h_rt limit."
         return Answer(causes.TIME_LIMIT, text, "Ask for more with `-l h_rt=...`.", evidence)
-    text = "The execd ended it for passing its h_rt, h_cpu or memory limit."
+    text = "Grid Engine ended it for passing its h_rt, h_cpu or memory limit."
     return Answer(causes.UNKNOWN, text, "qacct shows what it had used.", evidence)
 
 
