@@ -28,7 +28,8 @@ CROWD = [PYTHON, "-I", f"{os.path.dirname(__file__)}/crowd.py"]
 GROWTH = 12  # "about ten times"
 # What an end hook does, from its interpreter's start to its exit.
 REAP = """
-import os, sys
+import gc, os, sys
+gc.disable()  # as each hook does
 from jobreaper import config
 from jobreaper.lifecycle import job_end
 from jobreaper.state import job_files

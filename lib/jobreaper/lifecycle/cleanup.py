@@ -219,6 +219,7 @@ class Cleanup:
             known_stuck=known_stuck,
             had_term=self.had_term,
             once_warned=once_warned,
+            on_long_wait=self._write_so_far,
         )
         for fate in stages.run(launchers_elsewhere=launchers_elsewhere, within=within):
             self.fates[fate.verdict.job.key].append(fate)
@@ -234,6 +235,9 @@ class Cleanup:
             self.writers[key].add(
                 "signal", **entries.signal(stage.signal, stage.to, pids, sent=sent)
             )
+
+    def _write_so_far(self) -> None:
+        """The record then shows the signals, should the hook be killed during the grace."""
         if self._write_as_it_goes:
             self.flush()
 

@@ -54,7 +54,8 @@ class Stages:
 
     `on_signal` hears of each stage once its signal is out, and of what it would have sent to
     observed processes. `once_warned` is called, perhaps more than once, when the whole job has
-    had a signal. Those that have `had_term` from their scheduler get no second one.
+    had a signal, and `on_long_wait` whenever a wait has lasted more than a moment. Those that have
+    `had_term` from their scheduler get no second one.
     """
 
     def __init__(
@@ -68,8 +69,10 @@ class Stages:
         known_stuck: Collection[ProcessId] = (),
         had_term: Collection[ProcessId] = (),
         once_warned: Callable[[], None] = lambda: None,
+        on_long_wait: Callable[[], None] = lambda: None,
     ) -> None:
         self._once_warned = once_warned
+        self._on_long_wait = on_long_wait
         self._search = search
         self._stages = {"": stages, **{name[:NAME_LENGTH]: own for name, own in program_stages}}
         self._launchers = {name[:NAME_LENGTH] for name in launcher_names}
@@ -290,6 +293,8 @@ class Stages:
                             del waits[run]
                     pause = _FIRST_PAUSE
                 else:
+                    if pause == _LONGEST_PAUSE:
+                        self._on_long_wait()
                     nearest = min(wait.deadline for wait in waits.values())
                     clock.sleep(max(0.0, min(pause, nearest - clock.now())))
                     pause = min(pause * 2, _LONGEST_PAUSE)
