@@ -15,8 +15,8 @@ _CHASE_ROUNDS = 20
 _LONGEST_CHASE = 2000
 # A pid is handed out a moment before its process shows in /proc.
 _FORKS_IN_FLIGHT = 64
-# So many of a cgroup's members are read in full, however many it has.
-_READ_IN_FULL = 100
+_CROWD = 100  # a cgroup with more members than this
+_READ_IN_FULL = 10  # of a crowd
 _WORTH_A_CHILD = 500  # processes to read
 _SAMPLED = 50
 _PATIENCE = 5.0
@@ -43,7 +43,7 @@ def processes(
 
     `on_found` can read more of each at once: after the pass a short-lived one is gone.
     The rest saves reading. Those dated before `earliest` are passed over, and the
-    evidence of `known` processes is kept. In a `crowded` cgroup only the first hundred members have
+    evidence of `known` processes is kept. In a `crowded` cgroup only the first few of a crowd have
     their tags read and go to `on_found`; the others have their groups read if one `needs_groups`.
     Once a process is met in a cgroup that `is_anothers`, those in like cgroups are passed over.
     Those that `read_first` gives are not read again.
@@ -145,7 +145,8 @@ def all_pids() -> list[int]:
 
 def _further_members(path: str, without_groups: Collection[int]) -> list[Process]:
     """Those of a large cgroup that are read only briefly."""
-    pids = cgroup.direct_members(path)[_READ_IN_FULL:]
+    listed = cgroup.direct_members(path)
+    pids = listed[_READ_IN_FULL:] if len(listed) > _CROWD else []
     read = [proc.member(pid, path, without_groups) for pid in pids]
     # Listed again, as a pid may have gone to a stranger between the first list and its reading.
     members = set(cgroup.direct_members(path)) if read else set()

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from jobreaper.light_typing import TYPE_CHECKING
 from jobreaper.model import Event
-from jobreaper.spool.record import Record
+
+if TYPE_CHECKING:
+    from jobreaper.spool.record import Record
 
 KIND = "server"
 HANDED = "handed"
