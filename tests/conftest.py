@@ -66,8 +66,15 @@ def pytest_xdist_auto_num_workers(config):
     return min(files, _WORKERS_PER_CORE * cores, _MOST_WORKERS) if files > 1 else 0
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The fast tier would spend seconds on importing what it then leaves out."""
+    if config.getoption("markexpr") == "not slow" and collection_path in _SLOW:
+        return True
+    return None
+
+
 def pytest_itemcollected(item):
-    if any(map(item.path.is_relative_to, _SLOW)) and not item.get_closest_marker("no_lab"):
+    if any(map(item.path.is_relative_to, _SLOW)):
         item.add_marker("slow")
 
 

@@ -54,6 +54,7 @@ def common(mocker, tmp_path):
         ("3", "deleted", 137, "ana"),
         ("4", "time-limit", None, ""),  # with `failed 100`, as for qdel
         ("5.2", "unknown", None, ""),  # h_rss
+        ("7", "unknown", None, ""),  # a parallel job may get status 0 whatever it gave
         ("10", "exit", 4, ""),  # after qmod -rj
         ("11", "unknown", 137, ""),  # kill -KILL $$
     ],

@@ -214,11 +214,15 @@ def test_the_accounting_answers_on_the_login_host_for_a_queue_that_is_not_wired(
     found = accounting.answers(lab, {**jobs, "none": "99999", "held": f"{held}.3"})
     grid.delete(held)
     assert found["held"]["state"] == "waiting"
-    assert [found[end]["cause"] for end in jobs if end != "qdel"] == ["unknown"] * 2 + ["exit"] * 2
+    cause, status = ("unknown", None) if IS_OCS else ("exit", 5)  # it accounts 0 for this one
+    assert [found[end]["cause"] for end in jobs if end != "qdel"] == ["unknown"] * 2 + [
+        "exit",
+        cause,
+    ]
     assert (found["parallel"]["nodes"], found["none"]) == (["node2", "node1"], None)
     assert found[accounting.LATEST_FAILURE] == found["qdel"]
     assert (found["qdel"]["user"], found["qdel"]["exit_status"]) == ("ana", 137)
     command = f"jobreaper why {jobs['parallel']}"
     hers, his = lab.json("ana@login", command), lab.call("ben@login", command)
-    assert (hers["source"], hers["exit_status"]) == ("scheduler", 5)
+    assert (hers["source"], hers["exit_status"]) == ("scheduler", status)
     assert (his.returncode, his.stdout) == (1, "")

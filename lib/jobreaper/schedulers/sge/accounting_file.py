@@ -66,6 +66,12 @@ def passed_hard_limit(entry: Entry) -> bool:
     return entry["failed"].partition(" ")[0] == _HARD_LIMIT or _ended_by(entry) in _DAEMONS
 
 
+def may_have_lost_status(entry: Entry) -> bool:
+    """Open Cluster Scheduler 9.1.4 writes 0 for a parallel job with no task on its first node."""
+    is_ocs = "deleted_by" in entry
+    return is_ocs and entry["granted_pe"] != "NONE" and entry["exit_status"] == "0"
+
+
 def deleted_by(entry: Entry) -> str:
     """The account that ran qdel, which only Open Cluster Scheduler notes."""
     return "" if _ended_by(entry) in _DAEMONS else _ended_by(entry)

@@ -154,6 +154,9 @@ def _answer(job: Accounted, entry: Entry) -> Answer:
         return stated._replace(exit_status=status) if stated.cancelled_by else stated
     if job.started and (deleted := qmaster.deletion(end)):
         return deleted._replace(evidence=f"{evidence} {deleted.evidence}", exit_status=status)
+    if failed == accounting_file.NO_FAILURE and accounting_file.may_have_lost_status(entry):
+        text = "Its status is not known, as this scheduler may account 0 for any parallel job."
+        return Answer(causes.UNKNOWN, text, evidence=evidence)
     if failed == accounting_file.NO_FAILURE and status is not None:
         return inquiry.of_exit(status, evidence)
     if failed == accounting_file.BY_SIGNAL and status and status > inquiry.SHELLS_SIGNAL:
