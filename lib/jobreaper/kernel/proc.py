@@ -19,6 +19,7 @@ _STAT_BYTES = 2048
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PF_KTHREAD = 0x00200000
 _CHUNK = 16384
+_USUAL_OPEN_FILES = 1024
 
 
 class Mount(NamedTuple):
@@ -406,7 +407,11 @@ def own_environment() -> dict[bytes, bytes]:
 
 
 def own_descriptors() -> list[int]:
-    return [int(name) for name in os.listdir("/proc/self/fd")]
+    """In a chroot with no /proc, where only `install` runs, all that it could have open."""
+    try:
+        return [int(name) for name in os.listdir("/proc/self/fd")]
+    except FileNotFoundError:
+        return list(range(_USUAL_OPEN_FILES))
 
 
 def _line(content: bytes, label: bytes) -> bytes:

@@ -71,7 +71,7 @@ def test_a_grace_that_outlasts_the_epilog_is_a_fault_in_the_record(lab, slurm, s
     ("module", "hang"),
     [
         ("schedulers/slurm/adapter.py", "import time; time.sleep(60)"),
-        ("schedulers/slurm/hook.py", "import time\n_Hook.start = lambda *_: time.sleep(20)"),
+        ("schedulers/slurm/hook.py", "import time\n_Hook.start = lambda *_, **__: time.sleep(20)"),
     ],
     ids=["import", "work"],
 )
