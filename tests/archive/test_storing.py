@@ -117,7 +117,7 @@ def test_any_text_comes_back_as_it_was(db, text):
 def test_a_text_too_long_for_an_index_is_stored(db):
     text = os.urandom(9000).hex()
     storing.store(db, [copy(text, owner=text)])
-    assert sql(db, "SELECT job, user_name FROM jobs") == [(text, text)]
+    assert [(each.job["id"], each.job["owner"]) for each in finding.newest(db)] == [(text, text)]
 
 
 def test_huge_numbers_break_no_sum(db):
