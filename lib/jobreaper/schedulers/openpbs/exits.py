@@ -11,12 +11,12 @@ from jobreaper import files
 from jobreaper.model import Event, TrackedJob
 from jobreaper.schedulers import pbs
 from jobreaper.schedulers.openpbs import adapter
+from jobreaper.schedulers.pbs import mom_log
 from jobreaper.spool import causes
-from jobreaper.spool.entries import log_excerpt, log_order
+from jobreaper.spool.entries import log_order
 
 KILLED = pbs.BY_SIGNAL + signal.SIGKILL
 _KILL_ORDERS = (" job with SIGKILL", " job with KILL", " job with 9", " at request of Server")
-_SHELLS_SIGNAL = 128  # the login shell adds this to the signal that ended the script
 
 # JOB_EXEC_* in job.h.
 _LIMITS = {
@@ -56,15 +56,10 @@ def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
     if not order and status is None:
         text = "The MOM never learnt its status: it was restarted, or told to drop the job."
         order = log_order(causes.UNKNOWN, text, "Read the job's output.")
-    rules_out = {}
     # With a leader, the hook was in force at its start. `qdel -W force` only has KILL sent.
-    if not order and details.leader and status != KILLED:
-        rules_out[f"{causes.DELETED}, {causes.REQUEUED}"] = "the server did not ask for its end"
-    if rules_out and (status or 0) < _SHELLS_SIGNAL:  # the kernel enforces some limits by a signal
-        rules_out[f"{causes.TIME_LIMIT}, {causes.MEMORY_LIMIT}"] = "its status is not a limit's"
-    excerpt = log_excerpt(
-        "mom", lines or [], readable=lines is not None, rules_out=rules_out, under_shell=True
-    )
+    was_not_asked = not order and details.leader and status != KILLED
+    why_not_deleted = "the server did not ask for its end" if was_not_asked else ""
+    excerpt = mom_log.excerpt(lines, status, why_not_deleted)
     return [excerpt, *filter(None, [order])]
 
 

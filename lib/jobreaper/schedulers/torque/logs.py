@@ -11,11 +11,10 @@ from contextlib import suppress
 from jobreaper import files, units
 from jobreaper.model import Event, TrackedJob
 from jobreaper.schedulers import pbs
-from jobreaper.schedulers.pbs import moms
+from jobreaper.schedulers.pbs import mom_log, moms
 from jobreaper.spool import causes
-from jobreaper.spool.entries import log_excerpt, log_order
+from jobreaper.spool.entries import log_order
 
-_SHELLS_SIGNAL = 128  # the login shell adds this to the signal that ended the script
 _DAY = 86400
 
 # JOB_EXEC_* in pbs_job.h. OpenPBS gives the limits' numbers other meanings.
@@ -45,14 +44,8 @@ def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
     if not order and status is None:
         text = "The MOM was restarted while it ran, and so never learnt its status."
         order = log_order(causes.UNKNOWN, text, "Read the job's output.")
-    rules_out = {}
-    if not order and sent is not None:
-        rules_out[f"{causes.DELETED}, {causes.REQUEUED}"] = "the MOM did not signal its shell"
-    if rules_out and (status or 0) < _SHELLS_SIGNAL:  # the kernel enforces some limits by a signal
-        rules_out[f"{causes.TIME_LIMIT}, {causes.MEMORY_LIMIT}"] = "its status is not a limit's"
-    excerpt = log_excerpt(
-        "mom", lines or [], readable=lines is not None, rules_out=rules_out, under_shell=True
-    )
+    why_not_deleted = "the MOM did not signal its shell" if not order and sent is not None else ""
+    excerpt = mom_log.excerpt(lines, status, why_not_deleted)
     return [excerpt, *filter(None, [order])]
 
 
@@ -81,8 +74,8 @@ def _by_log(
         # A deleted job dies of one of these two, or else may exit with any status.
         if status is None or died_of not in ("", "TERM", "KILL"):
             return None
-        if status == _SHELLS_SIGNAL + signal.SIGKILL:  # an OOM kill, or else it stays unknown
-            return None
+        if status == mom_log.SHELLS_SIGNAL + signal.SIGKILL:
+            return None  # an OOM kill, or else it stays unknown
         outcome = f"died of {died_of}" if died_of else f"ended with status {status}"
         text = f"It {outcome}; without the MOM's log, nothing here shows whether it was deleted."
         return log_order(causes.UNKNOWN, text, advice)
