@@ -365,6 +365,10 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, tuple) else value
 
 
+def is_tag(limit: int) -> bool:
+    return TAG_BASE <= limit < TAG_BASE + (1 << TAG_BITS)
+
+
 def is_jobs_cgroup(path: str) -> bool:
     """One that we have made for a job. Those for logins have the prefix too."""
     name = path.rpartition("/")[2]

@@ -9,7 +9,7 @@ import time
 from collections.abc import Collection
 
 from jobreaper.light_typing import NamedTuple
-from jobreaper.model import FREEZER, TAG_BASE, TAG_BITS, Process, ProcessId
+from jobreaper.model import FREEZER, Process, ProcessId, is_tag
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 ENCODING = sys.getfilesystemencoding()  # as `os.fsdecode` has it, which is slower
@@ -429,4 +429,4 @@ def _tag_in(limits: bytes) -> int:
 
 def _tag(limit: bytes) -> int:
     value = int(limit) if limit.isdigit() else 0
-    return value if TAG_BASE <= value < TAG_BASE + (1 << TAG_BITS) else 0
+    return value if is_tag(value) else 0

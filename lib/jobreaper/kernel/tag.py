@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import resource
 
-from jobreaper.model import TAG_BASE, TAG_BITS, digest
+from jobreaper.model import TAG_BASE, TAG_BITS, digest, is_tag
 
 _RLIMIT_LOCKS = 10  # the same on every architecture; Python has no name for it
 _UNLIMITED = (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
@@ -20,7 +20,7 @@ def for_key(key: str) -> int:
 
 def is_free(pid: int) -> bool:
     soft, _ = resource.prlimit(pid, resource.RLIMIT_RTTIME)
-    has_outer_tag = TAG_BASE <= soft < TAG_BASE + (1 << TAG_BITS)
+    has_outer_tag = is_tag(soft)
     return resource.prlimit(pid, _RLIMIT_LOCKS) == _UNLIMITED and not has_outer_tag
 
 
