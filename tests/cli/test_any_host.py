@@ -60,7 +60,10 @@ class Cluster:
         self._mocker.patch("os.geteuid", lambda: uid)
 
     def run(self, job_id, nodes, status=0, *, at=0, on=None, stray=False, uid=ANA, **fields):
-        """Writes the record of one of a job's nodes. With no status it still runs."""
+        """Writes the record of one of a job's nodes. With no status it still runs.
+
+        `stray` is True for one that was reaped, or else its fate.
+        """
         node = on or nodes[0]
         fields = {"scheduler": "batch", "owner": f"u{uid}", "label": job_id, **fields}
         job = Job(id=job_id, uid=uid, boot_id="b", start=0, attempt=f"a{at}", node=node, **fields)
@@ -69,9 +72,10 @@ class Cluster:
         start.update(tracking=entries.tracking(job), supervisors=[], forwarding=[])
         events = [(0, "record", header), (0, "start", start)]
         if stray:
-            fates = {"ended": 1, "stuck": 0, "spared": 0, "observed": 0}
+            fate = "ended" if stray is True else stray
+            fates = {"ended": 0, "stuck": 0, "spared": 0, "observed": 0, fate: 1}
             events += [
-                (59, "leftover", STRAY),
+                (59, "leftover", {**STRAY, "fate": fate}),
                 (59, "reaped", {"fates": fates, "omitted": 0, "unread": []}),
             ]
         if status is not None:
@@ -327,6 +331,18 @@ def test_list_merges_the_archive_with_this_hosts_newer_records(cluster, call, as
     assert [each["job"] for each in ask("list", "-u", f"u{ANA}", "--node", "n1")] == ["1"]
     assert [each["job"] for each in ask("list", "--local")] == ["2"]
     assert "archive.db" in call("list")[1].splitlines()[-1]
+
+
+def test_what_enforcing_would_end_takes_in_the_archive(cluster, call, ask):
+    cluster.run("1", ["n1"], stray="observed")
+    cluster.run("2", [cluster.here], stray="observed", at=10)
+    cluster.run("3", ["n1"], stray=True, at=20)
+    cluster.collect("n1", cluster.here)
+    cluster.log_in(0)
+    [kind] = ask("list", "--would-end")
+    assert (kind["processes"], set(kind["nodes"])) == (2, {"n1", cluster.here})
+    assert [each["nodes"] for each in ask("list", "--would-end", "--local")] == [[cluster.here]]
+    assert "archive.db" in call("list", "--would-end")[1].splitlines()[-1]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root reads an archive")

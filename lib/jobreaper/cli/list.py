@@ -80,12 +80,12 @@ def run(options: argparse.Namespace) -> int:
         key: getattr(options, key) for key in ("spool", "user", "leftovers", "causes", "since")
     }
     request["on"] = common.expand([options.node]) if options.node else []
+    listing = sources.Listing(policy, common.complain, only_here=options.local)
     if options.would_end:
-        return _print_would_end(options, request, policy)
+        return _print_would_end(options, request, listing, policy)
     # Counts are of all that match, however few are shown.
     request["count"] = None if options.count_by or options.causes else options.count
     jobs: Iterable[dict[str, Any]]
-    listing = sources.Listing(policy, common.complain, only_here=options.local)
     if options.nodes:
         jobs, status = common.gather(options, request, policy)
     else:  # one at a time, as a spool may hold a million
@@ -132,7 +132,9 @@ def _print_table(groups: Iterable[list[dict[str, Any]]]) -> bool:
     return has_begun
 
 
-def _print_would_end(options: argparse.Namespace, request: dict[str, Any], policy: Policy) -> int:
+def _print_would_end(
+    options: argparse.Namespace, request: dict[str, Any], listing: sources.Listing, policy: Policy
+) -> int:
     from jobreaper.ps import would_end
 
     request = {**request, "leftovers": True, "would_end": True}
@@ -142,7 +144,7 @@ def _print_would_end(options: argparse.Namespace, request: dict[str, Any], polic
         gathered, status = common.gather(options, request, policy)
         jobs = _with_observed(gathered, too_old)
     else:
-        jobs, status = map(observed.summary, reading.each(request, policy, common.complain)), 0
+        jobs, status = map(observed.summary, listing.each(request)), 0
     found = would_end.rows(jobs, policy)
     common.complain_of(dict.fromkeys(too_old, "left out, as its release has no --would-end"))
     if options.json:
@@ -150,6 +152,7 @@ def _print_would_end(options: argparse.Namespace, request: dict[str, Any], polic
     elif found:
         head = ("JOBS", "PROCESSES", "PROGRAM", "USER", "QUEUE", "SPARED BY", "LAST JOB", "COMMAND")
         common.print_lines(text.table([head, *map(_kind_row, found)], right={0, 1}), fit=True)
+        common.print_lines(searching.origin(options, listing.sources, policy))
     else:
         print(f"No observed job has left a process{_OF_SOME * bool(status or too_old)}.")
     return status or int(bool(too_old))
