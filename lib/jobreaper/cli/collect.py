@@ -33,9 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="load this copy of a spool; may be repeated",
     )
     instead.add_argument(
-        "--install-timer", action="store_true", help="from now on, collect every few minutes"
+        "--install-timer", action="store_true", help="set a timer to collect every 5 minutes"
     )
-    instead.add_argument("--remove-timer", action="store_true", help="stop that")
+    instead.add_argument("--remove-timer", action="store_true", help="remove that timer")
     instead.add_argument(
         "--forget",
         metavar="NODES",

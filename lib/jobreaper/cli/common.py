@@ -25,7 +25,8 @@ _PRINTED_AT_ONCE = 200
 
 
 def add_policy(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--policy", metavar="FILE", help=f"read this, not {config.MAIN_FILE}")
+    meaning = f"read this and any conf.d beside it, in place of the policy in {config.FOLDER}"
+    parser.add_argument("--policy", metavar="FILE", help=meaning)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="also submit a small messy job as this user, to the first node, and check the result",
     )
     parser.add_argument(
-        "--queue", default="", metavar="Q", help="for that job; default: a wired one"
+        "--queue", default="", metavar="Q", help="the queue for --trial (default: a wired one)"
     )
     common.add_nodes(parser, "these nodes, over ssh, in place of this one")
     common.add_json(parser)

@@ -21,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     methods = parser.add_mutually_exclusive_group()
     for method, meaning in (
-        (base.DROP_IN, "put the hooks in the site's prolog.d and epilog.d, and edit no config"),
-        (base.KEEP_CONFIG, "wire the node, but leave the scheduler's config to you"),
+        (base.DROP_IN, "slurm: put the hooks in prolog.d and epilog.d, and edit no config"),
+        (base.KEEP_CONFIG, "slurm: wire the node, but leave slurm.conf to you"),
     ):
         methods.add_argument(
             f"--{method}", dest="method", action="store_const", const=method, help=meaning
@@ -30,12 +30,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--print-config",
         action="store_true",
-        help="only print the lines that the scheduler's config needs, as for a template",
+        help="slurm: only print the lines that slurm.conf needs, as for a template",
     )
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("target", choices=TARGETS, help="the scheduler; or ssh, for jobs' logins")
     parser.add_argument(
         "--queue",
         dest="queues",

@@ -68,7 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         type=_groupings,
         const=["cause"],
-        help=f"count all that match, by some of {', '.join(_GROUPINGS)} (default: cause)",
+        help=f"count all that match, by one or more of {', '.join(_GROUPINGS)} (default: cause)",
     )
     searching.add_local(parser)
     common.add_reading(parser)

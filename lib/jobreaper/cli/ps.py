@@ -32,13 +32,15 @@ _NUMBERS = {"PID", "AGE", "CPU", "MEM"}
 
 def configure(parser: argparse.ArgumentParser) -> None:
     many: dict[str, Any] = {"action": "extend", "type": common.words, "default": []}
-    parser.add_argument("-u", "--user", dest="users", metavar="USER", help="only hers", **many)
+    parser.add_argument(
+        "-u", "--user", dest="users", metavar="USER", help="only this user's", **many
+    )
     parser.add_argument("-j", "--job", dest="jobs", metavar="JOB", help="only this job's", **many)
     parser.add_argument(
         "--verdict",
         dest="verdicts",
         metavar="VERDICT",
-        help=", ".join(VERDICTS),
+        help=f"only those with this verdict: {', '.join(VERDICTS)}",
         **{**many, "type": _verdicts},
     )
     parser.add_argument(
@@ -53,7 +55,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tree", action="store_true", help="children below their parents")
     parser.add_argument(
-        "--check", action="store_true", help="print one line, and exit 1 if any process is listed"
+        "--check",
+        action="store_true",
+        help="print one line, and exit 1 if any process is listed; by default only rogues are",
     )
     parser.add_argument(
         "--tracked", action="store_true", help="only those of jobs that a hook here has tracked"

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="extend",
         type=common.words,
         default=[],
-        help="with --rogue: only hers",
+        help="with --rogue: only this user's",
     )
     parser.add_argument(
         "--tracked", action="store_true", help="with --rogue: only of jobs that a hook has tracked"
@@ -41,7 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="also end this process, which --dry-run lists (may be repeated)",
     )
-    parser.add_argument("--force", action="store_true", help="even if the job still runs, or may")
+    parser.add_argument(
+        "--force", action="store_true", help="even if the job still runs, or nobody can tell"
+    )
     common.add_nodes(parser, "these nodes, in place of the job's own; with --rogue, of this one")
     common.add_dry_run(parser)
     common.add_policy(parser)

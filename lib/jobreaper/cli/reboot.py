@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "action",
         choices=("request", "status", "cancel", "tick"),
-        help="tick, which a timer runs, moves each node as far as it can go now",
+        help="ask for reboots, show them, or cancel them; tick, run by cron, takes the next steps",
     )
     common.add_nodes(parser, "the nodes to request, cancel or show")
     parser.add_argument("--hold", action="store_true", help="with cancel: leave the nodes drained")

@@ -29,10 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--by",
         type=lambda words: common.some_of(words, summary.BY),
         action="extend",
-        help=f"a row for each of some of {', '.join(summary.BY)} (default: user)",
+        help=f"group the rows by one or more of {', '.join(summary.BY)} (default: user)",
     )
     parser.add_argument(
-        "--spool", metavar="DIR", action="append", help="read this spool, and not the archive"
+        "--spool",
+        metavar="DIR",
+        action="append",
+        help="read this spool, and not the archive; may be repeated",
     )
     common.add_policy(parser)
     formats = parser.add_mutually_exclusive_group()

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--all",
         action="store_true",
-        help="every attempt, node and process, and the forwarding plan",
+        help="every attempt, node and process, and the path that each signal would take",
     )
     searching.add_local(parser)
     common.add_reading(parser)
