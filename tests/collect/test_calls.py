@@ -43,7 +43,7 @@ def route(folder, *lines):
     (folder / "topology.conf").write_text("\n".join(["[routes]", *lines]).replace("HERE", here))
 
 
-def ask(*nodes, work=60, limit=0):
+def ask(*nodes, work=60, limit=calls.MAX_REPLY_BYTES):
     answers = calls.ask({node: {"for": node} for node in nodes}, dict, 1, work, limit=limit)
     assert all(reply["request"] == {"for": node} for node, reply in answers.replies.items())
     return answers
@@ -57,7 +57,7 @@ def test_a_reply_is_cut_at_the_limit_and_stops_no_other(folder, through_gateway)
     replies, unreached = ask(*nodes, limit=16 << 10)
     assert list(replies) == ["a", "noisy", "b"]
     assert unreached == {
-        **dict.fromkeys(("endless", "chatty"), "its reply is larger than the limit of 32 KiB"),
+        **dict.fromkeys(("endless", "chatty"), "its reply is larger than the limit of 16 KiB"),
         "list": "no reply",
         "down": "ssh: No route to host",
     }

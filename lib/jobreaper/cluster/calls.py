@@ -128,12 +128,12 @@ def ask_over_ssh(
     connect: float,
     work: float,
     settings: Site | None = None,
-    limit: int = 0,
+    limit: int = MAX_REPLY_BYTES,
 ) -> Answers:
     """Sends each node its request. It has `connect` seconds to let us in, then `work` more.
 
-    With no `settings`, as from a hook, all are called at once and through no gateway. With a
-    `limit`, little more than that many bytes are taken from any.
+    With no `settings`, as from a hook, all are called at once and through no gateway. Little
+    more than `limit` bytes are taken from any.
     """
     for variable in marks.FORWARDED:  # or our own login would be claimed for a job
         os.environ.pop(variable, None)
@@ -142,9 +142,9 @@ def ask_over_ssh(
         groups[json.dumps(requests[node]).encode()].append(node)
     settings, patience = settings or Site(), connect + work
     fanout = _fanout(min(len(requests), settings.fanout or _AT_ONCE))
-    output = _Output(patience, limit and limit + _GREETING_BYTES)
+    output = _Output(patience, limit)
     agent = shlex.join([sys.executable, "-I", "-c", _AGENT])
-    with prepared_task(settings._replace(fanout=fanout), connect, output.limit) as task:
+    with prepared_task(settings._replace(fanout=fanout), connect, output.most_bytes) as task:
         task.set_default("stdout_msgtree", False)
         task.set_default("stderr_msgtree", False)
         for request, nodes in groups.items():
@@ -171,12 +171,12 @@ def ask_over_ssh(
 
 
 @contextmanager
-def prepared_task(settings: Site, connect: float, limit: int = 0) -> Iterator[Any]:
+def prepared_task(settings: Site, connect: float, limit: int) -> Iterator[Any]:
     # As for `clush`. A gateway may have no program with the name of a venv's Python.
     os.environ.setdefault("CLUSTERSHELL_GW_PYTHON_EXECUTABLE", "python3")
     task = task_self()
     limiter = shlex.join(["bash", "--norc", "-c", _LIMITED_SSH.format(limit=limit), "ssh"])
-    task.set_info("ssh_path", f"{limiter} {settings.ssh_path}" if limit else settings.ssh_path)
+    task.set_info("ssh_path", f"{limiter} {settings.ssh_path}")
     task.set_info("ssh_user", settings.ssh_user)
     task.set_info("ssh_options", settings.ssh_options)
     task.set_info("fanout", settings.fanout or site.USUAL_FANOUT)
@@ -204,7 +204,8 @@ class _Output(EventHandler):  # type: ignore[misc]
     """Keeps each node's last reply, and its last line of errors."""
 
     def __init__(self, patience: float, limit: int) -> None:
-        self.limit = limit
+        self._limit = limit
+        self.most_bytes = limit + _GREETING_BYTES
         self.silence = f"no reply in {patience:.0f} s"
         self._received: dict[str, int] = defaultdict(int)
         self._replies: dict[str, bytes] = {}
@@ -233,8 +234,8 @@ class _Output(EventHandler):  # type: ignore[misc]
                 return reply
         if not NODE_NAME.fullmatch(node):
             return {"error": "not a node's name"}
-        if 0 < self.limit <= self._received[node]:
-            most = f"{self.limit >> 20} MiB" if self.limit >> 24 else f"{self.limit >> 10} KiB"
+        if self._received[node] >= self.most_bytes:
+            most = f"{self._limit >> 20} MiB" if self._limit >> 24 else f"{self._limit >> 10} KiB"
             return {"error": f"its reply is larger than the limit of {most}"}
         if node not in self._exited:
             return {"error": self.silence}

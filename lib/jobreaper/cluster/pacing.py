@@ -19,13 +19,16 @@ from jobreaper.state import refused_logins
 _REFUSED = re.compile(
     r"Permission denied \(|Host key verification failed|^(Disconnected from|Connection closed by) "
 )
+_MAX_REPLY_BYTES = 64 << 10  # these replies hold a few numbers, and a job may have many nodes
 _NOT_CALLED = "not called, as it refused root's ssh a moment ago"
 
 
 def ask(requests: Mapping[str, Mapping[str, Any]], connect: float, work: float) -> calls.Answers:
     """As `calls.ask_over_ssh`. A node that must be left alone counts as not reached."""
     due = {node: each for node, each in requests.items() if refused_logins.take_turn(node)}
-    answers = calls.ask_over_ssh(due, connect, work) if due else calls.Answers({}, {})
+    answers = calls.Answers({}, {})
+    if due:
+        answers = calls.ask_over_ssh(due, connect, work, limit=_MAX_REPLY_BYTES)
     for node in requests:
         if node not in due:
             answers.unreached[node] = _NOT_CALLED

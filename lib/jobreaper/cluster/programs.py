@@ -14,6 +14,7 @@ from ClusterShell.Topology import TopologyError
 from jobreaper.cluster import calls, site
 from jobreaper.kernel import network, proc
 
+_MAX_OUTPUT_BYTES = 64 << 10  # of a login script's, as ours is one line
 _WAIT = 5  # seconds for them to appear, as the same `install -w` may be writing them
 
 
@@ -30,7 +31,7 @@ def nodes_without(paths: Sequence[str], nodes: Sequence[str], connect: float) ->
     )
     settings, patience = site.read(), connect + calls.WORK
     turns = math.ceil(len(remote) / (settings.fanout or site.USUAL_FANOUT))
-    with calls.prepared_task(settings, connect) as task:
+    with calls.prepared_task(settings, connect, _MAX_OUTPUT_BYTES) as task:
         worker = task.shell(
             shlex.join(["sh", "-c", script]),
             nodes=",".join(remote),
