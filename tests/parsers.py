@@ -187,7 +187,7 @@ def pam_stack(content, folder):
     try:
         with mock.patch.object(pam, "_FOLDERS", [str(folder)]):
             place = pam.latest_safe_place(text)
-    except IsADirectoryError:  # `install` names an include that it cannot read, and stops
+    except OSError:  # `install` names an include that it cannot read, and stops
         return None
     assert place in (None, 0, len(text)) or text[place - 1] == "\n"
     return place

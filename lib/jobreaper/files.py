@@ -7,12 +7,36 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 
+MAX_SITE_FILE_MIB = 16
+_MOST_INCLUDES = 10_000
 _MOST_LINKS = 40  # as the kernel has it
 _BLOCK_BYTES = 16 << 10
 
 
 class Refused(OSError):
     """A file is not of the kind, or not of a size, that is read."""
+
+
+class Includes:
+    """Counts a file each time that it is included: a few short ones can hold billions of lines."""
+
+    DEEPEST = 16  # as in OpenSSH and PAM
+
+    def __init__(self) -> None:
+        self._count = self._size = 0
+
+    def counted(self, path: str, text: str, depth: int) -> str:
+        """Gives the text back, or raises Refused. The main file's depth is 0."""
+        self._count += 1
+        self._size += len(text)
+        if depth > self.DEEPEST:
+            raise Refused(f"{path}: its includes go past the limit of {self.DEEPEST} levels")
+        if self._count > _MOST_INCLUDES or self._size > MAX_SITE_FILE_MIB << 20:
+            raise Refused(
+                f"{path}: with it the includes pass the limit of {_MOST_INCLUDES} files"
+                f" and {MAX_SITE_FILE_MIB} MiB in all"
+            )
+        return text
 
 
 def make_folders(path: str, mode: int = 0o755) -> None:

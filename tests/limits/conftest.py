@@ -2,6 +2,7 @@ import os
 import resource
 import subprocess
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -21,6 +22,7 @@ sys.exit(status)
 SSH = """#!/bin/bash
 case ${@: -2:1} in
 endless) exec yes "$(seq -s , 9000)" ;;
+one-line) exec tr '\\0' x </dev/zero ;;
 replies) exec cat "$CLUSTERSHELL_CFGDIR/reply" ;;
 *) exec sh -c "${@: -1}" ;;
 esac
@@ -35,23 +37,48 @@ class Done(NamedTuple):
 
 
 @pytest.fixture
-def capped(tmp_path):
+def ssh(tmp_path):
+    (tmp_path / "ssh").write_text(SSH)
+    (tmp_path / "ssh").chmod(0o755)
+
+
+def _cap(megabytes, seconds):
+    resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
+
+
+@pytest.fixture
+def capped_code(tmp_path, ssh):
+    """As `capped`, for what only a hook or `install` runs. Gives what the code printed."""
+
+    def run(code, megabytes=250, seconds=10):
+        done = subprocess.run(
+            [sys.executable, "-c", code],
+            env={"PYTHONPATH": str(REPOSITORY / "lib"), "PATH": f"{tmp_path}:/usr/bin:/bin"},
+            cwd=tmp_path,
+            preexec_fn=partial(_cap, megabytes, seconds),
+            capture_output=True,
+            text=True,
+            timeout=60 * seconds,
+        )
+        assert done.returncode == 0, done.stderr[-2000:]
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def capped(tmp_path, ssh):
     """Runs a command with little memory and CPU time, on a site whose files are in `tmp_path`."""
     # The nodes' side must run this checkout too, and `python -I` reads no PYTHONPATH.
     library = f"import sys; sys.path.insert(0, {str(REPOSITORY / 'lib')!r})"
     ours = f"{library + '; '!r} + calls._AGENT"
     code = f"{library}\nfrom jobreaper.cluster import calls\ncalls._AGENT = {ours}\n{COMMAND}"
-    (tmp_path / "ssh").write_text(SSH)
-    (tmp_path / "ssh").chmod(0o755)
     (tmp_path / "clush.conf").write_text(f"[Main]\nssh_path: {tmp_path}/ssh\n")
     (tmp_path / "spool").mkdir()
     (tmp_path / "policy.yaml").write_text(f"spool: {tmp_path}/spool\narchive: {tmp_path}/archive")
 
     def run(*arguments, megabytes=250, seconds=10):
-        def cap():
-            resource.setrlimit(resource.RLIMIT_AS, (megabytes << 20,) * 2)
-            resource.setrlimit(resource.RLIMIT_CPU, (seconds,) * 2)
-
         (peak := tmp_path / "peak").write_text("0")
         policy = ("--policy", tmp_path / "policy.yaml")
         done = subprocess.run(
@@ -62,7 +89,7 @@ def capped(tmp_path):
                 "HOME": str(tmp_path),
                 "PATH": f"{tmp_path}:/usr/bin:/bin",
             },
-            preexec_fn=cap,
+            preexec_fn=partial(_cap, megabytes, seconds),
             capture_output=True,
             text=True,
             timeout=60 * seconds,

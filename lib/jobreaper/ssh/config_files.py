@@ -9,9 +9,9 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from jobreaper import files
 from jobreaper.light_typing import NamedTuple
 
-_DEEPEST_INCLUDE = 16  # as in OpenSSH
 _KEYWORD = re.compile(r'\s*"?(\w+)"?\s*=?(.*)')
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 
@@ -34,16 +34,18 @@ class Setting(NamedTuple):
 
 def settings(main: str, read: Callable[[str], str]) -> list[Setting]:
     """Every line in OpenSSH's order, the `Include` lines too. `read` gives a file's text."""
+    includes = files.Includes()
 
     def of_file(path: str, block: Setting | None, above: tuple[str, ...]) -> Iterator[Setting]:
+        text = includes.counted(path, read(path), len(above))
         offset = 0
-        for number, line in enumerate(read(path).split("\n"), 1):
+        for number, line in enumerate(text.split("\n"), 1):
             if found := _KEYWORD.match(line):
                 setting = Setting(found[1].lower(), _values(found[2]), path, number, offset, block)
                 yield setting
                 if setting.keyword in ("match", "host"):
                     block = setting  # until the next one, or the end of this file
-                elif setting.keyword == "include" and len(above) < _DEEPEST_INCLUDE:
+                elif setting.keyword == "include":
                     for name in included(main, setting):
                         if name not in (*above, path):
                             yield from of_file(name, block, (*above, path))

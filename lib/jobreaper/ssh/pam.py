@@ -11,17 +11,18 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from jobreaper import files
+
 _FOLDERS = ("/etc/pam.d", "/usr/lib/pam.d", "/usr/etc/pam.d")
-_DEEPEST_INCLUDE = 16
 # These have long built pam_env not to read her file unless told to; upstream did until 1.4.
 _CAUTIOUS_SYSTEMS = {"debian", "ubuntu", "rhel", "fedora", "centos"}
 
 
 def latest_safe_place(text: str) -> int | None:
     """An offset in the text; as late as can be, to follow pam_systemd, which moves logins too."""
-    place = len(text)
+    place, includes = len(text), files.Includes()
     for line in reversed(list(re.finditer(r"(?m)^(?:.*\\\n)*.+", text))):
-        for stack, arguments in _uses_of_pam_env(line[0], None, 0):
+        for stack, arguments in _uses_of_pam_env(line[0], None, includes, 0):
             if not _reads_her_file(arguments):
                 continue
             if stack == "auth":  # sshd runs that stack again before any session line
@@ -30,7 +31,9 @@ def latest_safe_place(text: str) -> int | None:
     return place
 
 
-def _uses_of_pam_env(line: str, only: str | None, depth: int) -> Iterator[tuple[str, list[str]]]:
+def _uses_of_pam_env(
+    line: str, only: str | None, includes: files.Includes, depth: int
+) -> Iterator[tuple[str, list[str]]]:
     words = re.sub(
         r"\[[^]]*\]", "control", line.replace("\\\n", " ").partition("#")[0], count=1
     ).split()
@@ -38,20 +41,22 @@ def _uses_of_pam_env(line: str, only: str | None, depth: int) -> Iterator[tuple[
         return
     stack = words[0].lstrip("-").lower()
     if stack == "@include":
-        yield from _uses_in_file(words[1], only, depth)
+        yield from _uses_in_file(words[1], only, includes, depth + 1)
     elif len(words) > 2 and only in (None, stack):
         if words[1].lower() in ("include", "substack"):
-            yield from _uses_in_file(words[2], stack, depth)
+            yield from _uses_in_file(words[2], stack, includes, depth + 1)
         elif os.path.basename(words[2]) == "pam_env.so":
             yield stack, words[3:]
 
 
-def _uses_in_file(name: str, only: str | None, depth: int) -> Iterator[tuple[str, list[str]]]:
+def _uses_in_file(
+    name: str, only: str | None, includes: files.Includes, depth: int
+) -> Iterator[tuple[str, list[str]]]:
     for path in (os.path.join(folder, name) for folder in _FOLDERS):
-        if depth < _DEEPEST_INCLUDE and os.path.exists(path):
-            with open(path, encoding="utf-8", errors="replace") as file:
-                for line in file.read().replace("\\\n", " ").split("\n"):
-                    yield from _uses_of_pam_env(line, only, depth + 1)
+        if os.path.exists(path):
+            text = os.fsdecode(files.read_whole(path, files.MAX_SITE_FILE_MIB))
+            for line in includes.counted(path, text, depth).replace("\\\n", " ").split("\n"):
+                yield from _uses_of_pam_env(line, only, includes, depth)
             return
 
 

@@ -19,7 +19,6 @@ from jobreaper.schedulers.base import Change
 from jobreaper.state import install_notes, two_copies, user_folders
 from jobreaper.wiring import hook_files
 
-MAX_SITE_FILE_MIB = 16
 _PATIENCE = 30
 _IMPORTS = "import jobreaper.lifecycle.job_end, ClusterShell, structlog, yaml"
 _LONGEST_FIRST_LINE = 127  # kernels before 5.1 cut a script's `#!` line here
@@ -127,7 +126,7 @@ def remove_file(path: str) -> list[Change]:
 
 def read_file(path: str) -> bytes | None:
     try:
-        return files.read_whole(path, MAX_SITE_FILE_MIB)
+        return files.read_whole(path, files.MAX_SITE_FILE_MIB)
     except FileNotFoundError:
         return None
 

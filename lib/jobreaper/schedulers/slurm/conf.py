@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 
 from jobreaper import files
+from jobreaper.files import Includes
 from jobreaper.light_typing import NamedTuple
 
 USUAL_PATHS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf")
@@ -13,8 +14,6 @@ USUAL_PATHS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/loca
 CACHE = "/run/slurm/conf/slurm.conf"
 MOST_NODES = 1 << 17
 
-_MAX_BYTES = 16 << 20
-_DEEPEST_INCLUDE = 8
 _NO_TIMEOUT = 65534
 _SKIPPED = "\ud800"  # no file's text holds this character
 
@@ -30,15 +29,13 @@ class Conf:
     def __init__(self, path: str) -> None:
         self.path = path
         self._texts: dict[str, str] = {}
+        self._cluster = ""
 
     def text(self, path: str) -> str:
         if path not in self._texts:
             if "\0" in path:
                 raise OSError(f"{path!r} is not a file's name")
-            content = files.read_plain(path, _MAX_BYTES + 1, follow=True)
-            if len(content) > _MAX_BYTES:  # `install` would write back only what was read
-                raise OSError(f"{path}: larger than the limit of {_MAX_BYTES >> 20} MiB")
-            self._texts[path] = os.fsdecode(content)
+            self._texts[path] = os.fsdecode(files.read_whole(path, files.MAX_SITE_FILE_MIB))
         return self._texts[path]
 
     def files(self) -> list[str]:
@@ -56,7 +53,7 @@ class Conf:
         return next(reversed(self.settings(key)), None)
 
     def settings(self, key: str) -> list[Setting]:
-        return list(self._find(key.lower(), self.path, 0))
+        return list(self._find(key.lower(), self.path, Includes()))
 
     def value(self, key: str, default: str = "") -> str:
         setting = self.setting(key)
@@ -72,13 +69,17 @@ class Conf:
         is_set = seconds.isdecimal() and float(seconds) < _NO_TIMEOUT
         return float(seconds) if is_set else float("inf")
 
-    def _find(self, key: str, path: str, depth: int) -> Iterator[Setting]:
+    def _find(
+        self, key: str, path: str, includes: Includes | None, depth: int = 0
+    ) -> Iterator[Setting]:
+        """With no `includes`, only in that file itself."""
+        text = includes.counted(path, self.text(path), depth) if includes else self.text(path)
         offset = 0
-        for line in _join_continued_lines(self.text(path)).split("\n"):
+        for line in _join_continued_lines(text).split("\n"):
             lowered = line.lower()
-            if lowered.startswith(("include ", "include\t")) and depth < _DEEPEST_INCLUDE:
+            if lowered.startswith(("include ", "include\t")) and includes:
                 for name in line.partition("#")[0].split()[1:2]:
-                    yield from self._find(key, self._included(name), depth + 1)
+                    yield from self._find(key, self._included(name), includes, depth + 1)
             elif key in lowered and lowered.partition("=")[0].strip() == key:
                 start, end = _place_of_value(line)
                 value = line[start:end].replace(_SKIPPED, "").strip('"').replace("\\#", "#")
@@ -86,10 +87,10 @@ class Conf:
             offset += len(line) + 1
 
     def _included(self, name: str) -> str:
-        if "%c" in name:
-            own = self._find("clustername", self.path, _DEEPEST_INCLUDE)
-            name = name.replace("%c", next((each.value.lower() for each in own), "%c"))
-        return os.path.join(os.path.dirname(self.path), name)
+        if "%c" in name and not self._cluster:
+            own = self._find("clustername", self.path, None)
+            self._cluster = next((each.value.lower() for each in own), "") or "%c"
+        return os.path.join(os.path.dirname(self.path), name.replace("%c", self._cluster))
 
 
 def _join_continued_lines(text: str) -> str:
