@@ -340,3 +340,30 @@ def test_what_a_stray_burns_is_added_up_and_its_reap_is_counted(lab, space):
     assert [sweep(), sweep()] == [before + 1] * 2
     assert [each["group"] for each in events(job.record(), "owner")] == ["root"]
     assert "GB HOURS" in lab.run("node1", f"jobreaper show {job.label}")
+
+
+def test_a_pattern_that_backtracks_holds_up_nothing_and_signals_nothing(lab, space):
+    slow = f"{'a' * 60}!"
+    capped = "ulimit -v 400000 -t 10; exec jobreaper"
+    policy = (
+        "rules: {odd: {command: '(a+)+$', program: helper, max_count: 0, action: reap}}\n"
+        "spare: {even: {command: '(a+)+$', program: daemon, max_age: 1h}}"
+    )
+    lab.run("ana@node1", f"listener {space}/{slow} --name helper --detach")
+    lab.run("ben@node1", f"listener --name helper --detach --save 0 {space}/aaa")
+    script = space.script(
+        "job",
+        f"listener {space}/{slow}2 --name daemon --detach\n"
+        f"listener {space}/stray --name daemon --detach --save 0",
+    )
+    undecided, matched, spared, stray = map(space.listener, (slow, "aaa", f"{slow}2", "stray"))
+    with lab.policy("node1", policy):
+        pid = lab.run("node1", f"echo $$; {capped} run {script}")
+        listed, swept = (lab.call("node1", f"{capped} {each}") for each in ("ps", "sweep"))
+    told = leftover(lab.records("node1", f"run-{pid}")[-1], spared)
+    assert (told["fate"], "took too long" in told["reason"]) == ("spared", True)
+    assert (listed.returncode, "'(a+)+$' takes too long" in listed.stderr) == (0, True)
+    assert (swept.returncode, "'(a+)+$' takes too long" in swept.stdout) == (1, True)
+    assert (undecided.heard, spared.heard, matched.alive, stray.alive) == ([], [], False, False)
+    lab.run("node1", f"kill -KILL {undecided.pid}; jobreaper sweep")
+    assert not spared.alive

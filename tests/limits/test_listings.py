@@ -62,6 +62,7 @@ def test_from_a_spool(capped, spool, options):
 def test_from_the_archive(capped, spool, tmp_path):
     with archive.opened(Policy(archive=str(tmp_path / "archive")), to_write=True) as db:
         storing.load(db, str(spool))
+    check(capped)
     check(capped, "--json")
 
 

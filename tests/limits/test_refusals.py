@@ -9,6 +9,7 @@ import pytest
 
 from jobreaper.cluster import REPLY_PREFIX, calls, node_sets
 from jobreaper.errors import UsageError
+from jobreaper.spool import record
 from jobreaper.state import formats
 from tests.spool import sample
 from tests.support import REPOSITORY
@@ -86,6 +87,7 @@ def test_a_group_whose_command_hangs(tmp_path, monkeypatch):
         ("policy.yaml", "launchers: &a [*a]", "limit of 100000 values"),
         ("policy.yaml", "launchers: " + "[" * 100_000, "nested too deeply"),
         ("policy.yaml", "rules: {r: {command: '" + "(" * 9000 + "'}}", "regular expression"),
+        ("policy.yaml", "rules: {r: {command: '(a?|b?){60}(?=x)'}}", "takes too long"),
         ("clush.conf", 1 << 36, "limit of 4 MiB"),
         ("clush.conf", "[Main]\nconnect_timeout: inf", "limit of 86400 s"),
         ("clush.conf", "[Main]\nssh_options: -p\xa022", ":2: a no-break space"),
@@ -168,3 +170,49 @@ def test_a_scheduler_that_never_stops_talking(capped, tmp_path):
         (tmp_path / name).chmod(0o755)
     done = capped("why", "7")
     assert (done.status, "more than the limit of 64 MiB" in done.errors) == (1, True), done.errors
+
+
+def test_a_node_that_never_stops_talking_to_an_end_hook_hides_no_other(capped_code, tmp_path):
+    fates = dict.fromkeys(record.FATES, 1)
+    (tmp_path / "reply").write_text(f"{REPLY_PREFIX}{json.dumps({'fates': fates})}\n")
+    printed = capped_code("""
+import json, os
+from unittest import mock
+from jobreaper.cluster import pacing
+os.environ["CLUSTERSHELL_CFGDIR"] = "."
+with mock.patch.object(pacing, "refused_logins"):  # which are noted in this machine's /run
+    nodes = ("endless", "one-line", "replies")
+    print(json.dumps(pacing.ask(dict.fromkeys(nodes, {"verb": "end"}), 1, 300)))
+""")
+    too_large = "its reply is larger than the limit of 64 KiB"
+    assert json.loads(printed) == [
+        {"replies": {"fates": fates}},
+        dict.fromkeys(("endless", "one-line"), too_large),
+    ]
+
+
+READERS = {
+    "Include": "from jobreaper.schedulers.slurm.conf import Conf; Conf('0').value('Prolog')",
+    "include": "from jobreaper.ssh import config_files, install;"
+    " config_files.settings('0', install._text)",
+    "@include": "from jobreaper.ssh import pam;"
+    " pam._FOLDERS = ['.']; pam.latest_safe_place('@include 0')",
+}
+
+
+@pytest.mark.parametrize("keyword", READERS, ids=["slurm.conf", "sshd_config", "PAM"])
+@pytest.mark.parametrize(
+    ("levels", "times", "size", "message"),
+    [
+        (7, 100, 0, "limit of 10000 files"),
+        (2, 50, 1 << 20, "16 MiB in all"),
+        (17, 1, 0, "limit of 16 levels"),
+        (15, 1, 0, "read"),
+    ],
+)
+def test_includes(capped_code, tmp_path, keyword, levels, times, size, message):
+    for level in range(levels):
+        (tmp_path / str(level)).write_text(f"{keyword} {level + 1}\n" * times)
+    (tmp_path / str(levels)).write_text("#" * size)
+    code = f"try: {READERS[keyword]}; print('read')\nexcept OSError as error: print(error)"
+    assert message in capped_code(code)

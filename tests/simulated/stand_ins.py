@@ -31,6 +31,7 @@ from jobreaper.kernel import (
     tag,
     witness,
 )
+from jobreaper.reaping import patterns
 from jobreaper.report import log
 from jobreaper.schedulers import commands
 from jobreaper.spool import append
@@ -157,11 +158,13 @@ def install(node, patch):
     for (module, name), stand_in in _of_python(node).items():
         patch.setattr(module, name, stand_in)
     patch.setattr(scan, "_last_pass", [])
+    patch.setattr(patterns, "matcher", patterns.Matcher())
 
 
 def forget_last_command():
-    """Each real command is a new process, which has made no pass over /proc."""
+    """Each real command is a new process, which has made no pass over /proc, and no search."""
     scan._last_pass.clear()
+    patterns.matcher = patterns.Matcher()
 
 
 def check_signature(real, stand_in):

@@ -281,3 +281,18 @@ def test_observed_jobs_tell_what_enforcing_would_end_and_what_a_draft_would_spar
         ("lmgrd", "ana", 2, "8", "licences"),
         ("vendor", "ana", 2, "8", "licences"),
     ]
+
+
+def test_a_pattern_that_takes_too_long_spares_no_more_than_a_match_would(node):
+    spare(node, user="ana", command="(a+)+$")
+    line = ("a" * 60 + "!",)
+    hers, his = slurm_job(node, "7"), slurm_job(node, "8", user=BEN)
+    daemon, stray = hers.leave(arguments=line), his.leave(arguments=line)
+    child = node.start("vendor", daemon)
+    hers.end()
+    his.end()
+    assert node.signalled() == {stray}
+    assert all("took too long" in hers.leftover(each)["reason"] for each in (daemon, child))
+    node.clock.advance(HOUR)
+    sweep(node)
+    assert node.signalled() == {stray, daemon, child}

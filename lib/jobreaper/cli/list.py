@@ -136,6 +136,7 @@ def _print_would_end(
     options: argparse.Namespace, request: dict[str, Any], listing: sources.Listing, policy: Policy
 ) -> int:
     from jobreaper.ps import would_end
+    from jobreaper.reaping import patterns
 
     request = {**request, "leftovers": True, "would_end": True}
     too_old: set[str] = set()
@@ -146,6 +147,8 @@ def _print_would_end(
     else:
         jobs, status = map(observed.summary, listing.each(request)), 0
     found = would_end.rows(jobs, policy)
+    for doubt in patterns.matcher.doubts():
+        common.complain(doubt)
     common.complain_of(dict.fromkeys(too_old, "left out, as its release has no --would-end"))
     if options.json:
         common.print_json(found)

@@ -14,6 +14,7 @@ from jobreaper import units
 from jobreaper.config import passwords
 from jobreaper.config.policy import ENFORCE, OBSERVE, REAP, REPORT, Rule, Spare
 from jobreaper.errors import PolicyError
+from jobreaper.kernel import cpu_limit
 from jobreaper.light_typing import Any
 from jobreaper.model import NAME_LENGTH, ProgramStages, Stage
 
@@ -24,6 +25,7 @@ MIN_SPOOL_BYTES = 8192
 MIN_UPTIME = 600
 MAX_ITEMS = 1000
 MAX_VALUES = 100_000
+_PATTERN_SECONDS = 0.1
 _JOINERS = r"(?<=[^\0-\x7f])[\u200c\u200d]"  # they are part of some scripts' words, and of emoji
 _UNSEEN = ("Zs", "Zl", "Zp", "Cf")  # Unicode's spaces, separators and format characters
 
@@ -272,10 +274,14 @@ def _count(node: yaml.Node) -> int:
 
 def _pattern(node: yaml.Node) -> str:
     try:
-        re.compile(_text(node))
+        pattern = re.compile(_text(node))
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{_text(node)!r} is not a regular expression: {error}") from None
-    if re.search(_text(node), ""):
+    try:
+        fits_empty_line = cpu_limit.within(_PATTERN_SECONDS, lambda: pattern.search(""))
+    except TimeoutError:
+        raise ValueError(f"{_text(node)!r} takes too long even on an empty line") from None
+    if fits_empty_line:
         raise ValueError(f"{_text(node)!r} would match every process")
     return _command(node)
 

@@ -23,7 +23,7 @@ from jobreaper.ps.table import (
     Entry,
     ProcessTable,
 )
-from jobreaper.reaping import rules
+from jobreaper.reaping import patterns, rules
 from jobreaper.spool import reading
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
         "processes": [e for e in rows if _passes(e, request)] if is_filtered else rows,
         "unknown": [each["verdict"] for each in rows].count(UNKNOWN),
         "spared": [each["verdict"] for each in rows].count(SPARED),
-        "doubts": table.doubts + (survey.doubts if survey else []),
+        "doubts": table.doubts + (survey.doubts if survey else []) + patterns.matcher.doubts(),
     }
 
 

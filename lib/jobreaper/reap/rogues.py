@@ -21,6 +21,7 @@ from jobreaper.model import ENDED, OBSERVED, SPARED, STUCK, Fate, Job, Process
 from jobreaper.ps import listing
 from jobreaper.ps.table import ROGUE, UNKNOWN, ProcessTable
 from jobreaper.reap import on_node, rogue_jobs
+from jobreaper.reaping import patterns
 from jobreaper.reaping.search import own_callers, without_dead_anchor
 from jobreaper.reaping.server_search import holds_output
 from jobreaper.report import text
@@ -63,6 +64,7 @@ def run(request: Message, policy: Policy) -> Message:
             processes = text.counted(unknown, "process", "processes")
             doubts.append(f"{processes} left alone, of jobs that may still run")
         fates, commands = _reap(table, _chosen(table, ROGUE, request), policy, request, doubts)
+    doubts += patterns.matcher.doubts()
     return {"fates": count(fates), "leftovers": _leftovers(fates, commands), "doubts": doubts}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -10,7 +9,7 @@ from jobreaper.config.policy import Rule
 from jobreaper.kernel import proc
 from jobreaper.light_typing import NamedTuple
 from jobreaper.model import NAME_LENGTH, Job, Process, ProcessId, Verdict
-from jobreaper.reaping import decision, logins, vetoes
+from jobreaper.reaping import decision, logins, patterns, vetoes
 from jobreaper.reaping.node import Node
 from jobreaper.schedulers import marks
 
@@ -69,7 +68,7 @@ def breaches(
             or (rule.user_gone and each.process.id not in of_gone_users)
         ):
             continue
-        if matches(rule, each.process, commands):
+        if matches(rule, each.process, commands, each.process.uid):  # not if it is not known
             by_user[each.process.uid].append(each)
     has_limit = rule.max_age is not None or rule.max_count is not None
     for uid, hers in by_user.items():
@@ -90,12 +89,21 @@ def _has_no_other_job(process: Process, job: Job, node: Node) -> bool:
     return node.first_daemon_of(job) is None and not node.is_in_other_jobs_cgroup(process, job)
 
 
-def matches(rule: Rule, process: Process, commands: Mapping[ProcessId, str]) -> bool:
+def matches(
+    rule: Rule, process: Process, commands: Mapping[ProcessId, str], uid: int
+) -> bool | None:
+    """None if the pattern took too long. Its time counts against that user."""
     command = commands.get(process.id)
-    if rule.command and (command is None or not re.search(rule.command, command)):
+    if not _is_program(rule.program, process, command or ""):
         return False
-    if len(rule.program) <= NAME_LENGTH:
-        return rule.program in ("", process.name)
+    if not rule.command:
+        return True
+    return command is not None and patterns.matcher.is_found(rule.command, command, uid)
+
+
+def _is_program(program: str, process: Process, command: str) -> bool:
+    if len(program) <= NAME_LENGTH:
+        return program in ("", process.name)
     # The kernel has cut the name short; a script's is in its second word.
-    words = (word.rpartition("/")[2] for word in (command or "").split()[:3])
-    return process.name == rule.program[:NAME_LENGTH] and rule.program in words
+    words = (word.rpartition("/")[2] for word in command.split()[:3])
+    return process.name == program[:NAME_LENGTH] and program in words

@@ -1,4 +1,7 @@
-"""The policy's `spare` entries: which processes they cover, and until when. Pure."""
+"""The policy's `spare` entries: which processes they cover, and until when.
+
+Pure but for the time limit on a pattern.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,9 @@ from jobreaper.light_typing import NamedTuple
 from jobreaper.model import Exemption, Process, ProcessId, Spared
 from jobreaper.reaping import rules
 
-# For each entry that covers a process: the key that could not be checked, or "".
+# For each entry that covers a process: what could not be checked, or "".
 _Matches = dict[Spare, str]
+_SLOW_PATTERN = "match with a pattern that took too long"
 
 
 class Owner(NamedTuple):
@@ -77,8 +81,11 @@ def _matches(
     for entry in entries:
         checks = dict(_of_owner(entry, candidate.owner))
         if _names_process(entry) and inherited.get(entry.name) != "":
-            is_named = _is_named(entry, candidate.process, commands)
-            checks["command"] = None if entry.name in inherited and not is_named else is_named
+            is_named = _is_named(entry, candidate, commands)
+            if is_named is False and entry.name in inherited:
+                checks[inherited[entry.name]] = None
+            else:
+                checks[_SLOW_PATTERN if candidate.process.id in commands else "command"] = is_named
         if False not in checks.values():
             matches[entry] = next((key for key, fits in checks.items() if fits is None), "")
     return matches
@@ -100,13 +107,14 @@ def _names_process(entry: Spare) -> bool:
     return bool(entry.program or entry.command)
 
 
-def _is_named(entry: Spare, process: Process, commands: Mapping[ProcessId, str]) -> bool | None:
-    programs = entry.program or ("",)
+def _is_named(entry: Spare, candidate: Candidate, commands: Mapping[ProcessId, str]) -> bool | None:
+    process, programs = candidate.process, entry.program or ("",)
     if process.id not in commands and needs_command(entry):
         may_be = any(name[: model.NAME_LENGTH] in ("", process.name) for name in programs)
         return None if may_be else False
     as_rules = (Rule(entry.name, program, entry.command) for program in programs)
-    return any(rules.matches(rule, process, commands) for rule in as_rules)
+    answers = {rules.matches(rule, process, commands, candidate.owner.uid) for rule in as_rules}
+    return None if None in answers else any(answers)
 
 
 def _inherited(candidate: Candidate, elders: Mapping[int, tuple[str, _Matches]]) -> dict[str, str]:

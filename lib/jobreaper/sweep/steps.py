@@ -12,6 +12,7 @@ from jobreaper.errors import Failure
 from jobreaper.lifecycle import owner_report
 from jobreaper.ps import listing, monitoring
 from jobreaper.ps.table import ProcessTable
+from jobreaper.reaping import patterns
 from jobreaper.report import log
 from jobreaper.state import copies_due, job_files
 from jobreaper.state.counters import Counters
@@ -93,6 +94,8 @@ def _run_steps(policy: Policy, dry_run: bool) -> list[Action]:
             step(sweep)
         except (Failure, OSError) as error:  # no step may stop the others, as on a full disk
             sweep.tell(None, str(error), undone=True)
+    for doubt in patterns.matcher.doubts():
+        sweep.tell(None, doubt, undone=True)
     return sweep.actions
 
 
