@@ -9,6 +9,7 @@ from tests.lab import doctor
 from tests.lab.background import left_behind
 from tests.lab.broken_python import FAULTS, broken_python
 from tests.lab.cluster import POLICY, QUICK_POLICY, bystander, events, leftover
+from tests.lab.killed_starts import killed_once
 from tests.lab.torque.batch import MOM_PRIV, NODES, tell_of_an_end
 from tests.patching import sed
 from tests.support import REPOSITORY, until
@@ -343,6 +344,30 @@ def {step}(*given, real={step}):
     record = lab.closed_record("node1", "1")
     assert len(events(record, "start")) == 1
     assert "the prologue did not finish" in events(record, "fault")[0]["error"]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("on_sister", [False, True], ids=["first node", "sister"])
+def test_a_prologue_that_is_killed_is_run_again(lab, moms, space, when, on_sister):
+    node, mom, twin = NODES[on_sister], moms[on_sister], ".parallel" * on_sister
+    put_job_file(lab, node, "sister.JB.xml" if on_sister else "superior.JB.xml")
+    prologue = captured("two-node", f"prologue{twin}")
+    stray = f"env -i $(which listener) {space}/daemon --detach --save 0"
+    patient = sed("s/^PATIENCE = .*/PATIENCE = 20/", f"{MOM_PRIV}/prologue{twin}")
+    with (
+        lab.changed(node, patient, "jobreaper install torque"),
+        lab.sabotaged(node, "lifecycle/job_start.py", killed_once(space, when)),
+    ):
+        if on_sister:
+            mom.order(hook=prologue)
+            mom.run("1.node1", stray)
+        else:
+            mom.job(prologue, stray)
+    mom.order(hook=captured("two-node", f"epilogue{twin}"), forked=not on_sister)
+    record = lab.closed_record(node, "1")
+    assert "tag" in leftover(record, space.listener("daemon"))["evidence"]
+    assert space.listener("daemon").heard == ["TERM", "saved"]
+    assert len(lab.records(node, "1")) == len(events(record, "start")) == 1
 
 
 def test_a_prologue_that_wakes_after_the_epilogue_does_not_reopen_the_job(lab, moms, space):

@@ -30,7 +30,8 @@ _WAITER = ("jobreaper-waiter", "-c", '[ "$(/usr/bin/head -c 1)" = e ] && exec "$
 def listen(job: Job) -> int:
     """As root, before the job starts."""
     files.make_folders(_FOLDER)
-    os.mkfifo(_path(job), 0o600)
+    with suppress(FileExistsError):  # a start of this same attempt has died
+        os.mkfifo(_path(job), 0o600)
     os.chown(_path(job), job.uid, -1)
     return os.open(_path(job), os.O_RDONLY | os.O_NONBLOCK)
 

@@ -30,7 +30,8 @@ def prepare(job: Job) -> None:
     for name in (each for each in names if each.rpartition(".")[0] not in keys):
         files.remove(f"{_FOLDER}/{name}")  # its job had no epilogue
     for flag in (SESSION_SEEN, TASK_STARTED):
-        os.mkfifo(_path(job, flag), 0)
+        with suppress(FileExistsError):  # a start of this same attempt has died
+            os.mkfifo(_path(job, flag), 0)
         os.chown(_path(job, flag), job.uid, -1)
 
 

@@ -19,6 +19,8 @@ from jobreaper.light_typing import TYPE_CHECKING, Any, NoReturn
 from jobreaper.schedulers.sge.folder import JobFolder
 
 _START_DEADLINE = 10.0
+_START_TRIES = 5
+_TIME_FOR_REPEATS = 5.0
 
 if TYPE_CHECKING:
     _Terms = dict[str, Any] | None
@@ -63,13 +65,16 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
 
 
 def _terms(starting: children.Background[_Terms], again: Callable[[], _Terms]) -> _Terms:
-    """No other hook will come for the job, so a start that dies or hangs gets one more try."""
-    try:
-        (terms,) = starting.results(_START_DEADLINE)
-    except children.Fault:
-        raise
-    except OSError:
-        return children.within(_START_DEADLINE / 2, again)
+    """No other hook will come for the job, so a start that dies or hangs is tried again."""
+    deadline = time.monotonic() + _START_DEADLINE + _TIME_FOR_REPEATS
+    for tries_left in reversed(range(_START_TRIES)):
+        try:
+            (terms,) = starting.results(min(_START_DEADLINE, deadline - time.monotonic()))
+            break
+        except OSError as error:
+            if isinstance(error, children.Fault) or not tries_left or time.monotonic() > deadline:
+                raise
+        starting = children.Background(lambda: [again()], _START_DEADLINE)
     return terms
 
 

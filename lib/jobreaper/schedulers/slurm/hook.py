@@ -29,7 +29,7 @@ from jobreaper.wiring import hook_files
 
 PATIENCE = {"prolog": 4.0, "epilog": 120.0}
 _LIFETIME = 30
-_PROLOG_TRIES = 3
+_PROLOG_TRIES = 5
 _TWICE_WITHIN = 60  # seconds in which a second Epilog is taken for the same
 _CLAIM_PATIENCE = 20.0
 _CLOCK_SLACK = 5  # the controller tells a start by its own clock

@@ -1,6 +1,6 @@
 """The prologue and epilogue, on first nodes and sisters.
 
-They run in a child of the hook's script, which Torque waits for only until `release` is closed.
+They run in a child of the hook's script, which Torque waits for only until `release` is written to.
 """
 
 from __future__ import annotations
@@ -66,6 +66,8 @@ class Context(NamedTuple):
     called: float  # on the boot clock
     patience: float  # after which the script lets Torque go on without us
     extend: int | None = None  # a pipe that takes the seconds which the script is to add to that
+    time_ns: int = 0  # of the call, by which each try names the same attempt
+    is_repeat: bool = False  # an earlier try has died, at any point
 
 
 def main(kind: str, words: Sequence[str], context: Context, release: int) -> None:
@@ -75,6 +77,8 @@ def main(kind: str, words: Sequence[str], context: Context, release: int) -> Non
     policy, fault = config.load_for_hook()
 
     def let_go() -> None:
+        with suppress(BrokenPipeError):  # the script has given up on us already
+            os.write(release, b".")
         os.dup2(os.open(os.devnull, os.O_RDWR), release)
 
     try:
@@ -90,6 +94,7 @@ def main(kind: str, words: Sequence[str], context: Context, release: int) -> Non
             afterwards()
     except Exception as error:
         job_start.note_fault(None, policy, "hook_failed", f"{kind} of {words[:1]}: {error!r}")
+        let_go()  # a second try would only fail again
 
 
 def parse_arguments(kind: str, arguments: Sequence[str]) -> Call:
@@ -114,6 +119,8 @@ class _Hook:
         self._called = int(context.called * proc.TICKS_PER_SECOND)
         self._released_at = context.called + context.patience
         self._extend = context.extend
+        self._attempt = job_start.new_attempt(context.time_ns)
+        self._is_repeat = context.is_repeat
         self._call = call
         self._mom_priv = mom_priv
         self._policy = policy
@@ -130,7 +137,7 @@ class _Hook:
     def start(self) -> Callable[[], None] | None:
         """Gives what is to be done once Torque has been let go."""
         leader = self._leader()
-        earlier = self._tracked_jobs()
+        earlier = [each for each in self._tracked_jobs() if each.job.attempt != self._attempt]
         if leader and any(
             tuple(pbs.details_of(tracked).leader or ()) == leader.id for tracked in earlier
         ):
@@ -163,7 +170,7 @@ class _Hook:
     def _begin(self, tracked: TrackedJob, generations: int) -> TrackedJob:
         tree = proc.lineage(self._parent.pid, generations) if self._parent else []
         plan = _signal_routes(tracked.job, tracked.mode == OBSERVE, self._has_starter())
-        return job_start.start(tracked, self._policy, plan, tree)
+        return job_start.start(tracked, self._policy, plan, tree, is_repeat=self._is_repeat)
 
     def _has_starter(self) -> bool:
         config = moms.read_config(self._mom_priv)
@@ -259,7 +266,7 @@ class _Hook:
             accounts.uid_of(call.owner) if self._file.uid is None else self._file.uid,
             proc.boot_id(),
             start,
-            attempt=job_start.new_attempt(),
+            attempt=self._attempt,
             task=call.task,
             label=call.label,
             owner=call.owner,
