@@ -143,15 +143,21 @@ def test_a_queue_that_is_not_wired_is_left_as_stock(lab, grid, space):
     assert lab.records("node1", lines[-1]) == []
 
 
-def test_a_deleted_jobs_tmux_is_handed_to_her_other_job_and_ends_with_it(lab, grid, space):
+@pytest.mark.parametrize("is_reached", [True, False], ids=["wrapper", "wrapper not reached"])
+def test_a_deleted_jobs_tmux_is_handed_to_her_other_job_and_ends_with_it(
+    lab, grid, space, is_reached
+):
     """Case C1."""
-    first = grid.submit(space, f"tmux new -d 'sleep 300'; {space.pause('first')}")
-    space.reach("first")
+    first = grid.submit(space, f"tmux new -d 'sleep 300'; listener {space}/main --save 0")
+    space.listener("main").ready()
+    if not is_reached:
+        lab.run("node1", "rm /run/jobreaper/sge/*")
     second = grid.submit(space, f"tmux new -d 'listener {space}/work --save 0'; {space.pause()}")
     work = space.listener("work").ready()
     grid.delete(first)
     grid.finish(first)
     assert (work.alive, work.heard) == (True, [])
+    assert space.listener("main").heard == ["TERM", "saved"]
     assert f"handed to job {second}" in leftover(lab.closed_record("node1", first), work)["reason"]
     space.proceed()
     grid.finish(second)

@@ -39,6 +39,9 @@ def terminate(path: str, job_pid: int, *, recorded: bool) -> int:
             log.write(policy.log, "error", "policy_broken", job, error=fault)
         # We, our shell and our helpers carry the job's marks too.
         callers = own_callers(with_group=True)._replace(names=folder.starters)
+        if wrapped:
+            # Only root can hand a server to her other jobs. The wrapper or `sweep` reaps the rest.
+            callers = callers._replace(also=lambda each: job_pid not in (each.pid, each.pgid))
         plan = forwarding.plan(folder, wrapped=False, stages=not observe)
         facts = [*asking, *guarded(lambda: logs.examine(folder, 0, ""))]
         main = folder.number_in("job_pid")
