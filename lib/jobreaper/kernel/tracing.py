@@ -1,7 +1,7 @@
 """Trace a supervisor, to stop it just before it KILLs a process group.
 
 A traced process stops at each signal, even one that it ignores, until its tracer lets it go on.
-Its children are not traced. If the tracer dies, it runs on by itself.
+Its children are not traced. If the tracer dies, it runs on by itself, or dies too if so asked.
 """
 
 from __future__ import annotations
@@ -23,15 +23,17 @@ _SEIZE = 0x4206
 _INTERRUPT = 0x4207
 _LISTEN = 0x4208
 _MARK_SYSTEM_CALLS = 1  # PTRACE_O_TRACESYSGOOD
+_DIE_WITH_TRACER = 1 << 20  # PTRACE_O_EXITKILL
 _AT_SYSTEM_CALL = signal.SIGTRAP | 0x80
 _STOP_PATIENCE = 1.0
 _INT = 1 << 32
 _LARGEST_PID = 1 << 22
 
 
-def seize(thread: int) -> Tracee:
+def seize(thread: int, *, dies_with_us: bool = False) -> Tracee:
     """Raises OSError where tracing is forbidden, or another traces it."""
-    libc.call("ptrace", _SEIZE, thread, 0, _MARK_SYSTEM_CALLS)
+    options = _MARK_SYSTEM_CALLS | (_DIE_WITH_TRACER if dies_with_us else 0)
+    libc.call("ptrace", _SEIZE, thread, 0, options)
     return Tracee(thread)
 
 

@@ -167,3 +167,16 @@ def test_a_job_whose_shepherd_is_killed_is_reaped(lab, grid, space):
     assert lab.closed_record("node1", job)["how"] == "supervisor-lost"
     assert space.listener("main").heard == ["TERM", "saved"]
     grid.finish(job)
+
+
+def test_a_shepherd_dies_with_its_wrapper(lab, grid, space):
+    """A restarted execd would wait for that shepherd, and signal only the wrapper."""
+    job = grid.submit(space, f"listener {space}/main --save 0")
+    space.listener("main").ready()
+    (start,) = events(lab.records("node1", job)[0], "start")
+    (wrapper, _), (shepherd, _) = start["supervisors"]
+    lab.run("node1", f"kill -KILL {wrapper}")
+    until(lambda: lab.state_of("node1", shepherd) == "")
+    grid.finish(job)
+    lab.run("node1", "jobreaper sweep")
+    assert space.listener("main").heard == ["TERM", "saved"]

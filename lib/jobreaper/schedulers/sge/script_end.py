@@ -6,6 +6,9 @@ job's exit status, usage and time of end.
 
 The shepherd of a builtin `qrsh` or `qlogin` has threads, one of which may send that KILL at any
 time from then on. So it is held at the CHLD itself.
+
+The shepherd dies with the wrapper. The execd signals only the wrapper, but once restarted it waits
+for the shepherd, so nobody could delete a job that had only that left.
 """
 
 from __future__ import annotations
@@ -67,7 +70,7 @@ class ScriptEnd:
         self._given_up = False
         self.was_seen = False
         with suppress(OSError):  # the group then gets its KILL as on stock
-            self._tracee = tracing.seize(child)
+            self._tracee = tracing.seize(child, dies_with_us=True)
             self._folder_watch = folders.signal_on_change(folder.path)
 
     def find_shepherd(self) -> None:
@@ -80,7 +83,7 @@ class ScriptEnd:
         is_ours = any(each.pid == self._child for each in proc.lineage(shepherd, _SITE_WRAPPERS))
         if is_ours and self._tracee.release():
             self._tracee = None
-            self._tracee = tracing.seize(shepherd)
+            self._tracee = tracing.seize(shepherd, dies_with_us=True)
             if self._ended_script():  # its KILL may be past
                 self.give_up()
 
