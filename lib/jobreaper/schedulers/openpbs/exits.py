@@ -16,6 +16,7 @@ from jobreaper.spool import causes
 from jobreaper.spool.entries import log_order
 
 KILLED = pbs.BY_SIGNAL + signal.SIGKILL
+_DELETION = "signal job with TermJob"
 _KILL_ORDERS = (" job with SIGKILL", " job with KILL", " job with 9", " at request of Server")
 
 # JOB_EXEC_* in job.h.
@@ -47,9 +48,11 @@ def examine(tracked: TrackedJob, status: int | None) -> list[Event]:
     """`status` is None where the MOM has lost it."""
     details, lines = adapter.details_of(tracked), _log_lines(tracked)
     order = by_status(status or 0)
-    if not order and details.deleted:
+    # No hook notes it for a job whose start it has missed.
+    is_logged = any(line.endswith(f";{tracked.job.label};{_DELETION}") for line in lines or ())
+    if not order and (details.deleted or is_logged):
         asked = log_order(causes.DELETED, "The server asked for its deletion.", by_server=True)
-        order = {**asked, "time": details.deleted}
+        order = {**asked, "time": details.deleted or asked["time"]}
     if not order and status == KILLED and any(line.endswith(_KILL_ORDERS) for line in lines or ()):
         text = "The MOM killed it on the server's order: `qdel -W force` or `qsig`."
         order = log_order(causes.UNKNOWN, text, "Ask `tracejob` on the server.", by_server=True)
