@@ -19,7 +19,7 @@ class OpenPBS(Site):
     server, node_daemon = "pbs_server.bin", "pbs_mom"
     delete = "qdel"
     put_back = "pbsnodes -r node1 node2"
-    logs = (f"{_HOME}/*_logs", f"{_HOME}/mom_priv/jobs")
+    logs = (f"{_HOME}/*_logs", f"{_HOME}/mom_priv/jobs", f"{_HOME}/mom_priv/core*")
     # Nothing of root's stays with its jobs.
     endings = tuple(each for each in plan.ENDINGS if each != plan.SUPERVISOR_KILLED)
 
