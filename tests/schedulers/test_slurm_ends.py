@@ -6,7 +6,7 @@ import pytest
 
 from jobreaper.model import Job
 from jobreaper.schedulers import commands
-from jobreaper.schedulers.base import RecordedEnd
+from jobreaper.schedulers.base import Answer, RecordedEnd
 from jobreaper.schedulers.slurm import accounting, adapter, ends, logs, server, statuses
 from jobreaper.schedulers.slurm.conf import Conf
 from jobreaper.spool import diagnosis, entries, reading
@@ -157,6 +157,22 @@ def test_the_log_of_a_lost_slurmstepd_rules_nothing_out(mocker, tmp_path):
     found = diagnosis.diagnose(record._replace(events=[*record.events, *ending.facts]))
     assert found.cause == "supervisor-lost"
     assert found.ruled_out == ("node-reboot: the node kept its boot id",)
+
+
+@pytest.mark.parametrize("messages", [[], [LAUNCH, f"{CANCELLED} ***"]], ids=["unlogged", "logged"])
+@pytest.mark.parametrize("cause", ["deleted", "signal"])
+def test_an_epilog_that_was_ordered_again_has_the_code_of_a_cancelled_script(
+    tmp_path, messages, cause
+):
+    lines = list(logs.parse([AT + each for each in messages], "7"))
+    said = entries.log_excerpt("slurmd", [each.text for each in lines])
+    ending = ends.judge(JOB, logs.Told(15), lines, said)
+    writer, path = sample.write(tmp_path, closed=False, scheduler="slurm")
+    writer.add_stamped(ending.facts)
+    writer.add("end", how=ending.how, exit_status=ending.exit_status, signal=ending.signal)
+    writer.add("answer", **Answer(cause, "The controller's word.")._asdict())
+    writer.flush()
+    assert diagnosis.diagnose(reading.read(str(path))).cause == cause
 
 
 REQUEST = "_slurm_rpc_kill_job: REQUEST_KILL_JOB JobId={} uid {}"

@@ -59,7 +59,9 @@ def diagnose(record: Record) -> Diagnosis:
         answers = [each for each in answers if each["cause"] not in (causes.EXIT, causes.SIGNAL)]
     # A scheduler forgets, so a later `unknown` does not undo what it has told.
     for answer in sorted(answers, key=lambda each: each["cause"] != causes.UNKNOWN)[-1:]:
-        found = _with_answer(found, answer, may_overrule=is_provisional(record))
+        # That it died of a signal is no news to a node that has seen more, such as who sent it.
+        is_news = not (answer["cause"] == causes.SIGNAL and case.may_have_had_warning())
+        found = _with_answer(found, answer, may_overrule=is_news and is_provisional(record))
     if found.cause == causes.OOM and (victims := case.oom_victims()):
         found = found._replace(sentence=f"{found.sentence} It killed {victims}.")
     if found.cancelled_by:
@@ -192,7 +194,7 @@ class _Case:
         if self._request and not self._request.get("from_scheduler"):
             return None
         # The order only says who may have sent the signal. Who was seen to counts for more.
-        if order.get("may_be_warning") and (
+        if self.may_have_had_warning() and (
             self.by_reap() or self._witnessed(self._fatal_signal(), "job")
         ):
             return None
@@ -361,6 +363,9 @@ class _Case:
         if not self._oom_tie() or kernel.get("oom_of_top", True) or self._witnessed("KILL", "job"):
             return False
         return bool(self._end.get("signal")) or not kernel.get("oom_at_end")
+
+    def may_have_had_warning(self) -> bool:
+        return bool(self._order and self._order.get("may_be_warning"))
 
     def doubts_status(self) -> bool:
         """Whether the node knows of a cause that the scheduler would take for a plain end."""

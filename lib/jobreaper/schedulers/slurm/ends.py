@@ -1,7 +1,8 @@
 """How a job ended, from what its Epilog was given and what `logs.py` has read.
 
 The Epilog's exit code is the controller's, at the moment that it ends the job. For a job that it
-cancels, preempts or times out, the script still runs then, and the code is 0.
+cancels, preempts or times out, the script still runs then, and the code is 0. But if it has to
+tell a node again, as after an outage, the code is by then the script's.
 """
 
 from __future__ import annotations
@@ -65,7 +66,8 @@ def judge(job: Job, told: Told, lines: list[Line], said: Event) -> base.Ending:
             )
         )
     was_ended = reading and (
-        reading.is_provisional or reading.cause in (*_ORDERED, causes.MEMORY_LIMIT)
+        reading.cause in (*_ORDERED, causes.MEMORY_LIMIT)
+        or (reading.is_provisional and reading.cause != causes.SIGNAL)
     )
     return base.Ending(base.TERMINATED if was_ended else base.EXITED, *end.status, facts=facts)
 
@@ -236,14 +238,15 @@ class _End:
         """Slurm tells the node neither that a job has asked for a warning, nor which."""
         name = self.status.signal
         advice = f"A job that is to be warned must catch or ignore {name}."
-        if name in self._signals_sent(BATCH) or (self._order and name in ("TERM", "KILL")):
+        may_be_ordered = name in ("TERM", "KILL")
+        if name in self._signals_sent(BATCH) or (self._order and may_be_ordered):
             text = f"It died of {name}, which Slurm sent: as {WARNING}, or for `scancel --signal`."
-            return Reading(causes.SIGNAL, text, advice * (name != "KILL"))
+            return Reading(causes.SIGNAL, text, advice * (name != "KILL"), may_be_ordered)
         would_be_logged = self._is_verbose or (self._is_whole and name == "TERM")
         if not name or name in statuses.NO_WARNINGS or would_be_logged:
             return None
         text = f"It died of {name}. Slurm sends that as {WARNING}; the sender was not seen."
-        return Reading(causes.SIGNAL, text, advice)
+        return Reading(causes.SIGNAL, text, advice, may_be_ordered)
 
     def remarks(self) -> list[str]:
         """What may lie behind an exit."""

@@ -368,7 +368,8 @@ class _Hook:
             account=given.get("SLURM_JOB_ACCOUNT", "" if is_start else UNKNOWN_ACCOUNT),
             node=proc.node_name(),
             nodes=nodes,
-            first_node=nodes[0] == proc.node_name(),
+            # When the controller has to tell a node again of a job's end, it leaves the list out.
+            first_node=(is_start or "SLURM_NODELIST" in given) and nodes[0] == proc.node_name(),
             tracking=Tracking(
                 outer_tag=me.tag if me else 0,
                 trust_marks=True,  # until the Prolog knows that every task will be tagged
