@@ -4,7 +4,7 @@ import pytest
 
 from jobreaper.config.policy import Reboot
 from jobreaper.state.reboots import DRAINING, FAILED, WAITING, Turn
-from tests.reboots.simulation import ADMINS_NOTE, DAY, HOUR, Cluster, Faults
+from tests.reboots.simulation import ADMINS_NOTE, DAY, HOUR, Cluster, Faults, Killed
 
 POLICY = Reboot("reboot", health_check="check", max_uptime=10 * DAY, healthy_within=HOUR)
 
@@ -46,6 +46,21 @@ def test_a_node_that_dies_with_a_job_listed_fails_but_a_long_job_is_waited_for(a
             cluster.time += HOUR / 4
             cluster.tick()
     assert cluster.saved.turns["n0"].phase == phase and not cluster.nodes["n0"].boots
+
+
+@pytest.mark.parametrize("never_returns", [0, 1])
+def test_the_time_to_return_counts_from_an_order_that_came_late(mocker, never_returns):
+    cluster = Cluster(1, POLICY, Faults(never_returns=never_returns))
+    cluster.time = 11 * DAY
+    killed = mocker.patch.object(cluster, "reboot", side_effect=Killed)
+    cluster.tick()
+    mocker.stop(killed)
+    cluster.time += HOUR
+    cluster.tick()
+    assert cluster.nodes["n0"].boots == 1 and not cluster.failures
+    cluster.time += HOUR
+    cluster.tick()
+    assert cluster.failures == never_returns
 
 
 def test_idle_nodes_go_first():

@@ -223,7 +223,11 @@ class RollingReboot:
             for node, fault in self._cluster.reboot(
                 {node: self._turns[node] for node in unsent}
             ).items():
-                self._turns[node].sent, self._turns[node].remark = not fault, fault
+                turn = self._turns[node]
+                turn.sent, turn.remark = not fault, fault
+                # `return_within` counts from here. Until now `since` has named the order.
+                if turn.sent:
+                    turn.since = self._cluster.now()
         empty = self._once("prepare", [n for n in self._in(DRAINING) if self._is_empty(n, by_node)])
         vitals = self._cluster.vitals(empty) if empty else {}
         for node in set(empty) - vitals.keys():
