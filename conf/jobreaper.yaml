@@ -13,7 +13,7 @@ mode: enforce
 # What a job's processes get when it ends. A wait is the longest: it ends once they have gone.
 #   signal  TERM, sigterm or 15. CONT follows it, so that a stopped process can act.
 #   to      launchers, or all (the default). Nobody gets the same signal twice.
-#   wait    5, 5s, 500ms or 2m
+#   wait    needed; 5, 5s, 500ms or 2m
 # The last stage must be KILL to all. What outlives it is recorded as stuck.
 stages:
   - {signal: TERM, to: launchers, wait: 2s}
@@ -30,7 +30,8 @@ program_stages:
 # The longest grace that a job can ask for by JOBREAPER_GRACE, such as 10m. With none, it cannot ask.
 max_grace:
 
-# Programs that tell their own ranks, by the name that `ps -o comm` shows.
+# Programs that pass a signal on to their own ranks, and so get it first: a stage's `launchers`.
+# By the name that `ps -o comm` shows.
 launchers:
   - mpirun
   - mpiexec
@@ -64,7 +65,7 @@ scratch:
 scratch_tmpdir: false
 
 # Remove the SysV segments, semaphores and queues, and what lies in /dev/shm, that are tied to a
-# job and that nothing else uses. They are recorded either way; some are left on purpose.
+# job and that nothing else uses. They are recorded either way. Some jobs leave them on purpose.
 remove_ipc: false
 
 # The same for the files, locks, sockets and folders that a job made in /tmp and /var/tmp.
@@ -112,7 +113,8 @@ signal_witness: false
 metrics_file:
 
 # Leftovers that may outlive their job for a time, with what they start. All of an entry's keys must
-# match; each but command may be a list. A user can rename a program: only the first four bar her.
+# match; each but command and max_age may be a list. Anyone can give a program any name, so add a
+# user, group, account or queue.
 #   user, group     the job's owner, and a group of hers; names or numbers
 #   account, queue  the job's, as the scheduler has them
 #   program         the name that `ps -o comm` shows, in full
@@ -124,7 +126,8 @@ spare:
 #    program: lmgrd
 #    max_age: 12h
 
-# Limits on users' helper processes, which `sweep` keeps. A rule is your own word: it needs no job.
+# Limits on users' helper processes, which `sweep` applies. A rule needs no tie to a job.
+# It needs program or command, and max_age or max_count.
 #   program    the name that `ps -o comm` shows, in full
 #   command    a regular expression, looked for in the first 400 bytes of the command line
 #   max_age    what is older breaks the rule; give a unit
@@ -161,7 +164,7 @@ reboot:
   nodes:               # those that max_uptime and stuck apply to; by default all but this host
   scheduler:           # sge, torque, openpbs or slurm; by default the one that answers
 
-# Queues that differ in any of the keys from mode to reap_system_jobs.
+# Settings for single queues or partitions: any of the keys above from mode to reap_system_jobs.
 queues:
 #  test.q:
 #    mode: observe
