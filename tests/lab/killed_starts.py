@@ -1,4 +1,4 @@
-"""For the tests of a start hook that is killed once, and of a full /run."""
+"""For the tests of a start hook that is killed once, and of a full or read-only /run."""
 
 
 def killed_once(space, when):
@@ -19,4 +19,11 @@ def full_run_folder(lab, node):
     mount = f"mkdir -p {folder} && mount -t tmpfs -o size=4k,mode=755 tmpfs {folder}"
     return lab.changed(
         node, f"{mount} && head -c 4096 /dev/zero >{folder}/x", f"umount -l {folder}"
+    )
+
+
+def read_only_run(lab, node):
+    """The daemons keep what they have open there."""
+    return lab.changed(
+        node, "mount --rbind /run /run; mount -o remount,bind,ro /run", "umount -l /run"
     )

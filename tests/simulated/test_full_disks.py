@@ -1,4 +1,4 @@
-"""A spool that takes nothing, and a full /run."""
+"""A spool that takes nothing, and a /run that is full or read-only."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from jobreaper import files, state
-from jobreaper.kernel import children
+from jobreaper.kernel import children, proc
 from jobreaper.spool import append, reading, retention, waiting
 from tests.simulated import commands
 from tests.simulated.clock import HOUR
@@ -169,6 +169,24 @@ def test_with_no_room_anywhere_a_running_job_is_still_reaped_and_run_starts(node
         for each in jobs:
             each.end()
     assert node.signalled() == strays
+
+
+def test_a_read_only_run_folder_is_moved_until_the_next_boot(node, monkeypatch):
+    job = sge_job(node)
+    assert state.find_run_folder() == state.USUAL_RUN_FOLDER
+    with monkeypatch.context() as patch:
+        patch.setattr(state, "_is_read_only", lambda folder: True)
+        moved = state.find_run_folder()
+    assert moved == state.find_run_folder() == f"{state.FOLDER}/run/{proc.boot_id()}"
+    assert os.listdir(f"{moved}/jobs") == [job.watch.job.key]
+    os.chmod(state.FOLDER, 0o777)
+    assert state.find_run_folder() == state.USUAL_RUN_FOLDER
+    os.chmod(state.FOLDER, 0o755)
+    sweep(node)
+    os.rename(moved, f"{state.FOLDER}/run/an-earlier-boot")
+    assert state.find_run_folder() == state.USUAL_RUN_FOLDER
+    sweep(node)
+    assert not os.path.exists(state.MOVED_RUN_FOLDERS)
 
 
 def test_records_in_a_home_expire(node):

@@ -129,6 +129,7 @@ def _load_what_the_end_needs() -> None:
     import jobreaper.spool.reading
     import jobreaper.spool.waiting
     import jobreaper.state.copies_due
+    import jobreaper.state.moved_run
     import jobreaper.state.overflow
     import jobreaper.state.refused_ends
     import jobreaper.state.user_folders

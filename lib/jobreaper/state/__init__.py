@@ -3,12 +3,37 @@
 "State on disk" in docs/record.md lists the kinds. `formats` reads and checks those that are JSON.
 """
 
+from __future__ import annotations
+
+import os
+
 from jobreaper import files
 
 FOLDER = "/var/lib/jobreaper"  # for what must outlast a reboot
 # Not in /etc/jobreaper, which sites copy from node to node or share.
 WIRING_FOLDER = "/etc/jobreaper-wiring"  # for what must outlast the loss of /var too
-RUN_FOLDER = "/run/jobreaper"
+USUAL_RUN_FOLDER = "/run/jobreaper"
+MOVED_RUN_FOLDERS = f"{FOLDER}/run"
+
+
+def find_run_folder() -> str:
+    """For what lasts until the next boot. With /run read-only this moves it; see `moved_run`."""
+    is_read_only = _is_read_only(USUAL_RUN_FOLDER)
+    if not (is_read_only or os.path.exists(MOVED_RUN_FOLDERS)):
+        return USUAL_RUN_FOLDER
+    from jobreaper.state import moved_run
+
+    return moved_run.in_force(is_needed=is_read_only) or USUAL_RUN_FOLDER
+
+
+def _is_read_only(folder: str) -> bool:
+    try:
+        return bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
+    except OSError:
+        return folder != "/" and _is_read_only(os.path.dirname(folder))
+
+
+RUN_FOLDER = find_run_folder()
 # Each name in it begins with the uid of a job's owner, and "_". Every end hook lists it.
 HANDOVERS_FOLDER = f"{RUN_FOLDER}/handovers"
 

@@ -18,6 +18,7 @@ from jobreaper.state import (
     install_notes,
     job_files,
     login_claims,
+    moved_run,
     overflow,
     refused_ends,
     user_folders,
@@ -49,6 +50,7 @@ def tidy_spool(sweep: Sweep) -> None:
 def tidy_overflow(sweep: Sweep) -> None:
     if not sweep.dry_run:
         overflow.remove_unused()
+        moved_run.remove_earlier()
 
 
 def tidy_login_claims(sweep: Sweep) -> None:

@@ -13,7 +13,7 @@ import sys
 from jobreaper import files, state
 from jobreaper.kernel import memory
 
-FOLDER = f"{state.RUN_FOLDER}/python"
+FOLDER = f"{state.USUAL_RUN_FOLDER}/python"  # while that is read-only, each hook makes a trial
 
 
 def note() -> None:

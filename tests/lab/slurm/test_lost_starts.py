@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab.cluster import events, leftover
-from tests.lab.killed_starts import full_run_folder, killed_once
+from tests.lab.killed_starts import full_run_folder, killed_once, read_only_run
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -57,3 +57,10 @@ def test_sweep_makes_up_for_a_full_spool_and_a_broken_policy(lab, slurm, space):
     assert space.listener("daemon").heard == ["TERM", "saved"]
     record = lab.closed_record("node1", job)
     assert (record["exit_status"], record["fates"]["ended"]) == (0, 1)
+
+
+def test_with_run_read_only_the_job_is_tagged(lab, slurm, space):
+    """It comes last, as the node's state stays under /var/lib."""
+    with read_only_run(lab, "node1"):
+        job = run(slurm, space)
+    assert "tag" in reaped_by(lab, job, space)

@@ -10,7 +10,7 @@ import os
 import struct
 from contextlib import closing
 
-from jobreaper import files
+from jobreaper import files, state
 
 TAKEN = b"t"
 OBSERVING = b"o"  # end the job as the site did before
@@ -19,7 +19,7 @@ DONE = b"x"  # the stages have run, or broken down: let the `|| kill` act
 # The helper's exit status when it has answered OBSERVING.
 DECLINED = 3
 
-_FOLDER = "/run/jobreaper/sge"
+_FOLDER = f"{state.RUN_FOLDER}/sge"
 _PATIENCE = 10.0
 
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from jobreaper import files, units
+from jobreaper import files, state, units
 from jobreaper.kernel import children, proc, signals, tracing
 from jobreaper.light_typing import Any, NoReturn
 from jobreaper.schedulers.sge import forwarding, handover
@@ -232,7 +232,8 @@ class Helpers:
         return children.fork(run)
 
     def _load_helper(self) -> Callable[[], int] | None:
-        if self._loaded and _stamps_of_loaded_code() == self._loaded:
+        is_same_code = self._loaded and _stamps_of_loaded_code() == self._loaded
+        if is_same_code and state.find_run_folder() == state.RUN_FOLDER:
             with suppress(Exception):  # a fresh interpreter may do better, or will say why not
                 from jobreaper.schedulers.sge.helper import main
 
