@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from jobreaper.kernel.ipc import Shared
 from jobreaper.model import Stage
 from jobreaper.sweep import steps
 from tests.simulated import commands
@@ -11,6 +12,7 @@ from tests.simulated.clock import HOUR
 from tests.simulated.commands import sweep
 from tests.simulated.jobs import sge_job, slurm_job, slurm_job_elsewhere, torque_job
 from tests.simulated.logins import Login
+from tests.simulated.test_exemptions_agree import hold_file_5
 
 
 @contextmanager
@@ -70,6 +72,58 @@ def test_what_was_observed_long_ago_is_left_to_reap(node):
             node.clock.advance(4 * 24 * HOUR)
     sweep(node), sweep(node)
     assert node.signalled() == {strays[1]} and commands.rogues(node) == {strays[0]}
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "goes"),
+    [
+        ("nothing", True),
+        ("its holder writes", True),
+        ("its holder exits", True),
+        ("its holder exits, and another writes", False),
+        ("her other job ends", False),
+        ("the policy comes to observe", False),
+    ],
+)
+def test_the_mended_policy_removes_what_an_enforced_end_would(node, monkeypatch, meanwhile, goes):
+    commands.install("sge", batch="enforce")
+    node.set_policy(remove_ipc=True)
+    with broken_policy(node):
+        job = sge_job(node, "7")
+        others = [sge_job(node, "8")] if "other job" in meanwhile else []
+        held, untied = (
+            Shared("file", f"/dev/shm/{n}", 9, node.clock.wall, inode=n) for n in (5, 6)
+        )
+        node.shared_memory += [untied, held]
+        hold_file_5(monkeypatch, holder := job.leave())
+        for each in (job, *others):
+            each.end()
+    node.clock.advance(HOUR)
+    if "exits" in meanwhile:
+        node.processes.exit(holder)
+    if "writes" in meanwhile:
+        node.shared_memory[1] = held = held._replace(changed=node.clock.wall)
+    if "observe" in meanwhile:
+        node.set_policy(mode="observe")
+    sweep(node)
+    assert node.shared_memory == ([untied] if goes else [untied, held])
+    assert (job.watch is None) == ("observe" not in meanwhile)
+
+
+def test_a_job_that_left_only_a_segment_awaits_the_mended_policy_too(node):
+    commands.install("sge", batch="enforce")
+    node.set_policy(remove_ipc=True)
+    job = sge_job(node)
+    maker = job.run("maker")
+    node.shared_memory.append(Shared("shm", "3", 9, node.clock.wall, creator=maker.pid))
+    node.clock.advance(HOUR)
+    sweep(node)  # its snapshot is all that shows the maker
+    node.processes.exit(maker)
+    with broken_policy(node):
+        job.end()
+    assert len(node.shared_memory) == 1
+    sweep(node)
+    assert node.shared_memory == [] and job.watch is None
 
 
 def test_the_mended_policy_gives_the_stages(node):

@@ -75,6 +75,7 @@ class Cleanup:
         self.writers = {each.job.key: RecordWriter(each.spool, each.job) for each in tracked_jobs}
         self.fates: dict[str, list[Fate]] = {key: [] for key in self.writers}
         self.waiting_mounts: dict[str, tuple[str, ...]] = {}  # as residue/mounts.py notes them
+        self.kept_files: dict[str, tuple[str, ...]] = {}  # what ties those that were not removed
         self.unreached: dict[str, tuple[str, ...]] = {}
         self.was_cut_short = False
         # Pids that the caller knows as the job's own. They and what they run are no leak.
@@ -286,7 +287,10 @@ class Cleanup:
     def clear_files(
         self, tracked: TrackedJob, policy: Policy, held: Collection[str], top_pid: int
     ) -> None:
-        """Nothing is removed while a process is exempt, as it may yet open any of them."""
+        """Nothing is removed while a process is exempt, as it may yet open any of them.
+
+        `held` is what its processes held before these stages.
+        """
         job, policy = tracked.job, policy.for_queue(tracked.job.queue)
         pids = {top_pid, *self._pids(job)} - {0}
         may_remove = not (self.observes(job) or self.exempted(job) or self.stuck(job))
@@ -295,12 +299,16 @@ class Cleanup:
         )
         found = []
         made = [each for each in shared_memory.new_files(job) if each.name != tracked.scratch]
-        if made or any(each.startswith(PATH_NOTE) for each in held):
+        if made or any(each.startswith(PATH_NOTE) for each in (*held, *tracked.held_ipc)):
             from jobreaper.residue import temporary_files
 
             folders = shared_memory.folders_to_clear(policy) if may_remove else []
             others = self._survivors.outside(job, pids)
             found = temporary_files.settle(tracked, made, pids, held, others, remove_in=folders)
+        if any(each["tie"] and not each["removed"] for each in (*shared, *found)):
+            locks = (PATH_NOTE + each["name"] for each in found if each["tie"] == "pid")
+            earlier = (each for each in tracked.held_ipc if not each.startswith(MOUNT_NOTE))
+            self.kept_files[job.key] = tuple(sorted({*earlier, *held, *locks}))
         shared += (each for each in found if each["name"].startswith(f"{ipc.FILES}/"))
         temporary = [each for each in found if each not in shared]
         for kind, objects in (("shared", shared), ("temporary", temporary)):
@@ -308,6 +316,9 @@ class Cleanup:
                 objects = [each for each in objects if each["removed"]]
             if objects:
                 self.writers[job.key].add(kind, objects=objects[: shared_memory.MAX_OBJECTS])
+
+    def may_have_another_job(self, job: Job) -> bool:
+        return self._survivors.may_have_job(job.uid)
 
     def _pids(self, job: Job) -> set[int]:
         return {f.verdict.process.pid for f in self.fates[job.key] if f.verdict.is_the_jobs}

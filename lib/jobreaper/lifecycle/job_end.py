@@ -87,21 +87,20 @@ def finish(
     """
     of_this_boot = [each for each in cleanup.tracked_jobs if not _is_from_before_boot(each)]
     closing = [each for each in of_this_boot if each.state != job_files.ENDED]
-    with_files = [t for t in of_this_boot if t.state != job_files.ENDED or _had_exemption(t)]
+    with_files = [t for t in of_this_boot if t.state != job_files.ENDED or _has_kept_files(t)]
 
     # The stages would destroy what these read.
     for tracked in (each for each in closing if each.state in _OPEN):
         _note_cause(tracked, cleanup, ending)
-    held = {each.job.key: {*each.held_ipc, *cleanup.mounts_of(each.job)} for each in of_this_boot}
-    for tracked in with_files:
-        held[tracked.job.key].update(cleanup.shared_memory_of(tracked.job))
+    mounts = {t.job.key: {*t.held_ipc, *cleanup.mounts_of(t.job)} for t in of_this_boot}
+    held = {each.job.key: cleanup.shared_memory_of(each.job) for each in with_files}
 
     if cleanup.verdicts and log_finds:
         log.get_ready()
     cleanup.signal(call_nodes_of=call_nodes_of)
 
     for tracked in of_this_boot:  # first, as a mount keeps the folder that it lies in
-        cleanup.clear_mounts(tracked, held[tracked.job.key])
+        cleanup.clear_mounts(tracked, mounts[tracked.job.key])
     for tracked in with_files:
         cleanup.clear_files(tracked, policy, held[tracked.job.key], ending.top_pid)
 
@@ -119,11 +118,13 @@ def finish(
         handed_servers.end_unused(cleanup.tracked_jobs, policy, partial(finish, policy=policy))
 
 
-def _had_exemption(tracked: TrackedJob) -> bool:
-    """Its end removed no file, as a process was spared or handed on."""
+def _has_kept_files(tracked: TrackedJob) -> bool:
+    """Its end removed none, as the policy was broken, or a process was spared or handed on."""
     from jobreaper.state import handovers  # a clean job has no use for it
 
-    return bool(tracked.spared) or handovers.load(tracked.job) != handovers.Handover()
+    if tracked.awaits_policy or tracked.spared:
+        return True
+    return handovers.load(tracked.job) != handovers.Handover()
 
 
 def _is_from_before_boot(tracked: TrackedJob) -> bool:
@@ -182,6 +183,11 @@ def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup, policy: Policy) -> No
     unreached = cleanup.unreached.get(job.key, tracked.unreached)
     mounts = cleanup.waiting_mounts.get(job.key, ())
     awaits_mounts = bool(mounts) and not cleanup.observes(job)
+    awaits_removal = tracked.awaits_policy and job.key in cleanup.kept_files
+    kept_files = cleanup.kept_files[job.key] if awaits_removal else ()
+    if tracked.awaits_policy and cleanup.may_have_another_job(job):
+        # What is new may be that job's, which a later look could no longer tell.
+        tracked = tracked._replace(older_ipc=None, older_files=())
     if tracking.until and proc.now_ticks() - tracking.until > _RETRY_TICKS:
         unreached, awaits_mounts = (), False
     # Each sweep finds anew the processes that break a rule.
@@ -189,11 +195,12 @@ def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup, policy: Policy) -> No
     observed = observed or (tracked.awaits_policy and len(job.nodes) > 1)  # perhaps on another
     if not (cleanup.stuck(job) or observed or cleanup.exempted(job) or unreached or cgroup_stays):
         may_have_missed = cleanup.search.logins_met.unread and tracking.trust_marks
-        if not (awaits_mounts or (may_have_missed and tracked.state != job_files.ENDED)):
+        looks_again = may_have_missed and tracked.state != job_files.ENDED
+        if not (awaits_mounts or awaits_removal or looks_again):
             job_files.forget(tracked)
             return
-        # `sweep` tries the mounts, and once more the unread environments. Other evidence might
-        # tie a later attempt.
+        # `sweep` tries the mounts and files, and once more the unread environments. Other evidence
+        # might tie a later attempt.
         job = job.tracked_by(cgroup="", group=0, tag=0)
     if since := cleanup.search.daemon_since.get(job.key):
         job = job.tracked_by(daemon_since=since)  # what that daemon starts may outlive it
@@ -203,7 +210,7 @@ def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup, policy: Policy) -> No
             state=job_files.ENDED,
             stuck=cleanup.stuck(job),
             left_behind=False,
-            held_ipc=mounts,
+            held_ipc=(*mounts, *kept_files),
             unreached=unreached,
             spared=cleanup.spared(job),
         )

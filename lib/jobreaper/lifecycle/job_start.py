@@ -242,6 +242,8 @@ def _baseline(
             tracked = tracked._replace(scratch=folder, scratch_is_tmpdir=policy.scratch_tmpdir)
         except OSError as error:
             faults.append(f"no scratch in {policy.scratch}: {error}")
+    if tracked.awaits_policy:  # the mended one may ask for either
+        policy = policy._replace(remove_ipc=True, remove_tmp=True)
     if policy.remove_ipc or policy.remove_tmp:
         from jobreaper.residue import shared_memory
 

@@ -135,6 +135,7 @@ def copy(tracked: TrackedJob, until: int, spool: str) -> TrackedJob:
     job = tracked.job.tracked_by(until=tracked.job.tracking.until or until)
     if tracked.state in (job_files.RUNNING, job_files.TERMINATED, job_files.ENDING):
         tracked = tracked._replace(state=job_files.ENDED, scratch="", held_ipc=(), older_ipc=None)
+        tracked = tracked._replace(awaits_policy=False)  # its files are left to its own end
         job = job._replace(part=f"reap of {job.part or 'the job'}")
     return tracked._replace(job=job, mode=ENFORCE, spool=spool, stuck=())
 

@@ -64,10 +64,10 @@ class Survivors:
             {name for each in others for name in held.get(each.id, ())},
             {name for each in in_jobs for name in held.get(each.id, ())},
             all(each.id in held or not proc.current(each.id) for each in others),
-            self._may_have_job(job.uid),
+            self.may_have_job(job.uid),
         )
 
-    def _may_have_job(self, uid: int) -> bool:
+    def may_have_job(self, uid: int) -> bool:
         found = job_files.find()
         jobs = (each.job for each in found.tracked_jobs if each.state != job_files.ENDED)
         return bool(found.unreadable) or any(
@@ -139,8 +139,14 @@ def settle(
     remove: bool,
 ) -> list[dict[str, Any]]:
     """For the record, once the job's processes are gone. `pids` are those that this hook met."""
-    if not (candidates := _candidates(tracked.job)):
+    candidates = [
+        each
+        for each in _candidates(tracked.job)
+        if _key(each) in held or each.creator in pids or each.changed <= ended_at(tracked)
+    ]
+    if not candidates:
         return []
+    held = {*held, *tracked.held_ipc}
     others = survivors.outside(tracked.job, pids)
 
     def judge_all() -> list[dict[str, Any]]:
@@ -159,6 +165,16 @@ def settle(
     with suppress(OSError):
         return children.within(_PATIENCE, judge_all)
     return []
+
+
+def ended_at(tracked: TrackedJob) -> float:
+    """In seconds since the epoch; infinity until its record is closed.
+
+    What has changed since then is the job's only while one of its processes holds it.
+    """
+    if tracked.state != job_files.ENDED:
+        return float("inf")
+    return proc.moment_of(tracked.job.tracking.until + 1)["time"]  # the end of that tick
 
 
 def _candidates(job: Job) -> list[Shared]:

@@ -51,17 +51,20 @@ class _Leftovers:
     ) -> None:
         self._tracked, self._job = tracked, tracked.job
         self._made, self._pids, self._remove_in = made, pids, remove_in
-        self._held = _paths(held)
+        self._held_now = _paths(held)
+        self._held = self._held_now | _paths(tracked.held_ipc)
         self._measure_until = 0.0
 
     def settle(self, others: shared_memory.Others) -> list[dict[str, Any]]:
         in_use, other_jobs = _and_above(_paths(others.held)), _and_above(_paths(others.by_jobs))
-        held = _and_above(self._held)
+        held, held_now = _and_above(self._held), _and_above(self._held_now)
+        ended = shared_memory.ended_at(self._tracked)
         tied = []
         for each in (each for each in self._candidates() if each.name not in other_jobs):
             locker = _pid_in(each)
-            if each.name in held or locker in self._pids:
-                tied.append((each, "held" if each.name in held else "pid"))
+            is_held = each.name in held_now or (each.name in held and each.changed <= ended)
+            if is_held or locker in self._pids:
+                tied.append((each, "held" if is_held else "pid"))
             elif not (locker and proc.basics(locker)):
                 tied.append((each, ""))
         # A task or a visit sees too little of the job to speak of what it cannot tie.
@@ -74,8 +77,10 @@ class _Leftovers:
         for each, tie in listed[: shared_memory.MAX_OBJECTS]:
             is_unused = others.is_complete and each.name not in in_use
             may_go = bool(tie) and is_unused and not others.may_have_job
+            latest = float("inf") if each.name in held_now else ended
             with suppress(OSError):
-                entries.append({**self._settle(each, may_go and self._may_go(each)), "tie": tie})
+                entry = self._settle(each, may_go and self._may_go(each), latest)
+                entries.append({**entry, "tie": tie})
         return sorted(entries, key=lambda each: (not each["tie"], -each["size"]))
 
     def _candidates(self) -> list[Shared]:
@@ -110,11 +115,11 @@ class _Leftovers:
             is_new = each.kind == "socket" and each.changed >= self._began
         return is_new and each.name not in self._kept_by_anyone
 
-    def _settle(self, each: Shared, remove: bool) -> dict[str, Any]:
+    def _settle(self, each: Shared, remove: bool, latest: float) -> dict[str, Any]:
         entry = {"kind": each.kind, "name": each.name, "size": each.size, "removed": False}
         with _folder_of(each.name) as (folder, name):
             if each.kind == "folder":
-                size, is_whole, remove = self._measure(each.name, remove)
+                size, is_whole, remove = self._measure(each.name, remove, latest)
                 entry.update(size=size, **({} if is_whole else {"at_least": True}))
             elif each.kind == "file":
                 remove = remove and ipc.is_unopened(name, folder)
@@ -127,8 +132,11 @@ class _Leftovers:
                     entry["removed"] = True
         return entry
 
-    def _measure(self, path: str, remove: bool) -> tuple[int, bool, bool]:
-        """Its files' size, whether that is all, and whether it may still be removed."""
+    def _measure(self, path: str, remove: bool, latest: float) -> tuple[int, bool, bool]:
+        """Its files' size, whether that is all, and whether it may still be removed.
+
+        It stays if anything in it has changed after `latest`.
+        """
         size, waiting = 0, [path]
         while waiting:
             try:
@@ -140,7 +148,8 @@ class _Leftovers:
                         if f"{here}/{entry.name}" in self._mount_points:
                             continue
                         status = entry.stat(follow_symlinks=False)
-                        remove = remove and status.st_uid == self._job.uid
+                        is_hers = status.st_uid == self._job.uid
+                        remove = remove and is_hers and status.st_ctime <= latest
                         if stat.S_ISDIR(status.st_mode):
                             waiting.append(f"{here}/{entry.name}")
                         elif stat.S_ISREG(status.st_mode):

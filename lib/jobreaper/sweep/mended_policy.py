@@ -29,7 +29,7 @@ def applied_to(tracked: TrackedJob, policy: Policy) -> TrackedJob:
     elif tracked.state == job_files.ENDED and job.first_node and tracked.ssh_timeout:
         others = (node for node in job.nodes if not network.is_among(job.node, [node]))
         tracked = tracked._replace(unreached=tuple(others))  # they were told to observe
-    return tracked._replace(mode=ENFORCE, awaits_policy=False)
+    return tracked._replace(mode=ENFORCE)  # `awaits_policy` stays, to have its files judged again
 
 
 def _is_to_be_enforced(tracked: TrackedJob, policy: Policy) -> bool:

@@ -242,6 +242,19 @@ def test_a_spared_processs_files_go_when_sweep_reaps_it(lab, slurm, space):
     until(lambda: hers(lab) == {"/tmp/logins"})
 
 
+def test_files_that_a_broken_policy_kept_go_once_it_is_mended(lab, slurm, space):
+    lab.run("ana@node1", "touch /tmp/older")
+    script = "exec 5>>/tmp/older\n" + "".join(hold(space, f"/tmp/{top}") for top in "abc")
+    with lab.policy("node1", "mode: ["):
+        end(slurm, space, slurm.start(space, script))
+    lab.run("ana@node1", "kill $(cat /tmp/b.lock /tmp/c.lock)")
+    lab.run("ana@node1", "echo later | tee /tmp/c-file /tmp/c-folder/inner/data")
+    assert len(hers(lab)) == 13
+    with lab.policy("node1", "remove_tmp: true"):
+        lab.run("node1", "jobreaper sweep")
+    until(lambda: hers(lab) == {"/tmp/older", "/tmp/c-file", "/tmp/c-folder"})
+
+
 def test_what_another_running_job_made_and_holds_is_not_listed(lab, slurm, space):
     job = slurm.start(space, "mkdir /dev/shm/own")
     script = hold(space, "/dev/shm/x") + hold(space, "/tmp/x") + space.pause("other")
