@@ -95,8 +95,13 @@ def test_our_hook_takes_the_epilogue_only_beside_another(said, mocker):
 
 def test_a_users_text_cannot_pass_for_an_attribute_of_the_jobs_file(tmp_path):
     (tmp_path / "jobs").mkdir()
-    (tmp_path / "jobs/1.a.JB").write_bytes(b"\0Job_Name\0euser\0root\0euser\0ana\0\0cookie\0C0\0")
-    assert [job_file.attribute(tmp_path, "1.a", each) for each in ("euser", "cookie")] == ["", "C0"]
+    (tmp_path / "jobs/1.a.JB").write_bytes(  # as a real MOM saved them, less their pointers
+        b"\r\0\0\0\0\0\0\0\x07\0\0\0\t\0\x01\0\x15V\0\0Account_Name\0euser\0\0"
+        b"\x06\0\0\0\0\0\0\0\x05\0\0\0\t\0\x01\0\x15V\0\0euser\0ana\x002"
+        b'\x07\0\0\0\0\0\0\0"\0\0\0\x0b\0\x01\x002+14cookie\0C0\0'
+    )
+    found = [job_file.attribute(tmp_path, "1.a", each) for each in ("euser", "cookie", "queue")]
+    assert found == ["ana", "C0", ""]
 
 
 def test_openpbs_commands_are_not_taken_for_torques(tmp_path, mocker):

@@ -109,13 +109,43 @@ def test_her_other_job_the_next_task_and_her_login_get_no_signal(lab, batch, spa
     batch.finish(other)
 
 
-def test_a_jobs_account_cannot_end_another_job(lab, batch, space):
+def test_a_jobs_account_cannot_hide_it_or_end_another_job(lab, batch, space):
     other = batch.submit(space, f"listener {space}/other & {space.pause('hold')}")
     space.listener("other").ready()
-    assert batch.finish(batch.submit(space, "true", f"-A 'x\npbs.event().job.id={other}'")) == 0
+    lines = (f"job.id={other}", "job.euser=ben", "job.queue=q")
+    account = "".join(f"\npbs.event().{line}" for line in lines)
+    stray = f"listener {space}/{{}} --detach --save 0".format
+    script = f"{stray('first')}; {batch.on_sister(space, stray('sister'))}"
+    job = batch.submit(space, script, f"-A 'x{account}'", NODES)
+    assert batch.finish(job) == 0
+    for node, place in zip(NODES, ("first", "sister")):
+        record = lab.closed_record(node, job)
+        assert (record["user"], record["queue"]) == ("ana", "workq")
+        assert (record["leftovers"][0]["evidence"][0], space.listener(place).heard) == (
+            "cgroup",
+            WARNED,
+        )
     assert space.listener("other").heard == []
     space.proceed("hold")
     assert batch.finish(other) == 0
+
+
+@pytest.mark.parametrize("limit", ["pvmem=60mb", "file=8kb"])
+def test_a_launch_that_would_be_garbled_starts_under_a_small_limit(lab, batch, space, limit):
+    lab.run("node1", f"yes | head -c 9000 >>{MOM_PRIV}/../mom_logs/$(date +%Y%m%d)")
+    script = batch.script(space, "exit 3")
+    qsub = f"qsub -f -V -l {limit} -l select=1:host=node1 -k oe {script}"
+    assert batch.finish(lab.run("ana@login", f'ODD=\'a"""b\' {qsub}')) == 3
+
+
+def test_sweep_adopts_a_job_whose_hooks_all_failed(lab, batch, space):
+    lab.closed_record("node1", batch.submit(space, "sleep 3"))  # the server tells whole seconds
+    with lab.sabotaged("node1", "schedulers/openpbs/hook.py", "raise ImportError"):
+        job = batch.submit(space, f"listener {space}/daemon --detach --save 0")
+        batch.finish(job)
+    assert space.listener("daemon").heard == []
+    assert f"job {job}: no hook saw it; 1 reaped" in lab.call("node1", "jobreaper sweep").stdout
+    assert space.listener("daemon").heard == WARNED
 
 
 def test_an_account_that_is_not_utf8_hides_no_job(lab, batch, space):

@@ -1,6 +1,8 @@
 """Captured events, given to the real hooks by a stand-in MOM. CI has no OpenPBS."""
 
 import itertools
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from tests.lab.openpbs.batch import MOM_PRIV, NODES
 SAMPLES = Path(__file__).parent / "samples"
 EVENTS = {"node1": ("begin", "launch", "end"), "node2": ("begin", "launch", "preterm", "end")}
 WARNED = ["TERM", "saved"]
+COOKIE = "0" * 32
 _numbers = itertools.count(100)
 
 
@@ -28,9 +31,9 @@ def lab(bare_lab):
     return bare_lab
 
 
-def replay(lab, space, node, script, *edits):
+def replay(lab, space, node, script, *edits, label=""):
     """Gives the job's id, and what the stand-in and the job printed."""
-    label = f"{next(_numbers)}.node1"
+    label = label or f"{next(_numbers)}.node1"
     path = space.script(f"{label}.sh", f"PATH=$PATH:/usr/local/bin\n{script}")
     for kind in EVENTS[node]:
         text = (SAMPLES / f"{node}.{kind}.in").read_text()
@@ -66,13 +69,34 @@ def test_a_launch_that_would_be_garbled_is_left_as_it_was_and_still_reaped(lab, 
     assert (said, space.listener("stray").heard) == ("bash\nstatus 0", WARNED)
 
 
-@pytest.mark.parametrize("line", ["job.id=7.node1", "job.euser=ben", "job.queue=q"])
-def test_an_account_with_a_line_of_the_events_is_not_believed(lab, space, line):
-    last = "pbs.event().job.project="
-    account = f"pbs.event().job.Account_Name=x\npbs.event().{line}\n{last}"
-    label, said = replay(lab, space, "node1", "exit 3", (last, account))
-    assert (lab.records("node1", label), lab.records("node1", "7.node1")) == ([], [])
-    assert ("imitates" in said, "status 3" in said) == (True, True)
+def save_job(lab, label, **attributes):
+    """Writes the MOM's file of a job."""
+    saved = (
+        (len(name) + 1).to_bytes(4, sys.byteorder).decode() + "\0" * 16 + f"{name}\0{value}\0"
+        for name, value in attributes.items()
+    )
+    lab.write("node1", f"{MOM_PRIV}/jobs/{label}.JB", "".join(saved))
+
+
+@pytest.mark.parametrize(("cookie", "evidence"), [("1" * 32, "cgroup"), (COOKIE, "environment")])
+def test_an_account_with_lines_of_the_events_hides_no_job(lab, space, cookie, evidence):
+    """If it has the other job's cookie too, the launch is ignored, and the end makes up for it."""
+    label, last = f"{next(_numbers)}.node1", "pbs.event().job.project="
+    lines = ("job.id=7.node1", "job.euser=ben", "job.queue=q", "job.stime=x", "type=execjob_end")
+    account = "".join(f"\npbs.event().{line}" for line in lines)
+    edit = (last, f"pbs.event().job.Account_Name=x{account}\n{last}")
+    save_job(lab, label, queue="workq", stime=int(time.time()), euser="ana", cookie=COOKIE)
+    save_job(lab, "7.node1", euser="ben", cookie=cookie)
+    _, said = replay(lab, space, "node1", f"{stray(space)}; exit 3", edit, label=label)
+    lab.run("node1", f"rm {MOM_PRIV}/jobs/*.JB")
+    record = lab.closed_record("node1", label)
+    assert (record["user"], record["queue"], lab.records("node1", "7.node1")) == (
+        "ana",
+        "workq",
+        [],
+    )
+    assert (record["leftovers"][0]["evidence"][0], "status 3" in said) == (evidence, True)
+    assert space.listener("stray").heard == WARNED
 
 
 def test_a_queue_that_is_not_wired_gets_nothing(lab, space):

@@ -23,7 +23,7 @@ def main() -> None:
     policy, fault = config.load_for_hook()
     try:
         with children.waiting_later():
-            afterwards = None
+            event, afterwards = starting.completed(event), None
             if starting.starts_job(event):
                 afterwards = starting.start_job(event, answers, policy, fault)
             elif event.kind == "launch":

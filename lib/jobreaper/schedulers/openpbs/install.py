@@ -62,7 +62,9 @@ def examine(policy: Policy, reinstall: str) -> Iterator[Finding]:
 
 def hooks_in_force() -> Iterator[str]:
     """The server's hook runs only what `install` wrote."""
-    return iter(())
+    ours = _hooks_in(f"{adapter.mom_priv()}/hooks").get(HOOK, {"enabled": "false"})
+    if ours.get("enabled") != "false":
+        yield from filter(os.path.exists, hook_files.paths(_PROGRAM))
 
 
 def _of_servers_hook(mend: str) -> Iterator[Finding]:

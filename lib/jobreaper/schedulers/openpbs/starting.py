@@ -25,6 +25,17 @@ _TAG_PATIENCE = 3.0
 _HELPER = "import os; from jobreaper.schedulers.openpbs.session import main; os._exit(main())"
 
 
+def completed(event: Event) -> Event:
+    """The hook leaves out what the job's own text has put in doubt. The MOM's file has it too."""
+    saved = partial(job_file.attribute, adapter.mom_priv(), event.label)
+    return event._replace(
+        owner=event.owner or saved("euser"),
+        queue=event.queue or saved("queue"),
+        hosts=event.hosts or saved("exec_host2"),
+        started=event.started or int(saved("stime") or 0),
+    )
+
+
 def starts_job(event: Event) -> bool:
     """A launch also makes up for a sister's `begin` that failed."""
     if event.kind != "launch":
@@ -133,18 +144,17 @@ def new_attempt(
     if not mode.is_wired(event.queue or None, OPENPBS.wiring()):
         return None
     job_id, task = moms.split_label(event.label)
-    owner = event.owner or job_file.attribute(adapter.mom_priv(), event.label, "euser")
     me = proc.read(os.getpid())
     job = Job(
         NAME,
         job_id,
-        accounts.uid_of(owner),
+        accounts.uid_of(event.owner),
         proc.boot_id(),
         start,
         attempt=job_start.new_attempt(),
         task=task,
         label=event.label,
-        owner=owner,
+        owner=event.owner,
         name=event.name,
         queue=event.queue,
         account=event.account,
