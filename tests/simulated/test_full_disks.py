@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -173,12 +174,16 @@ def test_with_no_room_anywhere_a_running_job_is_still_reaped_and_run_starts(node
 
 def test_a_read_only_run_folder_is_moved_until_the_next_boot(node, monkeypatch):
     job = sge_job(node)
+    os.mkfifo(f"{state.RUN_FOLDER}/flag", 0o100)
+    os.chown(f"{state.RUN_FOLDER}/flag", ANA.uid, -1)
     assert state.find_run_folder() == state.USUAL_RUN_FOLDER
     with monkeypatch.context() as patch:
         patch.setattr(state, "_is_read_only", lambda folder: True)
         moved = state.find_run_folder()
     assert moved == state.find_run_folder() == f"{state.FOLDER}/run/{proc.boot_id()}"
     assert os.listdir(f"{moved}/jobs") == [job.watch.job.key]
+    flag = os.stat(f"{moved}/flag")
+    assert (stat.filemode(flag.st_mode), flag.st_uid) == ("p--x------", ANA.uid)
     os.chmod(state.FOLDER, 0o777)
     assert state.find_run_folder() == state.USUAL_RUN_FOLDER
     os.chmod(state.FOLDER, 0o755)
