@@ -56,43 +56,83 @@ class GridEngine:
         return sample
 
 
-class Torque:
-    """This process is the MOM, and forks the job's leader."""
+def _as_main_mom(mom_priv):
+    lock = os.open(f"{mom_priv}/mom.lock", os.O_RDWR | os.O_CREAT)
+    fcntl.lockf(lock, fcntl.LOCK_EX)
 
+
+def _in_fork(call_hook):
+    """This process is the MOM, and forks the job's leader."""
+    reader, writer = os.pipe()
+    if not (pid := os.fork()):
+        os.setsid()
+        os.write(writer, pickle.dumps(call_hook()))
+        os._exit(0)
+    os.close(writer)
+    with open(reader, "rb") as file:
+        sample = pickle.load(file)
+    os.waitpid(pid, 0)
+    time.sleep(0.01)  # for its orphan to be done
+    return sample.collect_orphans()
+
+
+class Torque:
     name = "Torque"
 
     def __init__(self):
         _write(f"{MOM_PRIV}/config", "")
         os.makedirs(f"{MOM_PRIV}/jobs", exist_ok=True)
         subprocess.run([JOBREAPER, "install", "torque"], check=True, stdout=subprocess.DEVNULL)
-        self._lock = os.open(f"{MOM_PRIV}/mom.lock", os.O_RDWR | os.O_CREAT)
-        fcntl.lockf(self._lock, fcntl.LOCK_EX)
+        _as_main_mom(MOM_PRIV)
 
     def start(self):
         self._label = f"{next(_ids)}.node1"
         job_file = '<?xml version="1.0"?>\n<job>\n  <jobid>{}</jobid>\n  <execution_uid>2001</e>\n'
         _write(f"{MOM_PRIV}/jobs/{self._label}.JB", job_file.format(self._label))
-        return self._in_fork("prologue", "ana", "ana", "job", "nodes=1", "batch", "")
+        return self._call("prologue", "ana", "ana", "job", "nodes=1", "batch", "")
 
     def end(self):
         started = f"time;08;pbs_mom;Job;TMomFinalizeJob3;job {self._label} started, pid = 1\n"
         _write(f"{MOM_PRIV}/../mom_logs/{time.strftime('%Y%m%d')}", started)
-        sample = self._in_fork("epilogue", "ana", "ana", "job", "1", "", "", "batch", "", "0")
+        sample = self._call("epilogue", "ana", "ana", "job", "1", "", "", "batch", "", "0")
         os.unlink(f"{MOM_PRIV}/jobs/{self._label}.JB")
         return sample
 
-    def _in_fork(self, hook, *arguments):
-        reader, writer = os.pipe()
-        if not (pid := os.fork()):
-            os.setsid()
-            os.write(writer, pickle.dumps(timed(f"{MOM_PRIV}/{hook}", self._label, *arguments)))
-            os._exit(0)
-        os.close(writer)
-        with open(reader, "rb") as file:
-            sample = pickle.load(file)
-        os.waitpid(pid, 0)
-        time.sleep(0.01)  # for its orphan to be done
-        return sample.collect_orphans()
+    def _call(self, hook, *arguments):
+        return _in_fork(lambda: timed(f"{MOM_PRIV}/{hook}", self._label, *arguments))
+
+
+class OpenPBS:
+    """Only the node's program. OpenPBS first starts `pbs_python`, for any hook."""
+
+    name = "OpenPBS"
+
+    def __init__(self):
+        _write("/etc/pbs.conf", "PBS_HOME=/var/spool/pbs\nPBS_START_MOM=1\n")
+        os.makedirs("/var/spool/pbs/mom_priv/jobs", exist_ok=True)
+        subprocess.run([JOBREAPER, "install", "openpbs"], check=True, stdout=subprocess.DEVNULL)
+        os.unlink("/etc/pbs.conf")  # so that Torque can be wired here next
+        _as_main_mom("/var/spool/pbs/mom_priv")
+
+    def start(self):
+        self._label = f"{next(_ids)}.node1"
+        launch = {"task_number": "1", "may_change": True}
+        return _in_fork(lambda: self._call(kind="launch", pid=os.getpid(), **launch))
+
+    def end(self):
+        return _in_fork(lambda: self._call(kind="end", exit_status=0))
+
+    def _call(self, **event):
+        """It is done once it has closed its output."""
+        event.update(label=self._label, owner="ana", queue="workq", first_node=True, hosts="node1")
+        event.update(called=time.clock_gettime(time.CLOCK_BOOTTIME), patience=10, longest_wait=60)
+        sample = Sample()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        program = subprocess.Popen([f"{FOLDER}/openpbs_event"], start_new_session=True, **pipes)
+        with program.stdin:
+            program.stdin.write(json.dumps(event).encode())
+        program.stdout.read()
+        return sample.stop()
 
 
 class Slurm:

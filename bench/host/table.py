@@ -63,7 +63,7 @@ def added(work, ends, ps, bare, end_alone, bare_then):
 
 
 def bench_hooks():
-    schedulers = [hooks.GridEngine(), hooks.Torque(), hooks.Slurm()]
+    schedulers = [hooks.GridEngine(), hooks.OpenPBS(), hooks.Torque(), hooks.Slurm()]
     alone = {}
     for each in schedulers:
         bare, starts, ends = in_turns(31, bare_python, each.start, each.end)
