@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab.broken_python import broken_python
 from tests.lab.cluster import POLICY, QUICK_POLICY, events
+from tests.lab.killed_starts import killed_once
 from tests.lab.openpbs.batch import MOM_PRIV, NODES
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -56,6 +57,15 @@ def test_no_stray_survives(lab, space, node):
     assert (record["nodes"], record["queue"], record["user"]) == (list(NODES), "workq", "ana")
     assert {each["evidence"][0] for each in record["leftovers"]} == {"cgroup"}
     assert bool(events(record, "before_kill")) == (node == "node1")
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_start_that_is_killed_is_run_again(lab, space, when):
+    with lab.sabotaged("node1", "lifecycle/job_start.py", killed_once(space, when)):
+        label, _ = replay(lab, space, "node1", f"env -i /usr/local/bin/{stray(space)}")
+    assert space.listener("stray").heard == WARNED
+    record = lab.closed_record("node1", label)
+    assert len(lab.records("node1", label)) == len(events(record, "start")) == 1
 
 
 def test_a_limit_is_named(lab, space):

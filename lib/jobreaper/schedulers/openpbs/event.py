@@ -34,6 +34,8 @@ class Event(NamedTuple):
     pid: int = 0  # that is launched or attached
     may_change: bool = False  # the program that is launched
     task_number: str = ""  # of a launch; empty if the hook was not told
+    time_ns: int = 0  # of the call, by which each try names the same attempt
+    is_repeat: bool = False  # an earlier try has died, at any point
 
     @property
     def ticks(self) -> int:
@@ -56,4 +58,5 @@ class Answers:
             os.write(self._pipe, json.dumps(answer).encode() + b"\n")
 
     def close(self) -> None:
+        self.send(done=True)
         os.dup2(os.open(os.devnull, os.O_RDWR), self._pipe)

@@ -42,3 +42,4 @@ def main() -> None:
     except Exception as error:
         failure = f"{event.kind} of {event.label}: {error!r}"
         job_start.note_fault(None, policy, "hook_failed", failure)
+        answers.close()  # a second try would only fail again

@@ -50,19 +50,27 @@ def start_job(
 ) -> Callable[[], None] | None:
     """Gives what is to be done once OpenPBS has been let go."""
     task = _launched(event)
-    leader, earlier = task if event.first_node else None, attempts(event)
+    leader = task if event.first_node else None
     if event.kind == "launch" and not task:
         return None  # we are so late that it has ended
     if not (tracked := new_attempt(event, policy, task.start if task else event.ticks, leader)):
         return None
     job = job_start.tagged_later(tracked.job)
+    earlier = [each for each in attempts(event) if each.job.key != job.key]
     path = cgroup.make_below(os.getpid(), CGROUP_PREFIX + job.key, nested=False)
     # Tasks get their limits from the MOM, as we do.
     job = job.tracked_by(cgroup=path, trust_marks=_is_late(event) or not (path or tag.is_free(0)))
     has_starter = bool(leader) and not event.interactive and bool(_starter(event))
     routes = _signal_routes(job, tracked.mode == OBSERVE, has_starter)
     tree = proc.lineage(leader.pid, 2) if leader else []
-    tracked = job_start.start(tracked._replace(job=job), policy, routes, tree, event.asked_grace)
+    tracked = job_start.start(
+        tracked._replace(job=job),
+        policy,
+        routes,
+        tree,
+        event.asked_grace,
+        is_repeat=event.is_repeat,
+    )
     unseen_kills.prepare(job)
     if task:
         tracked = _launch(tracked, task, policy)
@@ -151,7 +159,7 @@ def new_attempt(
         accounts.uid_of(event.owner),
         proc.boot_id(),
         start,
-        attempt=job_start.new_attempt(),
+        attempt=job_start.new_attempt(event.time_ns),
         task=task,
         label=event.label,
         owner=event.owner,
