@@ -220,7 +220,7 @@ class _Run:
         running = [f"sge_{job.id}_" for job in self._jobs.active]
         return any(
             any(hook in title for hook in _HOOKS_AT_WORK)
-            and not any(key in title for key in running)
+            and not any(word in title for word in (*running, "<defunct>"))
             for title in "\n".join(lists).splitlines()
         )
 
