@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -26,6 +27,17 @@ def test_a_process_that_has_vanished_is_no_error(spawn):
     child.kill()
     child.wait()
     assert (signals.send(permit, signal.SIGTERM), proc.read(child.pid)) == (False, None)
+
+
+@pytest.mark.parametrize("has_pidfd", [True, False])
+def test_a_zombie_known_by_its_inode_does_not_count_as_signalled(spawn, mocker, has_pidfd):
+    if not has_pidfd:
+        mocker.patch.object(os, "pidfd_open", side_effect=OSError, create=True)
+    child = spawn("sleep", "99")
+    permit = permit_for(child.pid)._replace(stat_inode=proc.member(child.pid, "/").stat_inode)
+    assert signals.send(permit, signal.SIGKILL)
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    assert not signals.send(permit, signal.SIGTERM)
 
 
 @pytest.mark.parametrize("may_trace", [True, False])

@@ -120,7 +120,7 @@ def _deliver(pid: int, is_meant: Callable[[], object], numbers: Sequence[int]) -
         handle = None  # before Linux 5.3: the pid could be reused between the check and the kill
     delivered = False
     try:
-        if is_meant() and not (handle is not None and _has_exited(handle)):
+        if not _has_exited(pid, handle) and is_meant():
             for number in numbers:
                 if handle is None:
                     os.kill(pid, number)
@@ -135,8 +135,10 @@ def _deliver(pid: int, is_meant: Callable[[], object], numbers: Sequence[int]) -
     return delivered
 
 
-def _has_exited(pidfd: int) -> bool:
+def _has_exited(pid: int, pidfd: int | None) -> bool:
     """A zombie would take a signal too, and the record would then say that it got one."""
+    if pidfd is None:
+        return (process := proc.basics(pid)) is not None and not process.alive
     poller = select.poll()
     poller.register(pidfd, select.POLLIN)
     return bool(poller.poll(0))
