@@ -127,6 +127,14 @@ def test_a_job_in_a_queue_that_is_not_wired_takes_it_until_a_sweep_finds_it_gone
     assert not server.lives and commands.records(node, "8") == []
 
 
+def test_a_known_server_is_found_behind_a_crowd_of_its_name(node):
+    first, _ = sge_job(node, "7"), sge_job(node, "8", queue="other", hooked=False)
+    crowd = {first.leave("ssh") for _ in range(101)}
+    serve(first, "/home/ana/.ssh/cm", "ssh")
+    first.end()
+    assert node.signalled() == crowd
+
+
 def test_what_a_handed_server_itself_needs_stays(node):
     first, _ = sge_job(node, "7"), sge_job(node, "8")
     agent = serve(first, "/tmp/ssh-x/agent.1", "ssh-agent")

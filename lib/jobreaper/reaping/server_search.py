@@ -97,7 +97,7 @@ class ServerSearch:
     def _look(self, job: Job, leftovers: list[Process]) -> _Seen:
         others = _among(self._tracked_takers, job)
         eldest = sorted(leftovers, key=model.eldest_first)
-        examined = eldest if others else model.sample_of(eldest)[:_MOST_WITHOUT_TRACKED_JOB]
+        examined = eldest if others else _likeliest_servers(eldest)
         earlier, held = self.earlier[job.key], None
         try:
             held = _held_by(examined)
@@ -180,6 +180,13 @@ def _needed_outside(
         each.id for each in scan.named(containers.CONMON, 0, 0, not_of=()) if each.uid == job.uid
     }
     return shared if hers - {each.process.id for each in ending} else set()
+
+
+def _likeliest_servers(eldest_first: Sequence[Process]) -> list[Process]:
+    """A sample, and all that have the name of a known server."""
+    sampled = {each.pid for each in model.sample_of(eldest_first)[:_MOST_WITHOUT_TRACKED_JOB]}
+    names = set(filter(known_servers.may_be_known, {each.name for each in eldest_first}))
+    return [each for each in eldest_first if each.pid in sampled or each.name in names]
 
 
 def _among(takers: Sequence[Taker], job: Job) -> list[Taker]:
