@@ -173,10 +173,12 @@ def batches(values: Iterable[Value], size: int) -> Iterator[list[Value]]:
 
 def print_json_rows(rows: Sequence[object]) -> None:
     """A list with one object a line, as indenting thousands of them takes seconds."""
-    print("[")
-    for position, row in enumerate(rows, 1):
-        print(f"  {json.dumps(row)}{',' * (position < len(rows))}")
-    print("]")
+    encode = json.JSONEncoder(check_circular=False).encode
+    before = "[\n  "
+    for some in batches(rows, _PRINTED_AT_ONCE):
+        print(before + ",\n  ".join(map(encode, some)), end="")
+        before = ",\n  "
+    print("\n]" if rows else "[\n]")
 
 
 def print_lines(lines: Iterable[str], *, fit: bool = False) -> None:

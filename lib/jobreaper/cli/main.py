@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import importlib
 import io
 import os
@@ -11,6 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from jobreaper import __version__, cluster
 from jobreaper.cli import common
@@ -18,7 +18,8 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import accounts
 from jobreaper.light_typing import NoReturn
 
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+# argparse makes a formatter for each option. To ask the terminal's width it would load `shutil`.
+_WHILE_ADDING = partial(argparse.HelpFormatter, width=80)
 # Only the module of the command that is called gets imported.
 COMMANDS = {
     "run": "run a command as a job, and reap what it leaves",
@@ -53,8 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # No command makes cycles to speak of, and looking for them slows a long listing.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         options = parser_for(arguments).parse_args(arguments)
         status: int = options.run(options)
@@ -82,20 +81,23 @@ def parser_for(arguments: Sequence[str]) -> argparse.ArgumentParser:
         prog="jobreaper",
         description="End all that a batch job started, and nothing else.",
         epilog="Exit status: 0 fine, 1 something found or left undone, 2 wrong call or policy.",
+        formatter_class=_WHILE_ADDING,
     )
     parser.add_argument("--version", action="version", version=f"jobreaper {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", prog=parser.prog)
     for name in COMMANDS.keys() & arguments[:1] or COMMANDS:
         summary = COMMANDS[name]
         command = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=_WHILE_ADDING,
         )
         if name in arguments[:1]:
             module = importlib.import_module(f"jobreaper.cli.{name}")
             command.epilog = f"example:\n  {module.EXAMPLE}"
             module.configure(command)
             command.set_defaults(run=module.run)
+        command.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.formatter_class = argparse.HelpFormatter
     return parser
