@@ -43,11 +43,45 @@ def test_many_processes_are_each_read_once(spawn, mocker, can_fork):
     mocker.patch.object(cgroup, "children_of", return_value=list(members))
     mocker.patch.object(cgroup, "direct_members", side_effect=members.get)
     fork = mocker.patch.object(os, "fork", side_effect=os.fork if can_fork else BlockingIOError)
-    found = scan.afresh(is_enough=lambda path: True)
+    mocker.patch.object(cgroup, "is_freezer_used", return_value=False)
+    found = scan.BriefPass(lambda process: process.cgroup in members).processes
     assert fork.called
     assert sorted((p.cgroup, [p.pid]) for p in found if p.is_brief) == sorted(members.items())
     whole = sorted((p.pid, p.uid, p.cgroup) for p in found if p.pid in (in_none, in_none_too))
     assert whole == [(p, os.getuid(), proc.cgroup_of(p)) for p in sorted((in_none, in_none_too))]
+
+
+def test_a_pid_that_a_stranger_got_after_a_listing_began_has_its_own_cgroup(spawn, mocker):
+    listed, strangers = [os.getpid()], []
+
+    def members(path):
+        began = proc.now_ticks()
+        until(lambda: proc.now_ticks() > began)
+        strangers.append(spawn("sleep", "60").pid)
+        listed.append(strangers[0])
+        return strangers
+
+    mocker.patch.object(scan, "_last_pass", [])
+    mocker.patch.object(scan, "all_pids", return_value=listed)
+    mocker.patch.object(cgroup, "children_of", return_value=["/job"])
+    mocker.patch.object(cgroup, "direct_members", side_effect=members)
+    mocker.patch.object(cgroup, "is_freezer_used", return_value=False)
+    found = {each.pid: each.cgroup for each in scan.BriefPass(lambda process: True).processes}
+    assert found[strangers[0]] == proc.cgroup_of(os.getpid())
+
+
+@pytest.mark.parametrize(
+    ("row", "is_used"),
+    [
+        ("freezer\t6\t1\t1", False),
+        ("freezer\t6\t12\t1", True),
+        ("freezer\t0\t145\t1", False),
+        ("", False),
+    ],
+)
+def test_the_freezer_is_used_if_its_own_tree_has_a_second_cgroup(mocker, row, is_used):
+    mocker.patch.object(proc, "read_file", return_value=f"cpu\t1\t4\t1\n{row}\n".encode())
+    assert cgroup.is_freezer_used() == is_used
 
 
 def test_a_crowds_sample_has_one_of_each_kind_and_a_few_are_all_in_it():

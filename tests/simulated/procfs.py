@@ -9,6 +9,7 @@ def read(node, path):
     whole_node = {
         "/proc/sys/kernel/random/boot_id": node.boot_id,
         "/proc/loadavg": f"0.00 0.00 0.00 1/1 {node.processes.last_pid}",
+        "/proc/cgroups": "#subsys_name\thierarchy\tnum_cgroups\tenabled",
         "/proc/vmstat": "pgfault 0\noom_kill 0",
     }
     if path in whole_node:

@@ -2,10 +2,15 @@
 
 import pytest
 
+from jobreaper.config.policy import Rule
+from jobreaper.kernel import proc, tag
+from jobreaper.ps.table import ProcessTable
+from jobreaper.schedulers import pbs
+from jobreaper.state import job_files
 from tests.simulated import commands
 from tests.simulated.clock import HOUR
 from tests.simulated.commands import listed, ps, ps_row, rogues
-from tests.simulated.jobs import begin_ending, sge_job, slurm_job, torque_job
+from tests.simulated.jobs import begin_ending, htcondor_job, sge_job, slurm_job, torque_job
 from tests.simulated.logins import Login
 from tests.simulated.node import ANA, BEN, ROOT
 
@@ -47,6 +52,68 @@ def test_the_rogues_of_an_untracked_job_are_exactly_what_reap_signals(node, star
     assert rogues(node) == own and rogues(node, tracked=True) == set()
     commands.reap(job)
     assert node.signalled() == own
+
+
+def whole_and_listed(node):
+    """What `sweep` sees, and what the table and the JSON of `ps` do."""
+    ways = ({}, {"for_listing": True, "brief": True}, {"for_listing": True})
+    tables = (ProcessTable(node.policy, **each) for each in ways)
+    return [{e.process.pid: (e.verdict, e.job, e.remark) for e in t.entries} for t in tables]
+
+
+@pytest.mark.parametrize("start", [sge_job, slurm_job, torque_job])
+@pytest.mark.parametrize("runs", [True, False])
+def test_a_listing_reads_tags_and_groups_once_an_untracked_job_shows(node, start, runs):
+    job = start(node, hooked=False)
+    inner = job.leave(tag=tag.for_key("another job"), environment=job.environment)
+    job.leave(environment={})
+    if not runs:
+        job.leave()
+        job.vanish()
+    whole, table, as_json = whole_and_listed(node)
+    assert whole == table == as_json and whole[inner.pid][1] is None
+
+
+def test_a_supervisor_alone_has_a_listing_read_the_groups(node):
+    job = sge_job(node, hooked=False)
+    job.script.environment = {}
+    assert ps_row(node, job.leave(), brief=True)["verdict"] == "live"
+
+
+def test_where_a_scheduler_is_wired_a_tag_alone_shows_a_job(node):
+    commands.install("htcondor")
+    job = htcondor_job(node)
+    stray = job.leave(environment={})
+    job.vanish()
+    assert rogues(node, brief=True) == {stray}
+
+
+def test_a_listing_knows_the_tags_that_keep_a_rule_away(node):
+    node.set_policy(rules=(Rule("hers", program="old", max_age=HOUR),))
+    plain, tagged = (node.start("old", uid=ANA.uid, tag=n) for n in (0, tag.for_key("a job")))
+    node.clock.advance(2 * HOUR)
+    assert [ps_row(node, each, brief=True)["rule"] for each in (plain, tagged)] == ["hers", None]
+
+
+def test_with_no_sign_of_a_job_a_listing_reads_no_users_tag(node, mocker):
+    hers = Login(node, source="login").leave()
+    manager = node.start("systemd", uid=ANA.uid, tag=tag.for_key("a job"))
+    whole, table, as_json = whole_and_listed(node)
+    assert whole == table == as_json and whole[manager.pid][0] == "untied"
+    read = mocker.spy(proc, "read_file")
+    assert ps_row(node, hers)["verdict"] == "login"
+    assert mocker.call(f"/proc/{hers.pid}/limits") not in read.call_args_list
+
+
+def test_the_table_sees_that_a_pbs_job_with_no_leader_has_begun(node):
+    """As on a sister under OpenPBS, whose MOM has dropped the job."""
+    job = torque_job(node)
+    details = pbs.details_of(job.watch)._replace(leader=None)
+    job_files.save(job.watch._replace(details=details))
+    stray = job.leave()
+    job.vanish()
+    node.servers.are_down = True
+    assert rogues(node, brief=True) == rogues(node) == {stray}
 
 
 def test_an_untracked_jobs_extra_group_ties_a_stray_with_no_variables(node):

@@ -16,7 +16,6 @@ from jobreaper.ps import listing
 from jobreaper.ps.listing import Row
 from jobreaper.ps.table import ROGUE, SERVICE, SPARED, VERDICTS
 from jobreaper.report import text
-from jobreaper.spool import reading
 
 EXAMPLE = "jobreaper ps --rogue --evidence -w 'node[01-32]'"
 
@@ -70,8 +69,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 @children.waiting_later()
 def run(options: argparse.Namespace) -> int:
-    for job in options.jobs:
-        reading.split_label(job)
     policy = config.load(options.policy)
     options.jobs = [each for job in options.jobs for each in _recorded_labels(job, policy)]
     if options.check and not (
@@ -106,6 +103,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _recorded_labels(label: str, policy: Policy) -> list[str]:
+    from jobreaper.spool import reading  # only `--job` needs it
+
+    reading.split_label(label)  # refuses what is no job's id
     labels = list(common.jobs(label).values())
     if not reading.is_other_label(labels[0]):
         return labels

@@ -41,6 +41,16 @@ def available() -> bool:
     return _mount("") is not None
 
 
+def is_freezer_used() -> bool:
+    """Whether the v1 freezer's tree has any cgroup but its top, mounted here or not."""
+    try:
+        row = proc.read_file("/proc/cgroups").partition(b"\nfreezer\t")[2]
+    except OSError:
+        return True
+    tree, cgroups = row.split()[:2] or (b"0", b"0")
+    return tree != b"0" and cgroups != b"1"
+
+
 def enclose(pid: int, name: str) -> str:
     """Moves a process to a new cgroup. Returns the path, or "" where that cannot be done."""
     path = make_below(pid, name)

@@ -52,11 +52,13 @@ class _Ahead(Generic[Value]):
         with suppress(OSError):
             for batch in self._batches:
                 by_pid.update(batch)
-        found = {
-            p.id: by_pid[p.pid] for p in processes if p.pid in by_pid and p.start < self._began
-        }
-        if len(found) < len(processes):
-            found.update(_read_each((p for p in processes if p.id not in found), self._read))
+        found, missed = {}, []
+        for process in processes:
+            if process.pid in by_pid and process.start < self._began:
+                found[process.id] = by_pid[process.pid]
+            else:
+                missed.append(process)
+        found.update(_read_each(missed, self._read))
         return found
 
 
@@ -81,22 +83,26 @@ def environments(
     processes: Iterable[Process], variables: Collection[str]
 ) -> dict[ProcessId, dict[str, str]]:
     """Only these variables of each."""
+    return _read_each(listed, _reader_of(variables)) if (listed := list(processes)) else {}
 
+
+class EnvironmentsAhead(_Ahead[dict[str, str]]):
+    def __init__(self, pids: Sequence[int], variables: Collection[str]) -> None:
+        super().__init__(_reader_of(variables), pids)
+
+
+def _reader_of(variables: Collection[str]) -> Callable[[int], dict[str, str]]:
     # A search is several times faster than splitting each environment into its entries.
-    entry = rf"\0({'|'.join(map(re.escape, variables))})=([^\0]*)"
+    entry = re.compile(rf"\0({'|'.join(map(re.escape, variables))})=([^\0]*)")
 
     def read(pid: int) -> dict[str, str]:
         try:
             content = proc.read_file(f"/proc/{pid}/environ")
         except (PermissionError, ProcessLookupError):  # not ours to see, or it has no memory
             return {}
-        return dict(re.findall(entry, "\0" + content.decode(proc.ENCODING, "surrogateescape")))
+        return dict(entry.findall("\0" + content.decode(proc.ENCODING, "surrogateescape")))
 
-    if len(listed := list(processes)) <= 2 * _BATCH:
-        return _read_each(listed, read)
-    halves = listed[::2], listed[1::2]
-    first, second = [_Ahead(read, [process.pid for process in half]) for half in halves]
-    return first.of(halves[0]) | second.of(halves[1])
+    return read
 
 
 def shared(processes: Iterable[Process]) -> dict[ProcessId, list[str]]:

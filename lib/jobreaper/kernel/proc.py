@@ -133,18 +133,17 @@ def basics(pid: int) -> Process | None:
         return None
 
 
-def brief(pid: int, line: bytes, uid: int, cgroup: str) -> Process | None:
-    """Of one whose cgroup is known, from what `stat_and_owner` gave."""
-    return _from_stat(pid, line, (uid, (), 0, cgroup, "", (), "", True, "", 0))
-
-
-def stat_and_owner(pid: int) -> tuple[bytes, int]:
-    """The owner is its effective uid, or 0 if it hides its memory, as a setuid program does."""
-    line, file = stat_and_file(pid)
-    return line, file.st_uid
+def brief(pid: int, cgroup: str, freezer: str) -> Process | None:
+    """Of one whose cgroups are known, from one file: with that file's owner for its uid."""
+    try:
+        line, file = stat_and_file(pid)
+    except OSError:
+        return None
+    return _from_stat(pid, line, (file.st_uid, (), 0, cgroup, "", (), freezer, True, "", 0))
 
 
 def stat_and_file(pid: int) -> tuple[bytes, os.stat_result]:
+    """The owner is its effective uid, or 0 if it hides its memory, as a setuid program does."""
     descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
     try:
         return os.read(descriptor, _STAT_BYTES), os.fstat(descriptor)
@@ -191,9 +190,13 @@ def with_evidence_of(process: Process, former: Process) -> Process:
 
 def with_evidence(process: Process) -> Process | None:
     """Adds owner, groups, tag and cgroup. None if it is gone, or is only a thread."""
-    folder = f"/proc/{process.pid}"
     # First, so that an exit meanwhile does not read as "in none".
-    cgroup, freezer = cgroups_of(process.pid)
+    return with_evidence_in(process, *cgroups_of(process.pid))
+
+
+def with_evidence_in(process: Process, cgroup: str, freezer: str) -> Process | None:
+    """The same for one whose cgroups are known."""
+    folder = f"/proc/{process.pid}"
     try:
         status = read_file(f"{folder}/status")
         limits = read_file(f"{folder}/limits")

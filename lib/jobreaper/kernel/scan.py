@@ -8,7 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from jobreaper.kernel import cgroup, children, proc, signals
-from jobreaper.model import Process, ProcessId
+from jobreaper.light_typing import TypeVar
+from jobreaper.model import Process, ProcessId, is_jobs_cgroup
+
+Item = TypeVar("Item")
 
 _EVERY_UID = range(1 << 32)
 _CHASE_ROUNDS = 20
@@ -37,7 +40,7 @@ def processes(
     crowded: Iterable[str] = (),
     needs_groups: bool = True,
     is_anothers: Callable[[str], bool] = lambda path: False,
-    read_first: Callable[[], list[Process]] = list,
+    read_first: Callable[[Sequence[int]], list[Process]] = lambda pids: [],
 ) -> list[Process]:
     """All that live in `cgroups`, and those of `uids` and `more_uids` that started from `since` on.
 
@@ -46,11 +49,13 @@ def processes(
     evidence of `known` processes is kept. In a `crowded` cgroup only the first few of a crowd have
     their tags read and go to `on_found`; the others have their groups read if one `needs_groups`.
     Once a process is met in a cgroup that `is_anothers`, those in like cgroups are passed over.
-    Those that `read_first` gives are not read again.
+    `read_first` is given all pids, and those that it reads are not read again.
     """
     without_groups = () if needs_groups else uids or ()
     found = [process for path in crowded for process in _further_members(path, without_groups)]
-    found += read_first()
+    cursor = last_pid()
+    pids: Sequence[int] = all_pids()
+    found += read_first(pids)
     seen = {process.pid for process in found}
     met: set[str] = set()
 
@@ -79,8 +84,6 @@ def processes(
                 meet(whole.cgroup)
         return whole
 
-    cursor = last_pid()
-    pids: Iterable[int] = all_pids()
     members: set[int] = set()
     for _ in range(_CHASE_ROUNDS):
         joined = {pid for path in cgroups for pid in cgroup.members(path)} - members
@@ -125,13 +128,60 @@ def hidden_children(parent: ProcessId) -> list[int]:
     return [p for p in proc.living_children(parent) if proc.is_hidden(p) and signals.may_signal(p)]
 
 
-def afresh(is_enough: Callable[[str], bool] = lambda path: False) -> list[Process]:
-    """Every process. This is the pass that `once` gives from now on.
-
-    Those in a cgroup that `is_enough` may be read only briefly.
-    """
-    _last_pass[:] = [processes(read_first=lambda: _nearly_all(is_enough))]
+def afresh() -> list[Process]:
+    """Every process. This is the pass that `once` gives from now on."""
+    _last_pass[:] = [processes(read_first=lambda pids: _read_in_halves(pids, proc.read))]
     return _last_pass[0]
+
+
+class BriefPass:
+    """Every process, with less reading: good for a listing, not for a signal.
+
+    Those of which a brief reading `is_enough` get no other, until `complete` says so.
+    """
+
+    def __init__(self, is_enough: Callable[[Process], bool]) -> None:
+        _last_pass.clear()
+        self._is_enough = is_enough
+        self._is_freezer_used = cgroup.is_freezer_used()
+        self._listed_at = proc.now_ticks()
+        self._listed: dict[int, str] = {}  # by pid: its cgroup
+        self.processes = processes(read_first=self._read_all)
+
+    def complete(self, is_enough: Callable[[Process], bool]) -> list[Process]:
+        """Reads the others in full. This is the pass that `once` gives from now on."""
+        done: list[Process] = []
+        unfinished: list[Process] = []
+        for process in self.processes:
+            (unfinished if process.is_brief and not is_enough(process) else done).append(process)
+        self.processes = done + _read_in_halves(unfinished, self._in_full)
+        _last_pass[:] = [self.processes]
+        return self.processes
+
+    def _read_all(self, pids: Sequence[int]) -> list[Process]:
+        """A cgroup's list saves a read of each member. A sample shows where the cgroups are."""
+        sampled = {proc.cgroup_of(pid) for pid in pids[:: 1 + len(pids) // _SAMPLED]}
+        parents = {path.rpartition("/")[0] or "/" for path in filter(self._may_list, sampled)}
+        paths = filter(self._may_list, (p for each in parents for p in cgroup.children_of(each)))
+        self._listed = {pid: path for path in paths for pid in cgroup.direct_members(path)}
+        return _read_in_halves(pids, self._read)
+
+    def _may_list(self, path: str) -> bool:
+        """A list says nothing of the freezer, which a cgroup that we made for a job outweighs."""
+        return is_jobs_cgroup(path) if self._is_freezer_used else path != ""
+
+    def _read(self, pid: int) -> Process | None:
+        cgroups = (self._listed[pid], "") if pid in self._listed else proc.cgroups_of(pid)
+        if not (process := proc.brief(pid, *cgroups)):
+            return None
+        if process.start > self._listed_at:  # it may have been given a former member's pid
+            return proc.with_evidence(process)
+        return process if self._is_enough(process) else self._in_full(process)
+
+    def _in_full(self, process: Process) -> Process | None:
+        if self._is_freezer_used and process.pid in self._listed:
+            return proc.with_evidence(process)
+        return proc.with_evidence_in(process, process.cgroup, process.freezer)
 
 
 def once() -> list[Process]:
@@ -153,39 +203,20 @@ def _further_members(path: str, without_groups: Collection[int]) -> list[Process
     return [process for process in read if process and process.pid in members and process.alive]
 
 
-def _nearly_all(is_enough: Callable[[str], bool]) -> list[Process]:
-    """All but those that start meanwhile. A sample of them shows where the jobs' cgroups are."""
-    pids = all_pids()
-    sampled = {proc.cgroup_of(pid) for pid in pids[:: 1 + len(pids) // _SAMPLED]}
-    parents = {path.rpartition("/")[0] or "/" for path in filter(is_enough, sampled)}
-    paths = [path for each in parents for path in cgroup.children_of(each) if is_enough(path)]
-    cgroups = {pid: path for path in paths for pid in cgroup.direct_members(path)}
+def _read_in_halves(items: Sequence[Item], read: Callable[[Item], Process | None]) -> list[Process]:
+    """Those that live. Of many, a child reads every other one meanwhile."""
 
-    def read(pid: int) -> Process | None:
-        if pid not in cgroups:
-            return proc.read(pid)
-        try:  # `suppress` is slower
-            return proc.brief(pid, *proc.stat_and_owner(pid), cgroups[pid])
-        except OSError:
-            return None
+    def each_of(some: Sequence[Item]) -> list[Process]:
+        return [process for process in map(read, some) if process and process.alive]
 
-    return [process for process in _read_in_halves(pids, read) if process.alive]
-
-
-def _read_in_halves(pids: list[int], read: Callable[[int], Process | None]) -> list[Process]:
-    """Of many, a child reads every other one meanwhile."""
-
-    def each_of(some: list[int]) -> list[Process]:
-        return list(filter(None, map(read, some)))
-
-    if len(pids) > _WORTH_A_CHILD:
+    if len(items) > _WORTH_A_CHILD:
         with suppress(OSError):  # as at the caller's limit of processes
-            child = children.Background(lambda: [list(map(tuple, each_of(pids[::2])))], _PATIENCE)
+            child = children.Background(lambda: [list(map(tuple, each_of(items[::2])))], _PATIENCE)
             child.run_ahead()
-            found = each_of(pids[1::2])
+            found = each_of(items[1::2])
             (others,) = child.results(_PATIENCE)
             return found + [tuple.__new__(Process, each) for each in others]
-    return each_of(pids)
+    return each_of(items)
 
 
 def _with_siblings(path: str) -> list[str]:

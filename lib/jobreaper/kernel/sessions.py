@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from jobreaper.kernel import proc, scan
 from jobreaper.model import CGROUP_PREFIX, Process
@@ -75,6 +74,7 @@ def sshd_pid() -> int | None:
 
 
 def _number(path: str) -> int | None:
-    with suppress(OSError, ValueError):
+    try:  # `suppress` is slower
         return int(proc.read_file(path))
-    return None
+    except (OSError, ValueError):
+        return None

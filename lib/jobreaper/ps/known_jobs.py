@@ -13,7 +13,6 @@ from jobreaper.ps import job_states
 from jobreaper.reaping.login_search import ANY_ADDRESS, LoginSearch
 from jobreaper.schedulers import base, marks
 from jobreaper.schedulers.base import LIVE, OVER, STARTING, UNKNOWN, Listed, Name
-from jobreaper.spool import reading
 from jobreaper.state import install_notes, job_files
 
 _SAME_JOB_TICKS = 10 * proc.TICKS_PER_SECOND
@@ -183,6 +182,8 @@ def _has_files_here(name: Name) -> bool:
 
 
 def _was_tracked(job: Job, spool: str) -> bool:
+    from jobreaper.spool import reading  # most nodes have no such job
+
     boot = proc.moment_of(0)["time"]
     with suppress(Failure, OSError):
         return reading.was_tracked(spool, job, boot)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 from jobreaper import config
 from jobreaper.config.policy import Policy
@@ -24,7 +25,6 @@ from jobreaper.ps.table import (
     ProcessTable,
 )
 from jobreaper.reaping import patterns, rules
-from jobreaper.spool import reading
 
 if TYPE_CHECKING:
     from jobreaper.globus.survey import Survey
@@ -50,7 +50,7 @@ def answer(request: Mapping[str, Any]) -> dict[str, Any]:
 
 def run(request: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
     users = with_their_uids(request.get("users") or ())
-    table = ProcessTable(policy, brief=bool(request.get("brief")), with_commands=True)
+    table = ProcessTable(policy, brief=bool(request.get("brief")), for_listing=True)
     survey = _survey(table, request.get("verdicts") or ())
     gone = _of_gone_users(table, policy, request.get("verdicts") or VERDICTS)
     rows = rows_of(table, policy, survey, gone)
@@ -129,18 +129,22 @@ def with_subordinate_uids(users: Collection[str], table: ProcessTable) -> set[st
 
 
 def _serves(manager: Mapping[str, Any], jobs: Collection[str]) -> bool:
-    numbers = {reading.split_label(wanted)[0] for wanted in jobs}
+    numbers = {_split(wanted)[0] for wanted in jobs}
     return any(job["id"] in numbers for job in manager["jobs"])
 
 
 def _is_job(label: str | None, wanted: str) -> bool:
     if label is None:
         return False
-    (job_id, task), (wanted_id, wanted_task) = (
-        reading.split_label(label),
-        reading.split_label(wanted),
-    )
+    (job_id, task), (wanted_id, wanted_task) = _split(label), _split(wanted)
     return job_id == wanted_id and wanted_task in (None, task or "1")
+
+
+@cache
+def _split(label: str) -> tuple[str, str | None]:
+    from jobreaper.spool import reading  # only `--job` needs it
+
+    return reading.split_label(label)
 
 
 def rows_of(

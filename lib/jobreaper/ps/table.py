@@ -12,10 +12,10 @@ from jobreaper.model import Exemption, Job, Process, ProcessId, Spared, TrackedJ
 from jobreaper.ps.known_jobs import KnownJobs
 from jobreaper.reaping import decision, logins, rules, search, services, vetoes
 from jobreaper.reaping.login_search import LoginSearch
-from jobreaper.reaping.node import Node
+from jobreaper.reaping.node import DAEMONS, SUPERVISORS, Node
 from jobreaper.schedulers import base
 from jobreaper.schedulers.base import OVER
-from jobreaper.state import job_files
+from jobreaper.state import install_notes, job_files
 
 ROGUE = "rogue"
 UNKNOWN = "unknown"
@@ -41,18 +41,22 @@ class Entry(NamedTuple):
 
 
 class ProcessTable:
-    def __init__(self, policy: Policy, *, brief: bool = False, with_commands: bool = False) -> None:
-        """With `brief`, no further evidence is read of a process that its cgroup ties to a job.
+    def __init__(self, policy: Policy, *, brief: bool = False, for_listing: bool = False) -> None:
+        """A table `for_listing` reads no tag or group until there is a sign of a job or a rule.
 
-        `with_commands` has a child read the command lines meanwhile, for one call of `commands_of`.
+        A child reads the command lines meanwhile, for one call of `commands_of`. If it is `brief`
+        too, no further evidence is read of a process that its cgroup ties to a job.
         """
         self.taken = proc.uptime()
         self._policy = policy
+        self._brief = brief
+        self._expects_job = bool(policy.rules) or _is_wired()
 
         # Processes come first, so that the job of each one seen has its file by the next line.
-        self._processes = scan.afresh(model.is_jobs_cgroup) if brief else scan.afresh()
+        self._brief_pass = scan.BriefPass(self._is_brief_enough) if for_listing else None
+        self._processes = self._brief_pass.processes if self._brief_pass else scan.afresh()
         self.commands_of: Callable[[list[Process]], dict[ProcessId, str]] = memory.commands
-        if with_commands:
+        if for_listing:
             pids = [process.pid for process in self._processes if not process.of_kernel]
             self.commands_of = memory.CommandsAhead(pids).of
         self._files = job_files.find()
@@ -61,8 +65,9 @@ class ProcessTable:
         self._accounts = search.accounts_for([tracked.job for tracked in self.tracked_jobs])
         self._accounts = search.with_scheduler_accounts(self._accounts, self._processes)
         self._owners = {tracked.job.uid for tracked in self.tracked_jobs}
-        if brief:
-            self._read_where_cgroup_is_not_enough()
+        names = {process.name for process in self._processes}
+        if self._expects_job or self.tracked_jobs or not names.isdisjoint(SUPERVISORS):
+            self._read_what_a_job_needs()
 
         self.known = KnownJobs(self.tracked_jobs, self.doubts)
         uids = {process.uid for process in self._processes}
@@ -78,6 +83,8 @@ class ProcessTable:
             and not each.of_kernel
             and not sessions.is_transport(each)
         )
+        if self._logins_met.named:
+            self._read_what_a_job_needs()
         self._processes = self._logins_met.annotated(self._processes)
         self.known.add_named(self._processes, self._logins_met, policy.spool)
         self.known.settle_unknown()
@@ -89,7 +96,8 @@ class ProcessTable:
         self._exempt_leftovers()
         self._exempt_servers()
         self._processes = sorted(self._processes, key=model.eldest_first)
-        self.services = services.by_pid([p for p in self._processes if not p.is_brief], self.node)
+        others = [p for p in self._processes if not (p.is_brief and p.pid in self._verdicts)]
+        self.services = services.by_pid(others, self.node)
         self._seen = self._make_entries()
         self.entries = [e for e in self._seen if e.verdict != ROGUE or not _ended_with_job(e)]
         self.unread = self._logins_met.unread
@@ -147,19 +155,23 @@ class ProcessTable:
         owned = (process for process in self._processes if process.uid == uid)
         return {process.login or sessions.login_of(process) for process in owned}
 
-    def _read_where_cgroup_is_not_enough(self) -> None:
-        jobs = [tracked.job for tracked in self.tracked_jobs]
+    def _is_brief_enough(self, process: Process) -> bool:
+        """As far as can be told before the jobs are known."""
+        if self._expects_job:
+            return self._brief and model.is_jobs_cgroup(process.cgroup)
+        # Read briefly, a setuid program passes for root's, and a daemon may pass for a user's.
+        return process.uid != 0 and process.name not in DAEMONS
+
+    def _read_what_a_job_needs(self) -> None:
+        """All evidence, unless the table is `brief` and a process's cgroup decides whose it is."""
+        if not self._brief_pass:
+            return
+        jobs = [tracked.job for tracked in self.tracked_jobs if self._brief]
         node = Node(self._processes, jobs, self._accounts)
-        owners = {
-            job.tracking.cgroup: job.uid for job in jobs if decision.cgroup_decides(job, node)
-        }
-        whole = (
-            proc.with_evidence(each)
-            if each.is_brief and owners.get(each.cgroup) != each.uid
-            else each
-            for each in self._processes
-        )
-        self._processes = list(filter(None, whole))
+        deciding = (j for j in jobs if j.has_our_cgroup and decision.cgroup_decides(j, node))
+        owners = {job.tracking.cgroup: job.uid for job in deciding}
+        self._processes = self._brief_pass.complete(lambda p: owners.get(p.cgroup) == p.uid)
+        self._brief_pass = None
 
     def _learn_subordinate_uids(self) -> None:
         """The owner of a job that no hook tracks may have some too."""
@@ -235,7 +247,8 @@ class ProcessTable:
         entries = []
         for process in self._processes:
             verdict = self._verdicts.get(process.pid)
-            if process.ppid in in_login or (not process.is_brief and _is_login(process)):
+            is_settled = process.is_brief and verdict is not None  # by its cgroup
+            if process.ppid in in_login or (not is_settled and _is_login(process)):
                 in_login.add(process.pid)
             if verdict and self._is_the_jobs(verdict):
                 entries.append(self._of_job(verdict))
@@ -269,6 +282,11 @@ class ProcessTable:
         if key in self.known.held_up:
             return Entry(process, ROGUE, job, evidence, "its job's end is held up")
         return Entry(process, _BY_JOB_STATE[self.known.states[key]], job, evidence)
+
+
+def _is_wired() -> bool:
+    """By `install`, or by hand. A tag may then be all that shows of a job."""
+    return bool(job_files.keys()) or any(install_notes.has(each.name) for each in base.every())
 
 
 def _spared(verdict: Verdict, kind: str) -> Entry:

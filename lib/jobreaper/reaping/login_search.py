@@ -14,7 +14,7 @@ from jobreaper.state import login_claims
 from jobreaper.state.login_claims import Claim
 
 _VARIABLES = (*marks.VARIABLES, "SSH_CONNECTION", "SSH_TTY")
-
+_MANY_PROCESSES = 400
 
 ANY_ADDRESS = "*"  # for a job whose nodes are not known; good for a listing, not for a signal
 
@@ -83,21 +83,26 @@ class LoginSearch:
             and not sessions.is_in_session_since(process, self._opened)
         }
         self._learnt.update(new)
+        ahead = None
+        if len(new) > _MANY_PROCESSES:
+            ahead = memory.EnvironmentsAhead([identity.pid for identity in new], _VARIABLES)
         sessions_of = {identity: self.login_of(process) for identity, process in new.items()}
         for uid in {new[identity].uid for identity, login in sessions_of.items() if login}:
             self.read_claims(uid)  # another session may have joined a login meanwhile
         # What sshrc has noted counts, so there is no need to read, which takes time and may block.
-        unnoted = {
-            identity: process
+        unnoted = [
+            process
             for identity, process in new.items()
             if sessions_of[identity] not in self._noted.get(process.uid, ())
-        }
-        environments = memory.environments(unnoted.values(), _VARIABLES)
-        self.unread.update(filter(proc.current, unnoted.keys() - environments.keys()))
+        ]
+        environments = ahead.of(unnoted) if ahead else memory.environments(unnoted, _VARIABLES)
+        if len(environments) < len(unnoted):
+            missed = (each.id for each in unnoted if each.id not in environments)
+            self.unread.update(filter(proc.current, missed))
         for identity, process in new.items():
             if sessions_of[identity] or environments.get(identity):
                 self._note(process, sessions_of[identity], environments.get(identity, {}))
-        self._learn_carried_claims(self.annotated(list(unnoted.values())), environments)
+        self._learn_carried_claims(self.annotated(unnoted), environments)
         return bool(new)
 
     def claims_on(self, uid: int, login: str) -> list[Claim]:

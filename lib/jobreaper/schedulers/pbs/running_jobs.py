@@ -42,8 +42,10 @@ def _has_begun(tracked: TrackedJob) -> bool:
     if identity := pbs.details_of(tracked).leader:
         leader = proc.current(ProcessId(*identity))
         return not leader or leader.name != "pbs_mom"
-    return any(
-        each.tag == tracked.job.tracking.tag for each in scan.once() if tracked.job.tracking.tag
+    tracking = tracked.job.tracking
+    return bool(tracking.tag) and any(
+        each.cgroup == tracking.cgroup if each.is_brief else each.tag == tracking.tag
+        for each in scan.once()
     )
 
 
