@@ -97,6 +97,11 @@ def test_no_signal_that_can_be_caught_ends_run_alone(lab, space, name):
     assert space.listener("stray").heard == ["TERM", "saved"]
 
 
+def test_nor_does_one_end_the_commands_parent(lab):
+    script = "kill -ALRM $PPID; kill -XCPU $PPID; exit 7"
+    assert lab.call("ana@node1", f"jobreaper run sh -c '{script}'").returncode == 7
+
+
 def test_a_job_may_lift_the_limit_on_locks_and_keeps_its_tag(lab, space):
     stray = f"listener {space}/stray --detach --save 0"
     job = start(lab, space, "ana", f'bash -ec "ulimit -x unlimited; {stray}" || exit')

@@ -176,8 +176,9 @@ class _Subreaper:
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             libc.adopt_orphans()
             main = children.fork(lambda: _start(command, mask, gate))
-            os.write(reports, main.to_bytes(_NUMBER_BYTES, "big"))
             children.isolate(keep=[reports], lifetime=0)
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])  # which that has unblocked
+            os.write(reports, main.to_bytes(_NUMBER_BYTES, "big"))
             with suppress(ChildProcessError):
                 while True:
                     pid, status = os.wait()
