@@ -26,3 +26,12 @@ def test_promtool_accepts_the_gauges_and_the_counters(tmp_path):
         'jobreaper_jobs_total{cause="exit"} 0',
         "jobreaper_reaped_processes_total 5",
     } <= set(content.splitlines())
+
+
+def test_what_is_no_regular_file_is_not_replaced(tmp_path, mocker):
+    replace = mocker.patch("jobreaper.files.replace")
+    os.mkfifo(tmp_path / "fifo")
+    for path in ("/dev/null", "/dev/stdout", tmp_path / "fifo", tmp_path):
+        with pytest.raises(OSError, match="need a regular file"):
+            monitoring.write(str(path), [], [])
+    replace.assert_not_called()

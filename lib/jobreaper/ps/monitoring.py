@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -115,6 +116,10 @@ def _of_policy(*, is_broken: bool) -> Iterator[str]:
 
 
 def _replace(path: str, lines: Sequence[str]) -> None:
+    # As root we would put a file in the place of /dev/null, or of the link /dev/stdout.
+    is_device = os.path.dirname(os.path.abspath(path)) == "/dev"
+    if is_device or (os.path.exists(path) and not os.path.isfile(path)):
+        raise files.Refused(f"{path}: the metrics need a regular file, which is replaced each time")
     files.replace(path, "".join(f"{line}\n" for line in lines).encode())
 
 
