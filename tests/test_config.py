@@ -180,6 +180,10 @@ def test_the_cache_lapses_when_a_module_of_the_parser_is_replaced(
         ("rules:\n  user_gone: true", ":2: user_gone belongs under a rule's name"),
         ("rules:\n  a: {command: '(', max_count: 1}", ":2: command: '(' is not a regular"),
         ("rules:\n  a: {command: 'x|', max_count: 1}", ":2: command: 'x|' would match every"),
+        (
+            "spare:\n  a: {command: 'x[[:digit:]]'}",
+            ":2: command: Python's patterns have no [:digit:]",
+        ),
         ("mode: observe\n---\nmode: enforce", ":2: expected a single document"),
         (b"mode: observe\n# caf\xe9\n", ":2: not plain UTF-8 text"),
         pytest.param("[" * 1000, ":1: nested too deeply", id="deep"),

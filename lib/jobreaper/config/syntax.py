@@ -26,6 +26,7 @@ MIN_UPTIME = 600
 MAX_ITEMS = 1000
 MAX_VALUES = 100_000
 _PATTERN_SECONDS = 0.1
+_POSIX_CLASS = r"(?<!\\)(\[:(alnum|alpha|blank|digit|graph|lower|print|punct|space|upper|xdigit):])"
 _JOINERS = r"(?<=[^\0-\x7f])[\u200c\u200d]"  # they are part of some scripts' words, and of emoji
 _UNSEEN = ("Zs", "Zl", "Zp", "Cf")  # Unicode's spaces, separators and format characters
 
@@ -273,6 +274,8 @@ def _count(node: yaml.Node) -> int:
 
 
 def _pattern(node: yaml.Node) -> str:
+    if posix := re.search(_POSIX_CLASS, _text(node)):  # Python would match its letters
+        raise ValueError(f"Python's patterns have no {posix[1]}; write such as \\d, \\s or [a-z]")
     try:
         pattern = re.compile(_text(node))
     except (re.error, OverflowError, RecursionError) as error:
