@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from io import BufferedReader
 
 MAX_SITE_FILE_MIB = 16
 _MOST_INCLUDES = 10_000
@@ -131,6 +132,12 @@ def read_whole(path: str, mebibytes: int, *, follow: bool = True) -> bytes:
         return os.read(descriptor, size)
     finally:
         os.close(descriptor)
+
+
+def lines_of(file: BufferedReader) -> Iterator[bytes]:
+    """With their ends. What is longer than a block is no line, and comes in pieces."""
+    while line := file.readline(_BLOCK_BYTES):
+        yield line
 
 
 def lines_backwards(path: str) -> Iterator[bytes]:

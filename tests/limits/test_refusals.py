@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from jobreaper.cluster import REPLY_PREFIX, calls, node_sets
+from jobreaper.collect.changes import Changes
 from jobreaper.errors import UsageError
 from jobreaper.spool import record
 from jobreaper.state import formats
@@ -41,6 +42,7 @@ ALIASES = (
         (["list", "-w", "a[1-20001]"], "from 1 to 20000 nodes"),
         (["list", "-w", "a" + "9" * 5000], "not a node set"),
         (["list", "-w", "a" * 100_000 + "[1-20000]"], "not a node's name"),
+        (["list", "-w", "a[1]" * 20_000], "limit of 255 ranges"),
         (["why", "9" * 100_000], "limit of 255 characters"),
         (["ps", "-j", "1[1-999999999]"], "is not a job"),
         (["list", "--since", "9" * 5000 + "d"], "is no time"),
@@ -128,6 +130,25 @@ def test_a_swollen_record_or_index_hides_no_other(capped, tmp_path, more, messag
     done = capped("list", "--json")
     assert [job["job"] for job in json.loads(done.output)] == (["2"] if message else ["2", "1"])
     assert message in done.errors
+
+
+def test_a_swollen_index_or_list_of_changes_stops_neither_sweep_nor_collect(capped_code, tmp_path):
+    names = [str(sample.write(tmp_path, job)[1].relative_to(tmp_path)) for job in "12"]
+    Changes(str(tmp_path)).scan(save=True)
+    for name in ("index", "changes"):
+        os.truncate(tmp_path / name, 120 << 20)
+    (tmp_path / "headless").mkdir()
+    (tmp_path / "headless/changes").touch()
+    os.truncate(tmp_path / "headless/changes", 120 << 20)
+    code = f"""
+from jobreaper.collect.changes import Changes
+from jobreaper.spool import retention
+print(retention.missing_from_index(".", retention.files_in(".")), Changes("headless").number)
+print(len(Changes(".").after((0, ""))))
+retention.remove(".", {{{names[0]!r}}})
+"""
+    assert capped_code(code, megabytes=100) == "[] 0\n2\n"
+    assert (tmp_path / "index").read_text().split()[1:] == names[1:]
 
 
 @pytest.mark.parametrize("impostor", ["huge", "fifo", "NaN"])

@@ -31,6 +31,7 @@ ERRORS = (
 _PATIENCE = 10.0
 _LONGEST_QUOTE = 200
 _MOST_DIGITS = 64
+_MOST_RANGES = 255
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
@@ -66,6 +67,8 @@ def check_size(patterns: Iterable[str]) -> None:
         raise ValueError(f"it has a number of over {_MOST_DIGITS} digits")
     for term in re.finditer(r"(?:\[[^\[\]]*\]|[^,!&^])+", text):
         sizes = [sum(map(_length, each.split(","))) for each in re.findall(r"\[([^][]*)]", term[0])]
+        if len(sizes) > _MOST_RANGES:  # ClusterShell would take minutes
+            raise ValueError(f"a name in it has more than the limit of {_MOST_RANGES} ranges")
         product = 1
         for size in sizes:
             product = min(product * size, MAX_NAMED + 1)

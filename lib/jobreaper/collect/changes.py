@@ -31,6 +31,7 @@ _NAME = re.compile(rf"jobs/[\w%.-]+/[\w%.-]+{re.escape(append.SUFFIX)}", re.ASCI
 _WATCHED = 500
 _SCAN_AT_LEAST_EVERY = 1800.0
 _TOKENS_KEPT = 1000
+_MAX_HEAD_BYTES = 1 << 20
 
 Position = tuple[int, str]  # a record's number and name
 
@@ -52,7 +53,7 @@ class Changes:
         self._head = _Head()
         self._records: dict[str, str] | None = None  # by name: its number, a space, its version
         with suppress(OSError, ValueError, LookupError, TypeError), open(self._path, "rb") as file:
-            fields = json.loads(file.readline())
+            fields = json.loads(file.readline(_MAX_HEAD_BYTES))
             if fields.pop("format") == _FORMAT:
                 self._head = _Head(**fields)
         self._saved = self._head
@@ -103,10 +104,11 @@ class Changes:
         if self._records is None:
             self._records = {}
             if self._head.number:
-                with open(self._path, errors="replace") as file:
-                    next(file)
+                with open(self._path, "rb") as file:
+                    file.readline(_MAX_HEAD_BYTES)
+                    texts = (line.decode(errors="replace") for line in files.lines_of(file))
                     lines = (
-                        re.fullmatch(r"(\d+ \d+:\d+) (\S+)\n", line, re.ASCII) for line in file
+                        re.fullmatch(r"(\d+ \d+:\d+) (\S+)\n", line, re.ASCII) for line in texts
                     )
                     self._records = {line[2]: line[1] for line in lines if line}
         return self._records

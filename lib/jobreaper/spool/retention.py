@@ -86,7 +86,7 @@ def missing_from_index(spool: str, found: Iterable[File]) -> list[str]:
     """The lines that it lacks, as a hook died or the disk was full. `list` goes by the index."""
     indexed: set[str] = set()
     with suppress(FileNotFoundError), open(append.index_path(spool), "rb") as index:
-        indexed.update(map(_name_in, index))
+        indexed.update(map(_name_in, files.lines_of(index)))
     lines = []
     for file in sorted(each for each in found if each.name not in indexed):
         with suppress(OSError, Failure):
@@ -109,7 +109,8 @@ def _name_in(line: bytes) -> str:
 
 def _drop_from_index(path: str, names: set[str]) -> None:
     with suppress(FileNotFoundError), open(path, "rb") as old:
-        files.replace(path, b"".join(line for line in old if _name_in(line) not in names))
+        entries = (line for line in files.lines_of(old) if b" jobs/" in line)
+        files.replace(path, b"".join(line for line in entries if _name_in(line) not in names))
         if late := old.read():  # a job that started meanwhile
             with open(path, "ab") as new:
                 new.write(late)

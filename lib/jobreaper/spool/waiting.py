@@ -100,7 +100,7 @@ def taken(note: str) -> Iterator[Batch | None]:
         return
     with open(descriptor, "rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        yield _parse(file.read(), note) if os.path.exists(note) else None
+        yield _parse(file.read(MAX_BYTES), note) if os.path.exists(note) else None
         files.remove(note)
 
 
