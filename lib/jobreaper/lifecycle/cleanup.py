@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from jobreaper.config.policy import ENFORCE, Policy
 from jobreaper.kernel import clock, ipc, memory, proc
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from jobreaper.reaping.server_search import ServerSearch
 
 _MOST_TELLING_FIRST = (STUCK, SPARED, OBSERVED, ENDED)
+_QUICK_END = 0.1  # seconds; the signals of a quicker one are written with its fates, by one child
 
 
 class Cleanup:
@@ -81,8 +83,9 @@ class Cleanup:
         # Pids that the caller knows as the job's own. They and what they run are no leak.
         self.own: Collection[int] = ()
         self.had_term: Collection[ProcessId] = ()  # from the scheduler
-        self._survivors = shared_memory.Survivors(ending=self.writers.keys())
+        self._survivors = shared_memory.Survivors(self.writers.keys(), self._write_signals)
         self._write_as_it_goes = write_as_it_goes
+        self._unwritten_since: float | None = None  # the time of a signal that the record lacks
         self.modes = {
             each.job.key: ENFORCE if by_person else current_mode.mode_of(each, policy)
             for each in tracked_jobs
@@ -175,7 +178,9 @@ class Cleanup:
                 each.begin()
 
         if self.verdicts:
-            self._run_stages(main, launchers_elsewhere, within, call_others)
+            # The other nodes are waited for, however quickly this one is done.
+            write_signals = partial(self._write_signals, after=0.0 if others else _QUICK_END)
+            self._run_stages(main, launchers_elsewhere, within, call_others, write_signals)
         self.record_servers()
         last_alive = proc.uptime() if any(each.permit for each in self.verdicts) else 0.0
         call_others()  # unless the stages have done so
@@ -198,7 +203,12 @@ class Cleanup:
                 server_records.add(job, self.servers, writer, fates, stages_ended=ended)
 
     def _run_stages(
-        self, main: int, launchers_elsewhere: bool, within: float, once_warned: Callable[[], None]
+        self,
+        main: int,
+        launchers_elsewhere: bool,
+        within: float,
+        once_warned: Callable[[], None],
+        while_waiting: Callable[[], None],
     ) -> None:
         from jobreaper.lifecycle.measures import Measures  # a clean job has no use for these
         from jobreaper.reaping.stages import Stages
@@ -220,7 +230,7 @@ class Cleanup:
             known_stuck=known_stuck,
             had_term=self.had_term,
             once_warned=once_warned,
-            on_long_wait=self._write_so_far,
+            while_waiting=while_waiting,
         )
         for fate in stages.run(launchers_elsewhere=launchers_elsewhere, within=within):
             self.fates[fate.verdict.job.key].append(fate)
@@ -236,10 +246,13 @@ class Cleanup:
             self.writers[key].add(
                 "signal", **entries.signal(stage.signal, stage.to, pids, sent=sent)
             )
+            if sent and self._unwritten_since is None:
+                self._unwritten_since = clock.now()
 
-    def _write_so_far(self) -> None:
-        """The record then shows the signals, should the hook be killed during the grace."""
-        if self._write_as_it_goes:
+    def _write_signals(self, after: float = 0.0) -> None:
+        """Once one is so many seconds old. The record then has it, should the hook be killed."""
+        since = self._unwritten_since
+        if self._write_as_it_goes and since is not None and clock.now() >= since + after:
             self.flush()
 
     def _add_fates(
@@ -349,6 +362,7 @@ class Cleanup:
         return any(event.get("detached") and event["fate"] != SPARED for event in events)
 
     def flush(self) -> None:
+        self._unwritten_since = None
         for writer in self.writers.values():
             writer.flush()
 

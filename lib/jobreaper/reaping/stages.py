@@ -54,8 +54,8 @@ class Stages:
 
     `on_signal` hears of each stage once its signal is out, and of what it would have sent to
     observed processes. `once_warned` is called, perhaps more than once, when the whole job has
-    had a signal, and `on_long_wait` whenever a wait has lasted more than a moment. Those that have
-    `had_term` from their scheduler get no second one.
+    had a signal, and `while_waiting` after each signal and again and again during the waits.
+    Those that have `had_term` from their scheduler get no second one.
     """
 
     def __init__(
@@ -69,10 +69,10 @@ class Stages:
         known_stuck: Collection[ProcessId] = (),
         had_term: Collection[ProcessId] = (),
         once_warned: Callable[[], None] = lambda: None,
-        on_long_wait: Callable[[], None] = lambda: None,
+        while_waiting: Callable[[], None] = lambda: None,
     ) -> None:
         self._once_warned = once_warned
-        self._on_long_wait = on_long_wait
+        self._while_waiting = while_waiting
         self._search = search
         self._stages = {"": stages, **{name[:NAME_LENGTH]: own for name, own in program_stages}}
         self._launchers = {name[:NAME_LENGTH] for name in launcher_names}
@@ -285,6 +285,7 @@ class Stages:
             waits = {stack.enter_context(closing(run)): _Wait({}, 0) for run in runs}
             pause = _FIRST_PAUSE
             while waits:
+                self._while_waiting()
                 if due := [run for run, wait in waits.items() if self._is_over(wait)]:
                     for run in due:
                         if wait := next(run, None):
@@ -293,8 +294,6 @@ class Stages:
                             del waits[run]
                     pause = _FIRST_PAUSE
                 else:
-                    if pause == _LONGEST_PAUSE:
-                        self._on_long_wait()
                     nearest = min(wait.deadline for wait in waits.values())
                     clock.sleep(max(0.0, min(pause, nearest - clock.now())))
                     pause = min(pause * 2, _LONGEST_PAUSE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from jobreaper.config.policy import Policy
@@ -34,16 +34,18 @@ class Others(NamedTuple):
 class Survivors:
     """What the owners still run after the stages. It is read once, however many jobs end.
 
-    `ending` are the keys of those jobs.
+    `ending` are the keys of those jobs. All slow work on mounts and files begins with this reading.
     """
 
-    def __init__(self, ending: Collection[str]) -> None:
+    def __init__(self, ending: Collection[str], before_reading: Callable[[], None]) -> None:
         self._ending = ending
+        self._before_reading = before_reading
         self._processes: dict[int, list[Process]] = {}
         self._held: dict[int, dict[ProcessId, list[str]]] = {}
 
     def of(self, uid: int) -> list[Process]:
         if uid not in self._processes:
+            self._before_reading()
             self._processes[uid] = scan.processes({uid})
         return self._processes[uid]
 
