@@ -84,6 +84,21 @@ def test_the_freezer_is_used_if_its_own_tree_has_a_second_cgroup(mocker, row, is
     assert cgroup.is_freezer_used() == is_used
 
 
+def test_where_the_freezer_is_used_a_listing_knows_it_of_all_that_it_reads_in_full(spawn, mocker):
+    in_job, outside = spawn("sleep", "60").pid, spawn("sleep", "60").pid
+    paths = {in_job: "/jobreaper-sge_7", outside: "/system"}
+    members = {path: [pid] for pid, path in paths.items()}
+    until(lambda: proc.now_ticks() > proc.identify(outside).start)
+    mocker.patch.object(scan, "_last_pass", [])
+    mocker.patch.object(scan, "all_pids", return_value=list(paths))
+    mocker.patch.object(proc, "cgroups_of", lambda pid: (paths.get(pid, "/"), "freezer:/slurm"))
+    mocker.patch.object(cgroup, "children_of", return_value=list(members))
+    mocker.patch.object(cgroup, "direct_members", side_effect=members.get)
+    mocker.patch.object(cgroup, "is_freezer_used", return_value=True)
+    whole = scan.BriefPass(lambda process: True).complete(lambda process: False)
+    assert [each.freezer for each in whole if each.pid in paths] == ["freezer:/slurm"] * 2
+
+
 def test_a_crowds_sample_has_one_of_each_kind_and_a_few_are_all_in_it():
     ranks = [Process(pid, pid, ppid=9, name="rank") for pid in range(10, 210)]
     late = [Process(300, 300, ppid=9, name="tmux"), Process(301, 301, ppid=300, name="rank")]
