@@ -49,6 +49,19 @@ def test_the_shipped_policy_equals_the_defaults_however_it_is_saved(load, conten
     assert load(content) == Policy()
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("x[[:digit:]]+", "x[0-9]+"),
+        ("x[^[:upper:]_[:space:]]", r"x[^A-Z_\s]"),
+        (r"x\[[:digit:]]", r"x\[[:digit:]]"),
+    ],
+)
+def test_a_pattern_as_grep_takes_it(load, typed, meant):
+    (rule,) = load(f"rules:\n  a: {{command: '{typed}', max_count: 1}}").rules
+    assert rule.command == meant
+
+
 @pytest.mark.parametrize("word", ["TERM", "sigterm", "SIGTERM", "15", '"15"', "-15", "015"])
 def test_signals_as_admins_type_them(load, word):
     assert load(f"stages: [{{signal: {word}, wait: 1}}, {KILL}]").stages[0].signal == "TERM"
@@ -180,10 +193,6 @@ def test_the_cache_lapses_when_a_module_of_the_parser_is_replaced(
         ("rules:\n  user_gone: true", ":2: user_gone belongs under a rule's name"),
         ("rules:\n  a: {command: '(', max_count: 1}", ":2: command: '(' is not a regular"),
         ("rules:\n  a: {command: 'x|', max_count: 1}", ":2: command: 'x|' would match every"),
-        (
-            "spare:\n  a: {command: 'x[[:digit:]]'}",
-            ":2: command: Python's patterns have no [:digit:]",
-        ),
         ("mode: observe\n---\nmode: enforce", ":2: expected a single document"),
         (b"mode: observe\n# caf\xe9\n", ":2: not plain UTF-8 text"),
         pytest.param("[" * 1000, ":1: nested too deeply", id="deep"),

@@ -26,7 +26,20 @@ MIN_UPTIME = 600
 MAX_ITEMS = 1000
 MAX_VALUES = 100_000
 _PATTERN_SECONDS = 0.1
-_POSIX_CLASS = r"(?<!\\)(\[:(alnum|alpha|blank|digit|graph|lower|print|punct|space|upper|xdigit):])"
+_ESCAPE_OR_SET = r"\\.|\[\^?]?(\[:[a-z]+:]|\\.|[^]\\])*]"
+_POSIX_CLASSES = {
+    "alnum": "0-9A-Za-z",
+    "alpha": "A-Za-z",
+    "blank": r" \t",
+    "digit": "0-9",
+    "graph": "!-~",
+    "lower": "a-z",
+    "print": " -~",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r"\s",
+    "upper": "A-Z",
+    "xdigit": "0-9A-Fa-f",
+}
 _JOINERS = r"(?<=[^\0-\x7f])[\u200c\u200d]"  # they are part of some scripts' words, and of emoji
 _UNSEEN = ("Zs", "Zl", "Zp", "Cf")  # Unicode's spaces, separators and format characters
 
@@ -274,10 +287,8 @@ def _count(node: yaml.Node) -> int:
 
 
 def _pattern(node: yaml.Node) -> str:
-    if posix := re.search(_POSIX_CLASS, _text(node)):  # Python would match its letters
-        raise ValueError(f"Python's patterns have no {posix[1]}; write such as \\d, \\s or [a-z]")
     try:
-        pattern = re.compile(_text(node))
+        pattern = re.compile(re.sub(_ESCAPE_OR_SET, _without_posix_classes, _command(node)))
     except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{_text(node)!r} is not a regular expression: {error}") from None
     try:
@@ -286,7 +297,15 @@ def _pattern(node: yaml.Node) -> str:
         raise ValueError(f"{_text(node)!r} takes too long even on an empty line") from None
     if fits_empty_line:
         raise ValueError(f"{_text(node)!r} would match every process")
-    return _command(node)
+    return pattern.pattern
+
+
+def _without_posix_classes(found: re.Match[str]) -> str:
+    """Admins know `[[:digit:]]` from grep, but Python would match its letters."""
+    text = found[0][1:]
+    for name, members in _POSIX_CLASSES.items():
+        text = text.replace(f"[:{name}:]", members)
+    return found[0][0] + text
 
 
 def _rules(node: yaml.Node) -> dict[str, Rule | None]:
