@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from jobreaper.kernel import memory, proc
@@ -46,3 +48,15 @@ def test_the_variables_of_many_processes_are_learnt_as_those_of_a_few(spawn, moc
     met.learn(processes)
     assert [each.marks for each in met.annotated(processes)] == [marks.of(environments[0]), ()]
     assert ahead.called and not met.unread
+
+
+def test_a_process_whose_main_thread_has_exited_is_read_through_another(spawn, mocker):
+    mocker.patch.multiple(memory, _PATIENCE_EACH=20, _PATIENCE_IN_ALL=20)
+    program = """import ctypes, threading, time
+threading.Thread(target=time.sleep, args=(99,)).start()
+ctypes.CDLL(None).pthread_exit(None)"""
+    child = spawn(sys.executable, "-c", program, env={"JOB": "7"})
+    until(lambda: proc.basics(child.pid).state == "Z")
+    process = proc.read(child.pid)
+    assert memory.environments([process], ["JOB"]) == {process.id: {"JOB": "7"}}
+    assert "pthread_exit" in memory.commands([process])[process.id]

@@ -73,10 +73,20 @@ def _command(pid: int) -> str:
         content = os.read(descriptor, MAX_COMMAND_BYTES + 1)
     finally:
         os.close(descriptor)
+    content = content or _by_another_thread(pid, "cmdline")
     words = content[:MAX_COMMAND_BYTES].rstrip(b"\0").replace(b"\0", b" ")
     return words.decode(proc.ENCODING, "surrogateescape") + "..." * (
         len(content) > MAX_COMMAND_BYTES
     )
+
+
+def _by_another_thread(pid: int, name: str) -> bytes:
+    """A main thread that has exited has no memory, although its process lives on."""
+    with suppress(FileNotFoundError, PermissionError, ProcessLookupError):
+        for thread in proc.threads(pid):
+            if thread != pid:
+                return proc.read_file(f"/proc/{pid}/task/{thread}/{name}")
+    return b""
 
 
 def environments(
@@ -99,7 +109,8 @@ def _reader_of(variables: Collection[str]) -> Callable[[int], dict[str, str]]:
         try:
             content = proc.read_file(f"/proc/{pid}/environ")
         except (PermissionError, ProcessLookupError):  # not ours to see, or it has no memory
-            return {}
+            content = b""
+        content = content or _by_another_thread(pid, "environ")
         return dict(entry.findall("\0" + content.decode(proc.ENCODING, "surrogateescape")))
 
     return read
