@@ -135,6 +135,24 @@ def test_a_known_server_is_found_behind_a_crowd_of_its_name(node):
     assert node.signalled() == crowd
 
 
+@pytest.mark.parametrize("is_handed", [False, True])
+def test_a_job_that_cannot_be_looked_at_just_now_keeps_its_server(node, is_handed):
+    first, unwired = slurm_job(node, "7"), slurm_job(node, "8", queue="other", hooked=False)
+    server, stray = serve(first, "/tmp/mine"), first.leave()
+    work = window(node, server)
+    connect(node, client := unwired.run("client"), server)
+    unwired.supervisors[0].is_unreadable = not is_handed
+    first.end()
+    unwired.supervisors[0].is_unreadable = True
+    sweep(node)
+    assert node.signalled() == {stray}
+    node.processes.exit(client)
+    unwired.vanish()
+    node.servers.tell_slurm("8", ANA, "COMPLETED", unwired.started, "other", "node1")
+    sweep(node)
+    assert not (server.lives or work.lives)
+
+
 def test_what_a_handed_server_itself_needs_stays(node):
     first, _ = sge_job(node, "7"), sge_job(node, "8")
     agent = serve(first, "/tmp/ssh-x/agent.1", "ssh-agent")

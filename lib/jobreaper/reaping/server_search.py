@@ -83,7 +83,8 @@ class ServerSearch:
             doomed = {s.process.id for s in self._seen[key].servers if self._is_doomed(s.process)}
             self.lost[key] = [s for s in self._shared(key, leftovers) if s.process in doomed]
         seen = self._seen[key]
-        lasting = [each for each in leftovers if seen.others and not self._is_doomed(each)]
+        may_be_used = seen.others or seen.in_doubt
+        lasting = [each for each in leftovers if may_be_used and not self._is_doomed(each)]
         self.handed[key] = self._shared(key, lasting)
         in_doubt = {each.pid: sharing.IN_DOUBT for each in lasting if each.pid in seen.in_doubt}
         return {**in_doubt, **sharing.exemptions(self.handed[key])}
@@ -98,7 +99,7 @@ class ServerSearch:
         others = _among(self._tracked_takers, job)
         eldest = sorted(leftovers, key=model.eldest_first)
         examined = eldest if others else _likeliest_servers(eldest)
-        earlier, held = self.earlier[job.key], None
+        earlier, held, found = self.earlier[job.key], None, {}
         try:
             held = _held_by(examined)
             table = self._sockets if any(map(_has_socket, held.values())) else {}
@@ -112,9 +113,11 @@ class ServerSearch:
             theirs = _processes_of([each.job for each in others]) if has_client else []
             holders = {**_held_by([each.process for each in theirs]), **held}
         except OSError:
-            unsure = {p.pid for p in examined if held is None or _has_socket(held.get(p.pid, ()))}
             known = list(_servers(examined, {}, {}, earlier))
-            return _Seen(known, others, in_doubt=unsure) if others else _Seen()
+            may_be_used = others or found or earlier.servers  # not all her jobs may be known
+            return (
+                _Seen(known, others, in_doubt=_may_serve(eldest, held)) if may_be_used else _Seen()
+            )
         attached = _attached(list(found), examined, held, table)
         servers = [
             server._replace(
@@ -137,7 +140,7 @@ class ServerSearch:
 
     @cached_property
     def _untracked_takers(self) -> list[Taker]:
-        """A job in a queue that is not wired is a job all the same."""
+        """A job in a queue that is not wired is a job all the same. Raises OSError on a doubt."""
         tracked = {each.job.identity[:3] for each in self._tracked_jobs}
         known = {each.pid for t in self._tracked_jobs for each in t.job.tracking.supervisors}
 
@@ -147,9 +150,7 @@ class ServerSearch:
             for scheduler in (each for each in base.every() if names & set(each.supervisors)):
                 yield from (job.to_json() for job in scheduler.running_jobs().untracked(roots))
 
-        jobs = []
-        with suppress(OSError):  # the scheduler's files may be on NFS
-            jobs = list(map(Job.from_json, children.stream(_PATIENCE, read)))
+        jobs = map(Job.from_json, children.stream(_PATIENCE, read))  # its files may be on NFS
         verdicts = _processes_of([job for job in jobs if job.identity[:3] not in tracked])
         # The supervisor of a job that has just ended is still there, with nothing below it.
         running = {each.job.key: each.job for each in verdicts if model.ANCESTRY in each.evidence}
@@ -216,6 +217,15 @@ def _held_by(processes: Sequence[Process]) -> Held:
         return held
 
     return children.within(_PATIENCE, read) if processes else {}
+
+
+def _may_serve(eldest_first: Sequence[Process], held: Held | None) -> set[int]:
+    """The pids of those that have a socket, if `held` is known, and of what they have started."""
+    pids: set[int] = set()
+    for each in eldest_first:
+        if held is None or _has_socket(held.get(each.pid, ())) or each.ppid in pids:
+            pids.add(each.pid)
+    return pids
 
 
 def _has_socket(links: Collection[str]) -> bool:

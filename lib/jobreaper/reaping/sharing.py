@@ -11,7 +11,9 @@ from jobreaper.reaping import known_servers
 from jobreaper.spool.server_events import name_jobs
 from jobreaper.state.handovers import Handover, Shared, Taker
 
-IN_DOUBT = Exemption("her other jobs may use it, and its sockets could not be read", is_sure=False)
+IN_DOUBT = Exemption(
+    "her other jobs may use it; they or its sockets could not be read", is_sure=False
+)
 
 
 class Server(NamedTuple):

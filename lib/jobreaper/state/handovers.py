@@ -52,7 +52,7 @@ class Shared(NamedTuple):
 class Handover(NamedTuple):
     servers: tuple[Shared, ...] = ()
     stages_ended: int = 0  # ticks; all else of the job was gone by then, unless this is 0
-    is_in_doubt: bool = False  # more was spared, as its sockets could not be read
+    is_in_doubt: bool = False  # more was spared, as its sockets or her jobs could not be read
     ending_until: int = 0  # ticks; the deadline of a hook that is ending some of it now
 
 

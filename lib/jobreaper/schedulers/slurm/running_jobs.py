@@ -55,6 +55,8 @@ def untracked(processes: Sequence[Process]) -> Iterator[Job]:
     holders = {each.tag: each.uid for each in scan.once() if each.tag in spares} if spares else {}
     for number, uid in holders.items():
         yield _found(spares[number], uid)._replace(attempt="rerun").tracked_by(tag=number)
+    if any(each.id not in titles and proc.current(each.id) for each in daemons):
+        raise OSError("the title of a slurmstepd could not be read")
 
 
 def held_up(processes: Sequence[Process], patience: float) -> set[str]:
