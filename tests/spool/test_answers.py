@@ -6,7 +6,7 @@ import time
 import pytest
 
 from jobreaper.schedulers import base
-from jobreaper.spool import answers, diagnosis, reading
+from jobreaper.spool import answers, diagnosis, entries, reading
 from tests.spool import sample
 
 
@@ -48,3 +48,11 @@ def test_a_scheduler_that_hangs_is_asked_once(mocker, tmp_path, hang, wind_up, f
 
 def test_a_later_unknown_does_not_undo_an_answer(tmp_path):
     assert diagnosis.diagnose(unexplained(tmp_path, "1", "deleted", "unknown")).cause == "deleted"
+
+
+def test_a_term_is_no_cause_if_the_schedulers_files_were_not_read(tmp_path):
+    writer, path = sample.write(tmp_path, closed=False)
+    writer.add_stamped(entries.guarded(lambda: os._exit(1)))
+    writer.add("end", how="terminated", exit_status=271, signal="TERM")
+    writer.flush()
+    assert diagnosis.diagnose(reading.read(str(path))).cause == "unknown"

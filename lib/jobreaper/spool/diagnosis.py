@@ -378,6 +378,10 @@ class _Case:
         over = self._said.get("kernel", self._end).get("uptime", 0)
         if not self._end.get("signal") and not (seen and over - seen["uptime"] < _JUST_BEFORE):
             return None
+        is_unexamined = any(each.get("unexamined") for each in self._own("fault"))
+        if not seen and is_unexamined and name in ("TERM", "KILL"):
+            sentence = f"It died of {name}, perhaps the scheduler's: its files could not be read."
+            return Diagnosis(causes.UNKNOWN, sentence)
         if not seen and (warning := self._schedulers_warning(name)):
             advice = f"A job that is to be warned must catch or ignore {name}."
             return Diagnosis(

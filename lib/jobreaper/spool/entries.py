@@ -115,7 +115,8 @@ def guarded(examine: Callable[[], list[Event]]) -> list[Event]:
     try:
         return children.within(_PATIENCE, examine)
     except OSError as error:
-        return [append.stamped("fault", error=f"the cause of the end was not examined: {error}")]
+        fault = f"the cause of the end was not examined: {error}"
+        return [append.stamped("fault", error=fault, unexamined=True)]
 
 
 def concern_owner(events: Iterable[Event]) -> bool:
