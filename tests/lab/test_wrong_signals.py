@@ -173,8 +173,9 @@ def test_her_job_restarts_the_mom(lab, mom, space, way):
     assert space.listener("stray").heard == REAPED
 
     mom.send(hook=wired.call("epilogue"), forked=True)
-    lab.closed_record("node1", wired.label)
+    record = lab.closed_record("node1", wired.label)
     assert touched(later) == {"wired": REAPED}
+    assert "tag" in record["leftovers"][0]["evidence"]  # its own, in place of the first job's
 
 
 @pytest.mark.parametrize("job_file", [None, "binary"], ids=["cookie known", "cookie not known"])

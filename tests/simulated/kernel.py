@@ -53,8 +53,8 @@ class Proc(_Part):
     def working_folder(self, pid):
         return self.node.visible(pid).folder
 
-    def apply_tag(self, pid, tag):
-        is_free = not self._process(pid).tag
+    def apply_tag(self, pid, tag, *, replacing=False):
+        is_free = replacing or not self._process(pid).tag
         if is_free:
             self._process(pid).tag = tag
         return is_free

@@ -70,7 +70,7 @@ def enclosing(job: Job, pid: int, policy: Policy, draft: TrackedJob | None = Non
     try:
         if draft:
             job_files.save(draft._replace(job=job.tracked_by(tag=tag.for_key(job.key))))
-        job = _tagged(job, pid)
+        job = _tagged(job, pid, replacing=True)
         if path:
             moves.append(children.Background(lambda: [cgroup.move(pid, path)], _MOVE_PATIENCE))
         yield job
@@ -100,13 +100,11 @@ def note_no_cgroup(job: Job, policy: Policy) -> None:
     )
 
 
-def _tagged(job: Job, pid: int) -> Job:
+def _tagged(job: Job, pid: int, *, replacing: bool = False) -> Job:
     job, wanted = job.tracked_by(boot_time=scan.boot_time()), tag.for_key(job.key)
-    if tag.apply(pid, wanted):
+    if tag.apply(pid, wanted, replacing=replacing):
         return job.tracked_by(tag=wanted)
     process = proc.read(pid)
-    if process and process.tag == wanted:  # by a start that died
-        return job.tracked_by(tag=wanted)
     return job.tracked_by(outer_tag=process.tag) if process else job
 
 

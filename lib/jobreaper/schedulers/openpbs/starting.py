@@ -59,7 +59,8 @@ def start_job(
     earlier = [each for each in attempts(event) if each.job.key != job.key]
     path = cgroup.make_below(os.getpid(), CGROUP_PREFIX + job.key, nested=False)
     # Tasks get their limits from the MOM, as we do.
-    job = job.tracked_by(cgroup=path, trust_marks=_is_late(event) or not (path or tag.is_free(0)))
+    can_track = path or tag.is_free(0, replacing=True)
+    job = job.tracked_by(cgroup=path, trust_marks=_is_late(event) or not can_track)
     has_starter = bool(leader) and not event.interactive and bool(_starter(event))
     routes = _signal_routes(job, tracked.mode == OBSERVE, has_starter)
     tree = proc.lineage(leader.pid, 2) if leader else []
@@ -194,7 +195,7 @@ def _launched(event: Event) -> Process | None:
 
 def _launch(tracked: TrackedJob, task: Process, policy: Policy) -> TrackedJob:
     tracking = tracked.job.tracking
-    tag.apply(task.pid, tracking.tag)
+    tag.apply(task.pid, tracking.tag, replacing=True)
     if not tracking.cgroup or cgroup.move(task.pid, tracking.cgroup):
         return tracked
     if cgroup.exists(tracking.cgroup):  # it holds earlier tasks

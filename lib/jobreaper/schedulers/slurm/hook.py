@@ -201,7 +201,7 @@ class _Hook:
         """Tasks inherit the limit that holds the tag from slurmd, as we do."""
         waits_for_prolog = "nohold" not in self._conf.value("PrologFlags").lower()
         has_hook = hook_files.is_our_command(self._conf.value("TaskProlog"))
-        return waits_for_prolog and has_hook and tag.is_free(0)
+        return waits_for_prolog and has_hook and tag.is_free(0, replacing=True)
 
     def end(self, released_at: float) -> None:
         """`sweep` or `reap` may be at work on the job, and have freed its last step just now.

@@ -153,7 +153,7 @@ class _Hook:
         if self._is_late():
             late = "the prologue was late; what started before it is known by its cookie alone"
             job_start.note_fault(tracked, self._policy, "hook_failed", late)
-        elif self._has_starter() and tag.is_free(0):  # tasks inherit that limit from the MOM too
+        elif self._has_starter() and tag.is_free(0, replacing=True):  # tasks have our limits
             job_start.note_tasks_tagged(tracked)
         job_start.note_broken_policy(tracked, self._policy, self._fault)
         if earlier:

@@ -11,7 +11,7 @@ def prepare(label: str, *, stay: bool) -> dict[bytes, bytes]:
     """Gives variables to add, in the process that is to become the task: with `stay`, a child."""
     if not (tracked := starter.own_attempt(NAME, label)):
         return {}
-    tag.apply(0, tracked.job.tracking.tag or tag.for_key(tracked.job.key))
+    tag.apply(0, tracked.job.tracking.tag or tag.for_key(tracked.job.key), replacing=True)
     if not stay:
         unseen_kills.raise_flag(tracked.job, unseen_kills.TASK_STARTED)
         script_end.decline(tracked.job)
