@@ -18,6 +18,7 @@ _POLL = 0.4  # no scheduler tells of a job's end unasked
 _LOOK_FOR_OUTAGE_EVERY = 3.0
 _PATIENCE = 240.0
 _PATIENCE_WITH_STRAGGLERS = 5.0  # which are then left for the next count
+_SWEEP_PATIENCE = 300  # several labs may share the cores
 _HOOKS_AT_WORK = (
     "slurm_hook",
     "logue",
@@ -225,10 +226,14 @@ class _Run:
         )
 
     def _sweep(self, node):
-        done = self._lab.call(node, "jobreaper sweep")
-        self._evidence.note(f"swept {node}: {done.stdout}{done.stderr}".strip())
-        if "Traceback" in done.stderr:
-            self.tally.judge(SURVIVORS, f"sweep crashed on {node}: {done.stderr.splitlines()[-1]}")
+        self._evidence.note(f"sweeping {node}")
+        sweep = self._lab.start(node, f"timeout -s KILL {_SWEEP_PATIENCE} jobreaper sweep")
+        output, errors = sweep.communicate()
+        self._evidence.note(f"swept {node}: {output}{errors}".strip())
+        if "Traceback" in errors:
+            self.tally.judge(SURVIVORS, f"sweep crashed on {node}: {errors.splitlines()[-1]}")
+        elif sweep.returncode not in (0, 1, 2):
+            self.tally.judge(SURVIVORS, f"sweep hung or died on {node}")
         if self._fault not in plan.OUTAGES:
             self._look_for_outage()
 
