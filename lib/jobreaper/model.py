@@ -152,6 +152,7 @@ class Tracking(NamedTuple):
     group: int = 0
     tag: int = 0
     outer_tag: int = 0  # that of a job which this one runs inside
+    outer_cgroup: str = ""  # its start hook's, which is a job's if that has restarted the scheduler
     anchor: ProcessId | None = None  # what descends from it is the job's
     marks: tuple[str, ...] = ()  # variables that only this job has
     hints: tuple[str, ...] = ()  # variables that anyone might export

@@ -78,6 +78,17 @@ def test_a_restarted_execd_and_the_jobs_it_starts_outlive_the_job_that_restarted
     assert not bens.described.tracking.cgroup.startswith(roots.described.tracking.cgroup)
 
 
+def test_sweep_reaps_a_job_that_its_restarted_daemon_has_put_in_an_earlier_jobs_cgroup(node):
+    commands.install("slurm")
+    earlier = "/jobreaper-torque_6_1"
+    job = slurm_job(node, outer_cgroup=earlier)
+    stray = job.leave(cgroup=earlier)
+    job.leave(cgroup="/jobreaper-torque_5_1")
+    job.vanish()
+    commands.sweep(node)
+    assert node.signalled() == {stray}
+
+
 def test_what_a_restarted_daemon_started_is_spared_also_when_that_has_gone(node):
     commands.install("torque")
     job = torque_job(node)

@@ -80,6 +80,7 @@ def requested_job(request: Message, policy: Policy, part: str, age: float) -> Tr
         "first_node": False,
         "part": part,
         "outer_tag": me.tag if me else 0,
+        "outer_cgroup": "",
     }
     tracked = job_start.tracked_job_for(Job.from_json({**request["job"], **here}), policy)
     # The part joins the record that this node's own hooks keep of the same run, if they keep one.

@@ -144,18 +144,17 @@ class Node:
 
     def is_in_other_jobs_cgroup(self, process: Process, job: Job) -> bool:
         """By the cgroup's name, so that the other job need not be known to us."""
+        ours = (*self._own_cgroups, job.tracking.outer_cgroup)
         if innermost := _innermost_job(process):
             if innermost == job.tracking.cgroup:
                 return False
-            is_around_us = any(f"{own}/".startswith(f"{innermost}/") for own in self._own_cgroups)
+            is_around_us = any(f"{own}/".startswith(f"{innermost}/") for own in ours)
             is_nested = bool(job.tracking.cgroup) and innermost.startswith(
                 f"{job.tracking.cgroup}/"
             )
             if is_nested or not is_around_us:
                 return True
-        paths = [
-            each for each in (process.cgroup, process.freezer) if each not in self._own_cgroups
-        ]
+        paths = [each for each in (process.cgroup, process.freezer) if each not in ours]
         return any(found != (job.scheduler, job.id) for found in _schedulers_jobs(paths))
 
     def is_in_some_job(self, process: Process) -> bool:

@@ -171,7 +171,10 @@ def new_attempt(
         nodes=tuple(dict.fromkeys(each.partition(":")[0] for each in moms.hosts(event.hosts))),
         first_node=event.first_node,
         tracking=Tracking(
-            outer_tag=me.tag if me else 0, trust_marks=True, session=leader.pid if leader else 0
+            outer_tag=me.tag if me else 0,
+            outer_cgroup=me.cgroup if me else "",
+            trust_marks=True,
+            session=leader.pid if leader else 0,
         ),
     )
     details = adapter.Details(adapter.mom_priv(), leader and leader.id, event.walltime)

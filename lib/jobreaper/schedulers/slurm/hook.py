@@ -372,6 +372,7 @@ class _Hook:
             first_node=(is_start or "SLURM_NODELIST" in given) and nodes[0] == proc.node_name(),
             tracking=Tracking(
                 outer_tag=me.tag if me else 0,
+                outer_cgroup=me.cgroup if me else "",
                 trust_marks=True,  # until the Prolog knows that every task will be tagged
             ),
         )

@@ -278,6 +278,7 @@ class _Hook:
             first_node=self._first_node,
             tracking=Tracking(
                 outer_tag=me.tag if me else 0,
+                outer_cgroup=me.cgroup if me else "",
                 trust_marks=True,  # until the prologue knows that every task will be tagged
                 session=leader.pid if leader else 0,
             ),
