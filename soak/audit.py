@@ -75,8 +75,7 @@ class Audit:
             if count > 1 or not ran:
                 launches = (at for each, at in undelivered if each == job.id)
                 lost = sum(self._is_cut_off(job, at) for at in launches)
-                late = (at for each, at in interrupted if each == job.id)
-                cut_short = sum(self._is_cut_off(job, at, _TIME_TO_LAUNCH) for at in late)
+                cut_short = interrupted.count(job.id)
                 exemption = None
                 if ran <= 1 and count - lost <= 2 and self._was_submitted_in_outage(job):
                     exemption = "it was submitted while its server could not reach its node"

@@ -105,7 +105,7 @@ class Workload:
         """As an admin would, who does not want to wait for the server to send them again."""
         now = time.monotonic()
         late = [j for j in self.active if now > j.submitted + _TIME_TO_ARRIVE and not j.starts()]
-        for job in self._site.withdraw_lost_launches(late):
+        for job in self._site.withdraw_lost_launches(late, self.restarted):
             self._note(f"withdrawn, as its launch never reached its node: {job}")
             self._tally.count("faults", "launches lost in an outage, and submitted again")
             self.active.remove(job)

@@ -88,8 +88,11 @@ class Site:
             self.lab.call(node, self._start_command(daemon))
         return dead
 
-    def withdraw_lost_launches(self, jobs):
-        """Takes back, and gives, those whose launch is lost and will not soon be sent again."""
+    def withdraw_lost_launches(self, jobs, restarted):
+        """Takes back, and gives, those whose launch is lost and will not soon be sent again.
+
+        `restarted` has, by node, when its daemon was last back.
+        """
         return []
 
     def undelivered(self):
@@ -97,7 +100,7 @@ class Site:
         return []
 
     def interrupted(self):
-        """Likewise, each launch that a node's daemon found half done at its own start."""
+        """The job of each launch that a node's daemon found half done at its own start."""
         return []
 
     def _kill_above(self, job, title):

@@ -42,6 +42,14 @@ class OpenPBS(Site):
         """With -p a MOM takes over the jobs that run."""
         return super()._start_command("pbs_mom -p" if daemon == self.node_daemon else "pbs_server")
 
+    def withdraw_lost_launches(self, jobs, restarted):
+        """A MOM that is stopped during a launch leaves the job in PRERUN, for good."""
+        met = [
+            job for job in jobs if any(job.submitted < restarted.get(n, 0) for n in job.plan.nodes)
+        ]
+        lost = [job for job in met if "substate = 41" in (self.ask(f"qstat -f {job.id}") or "")]
+        return [job for job in lost if self.ask(f"qdel -W force {job.id}") is not None]
+
     def submission(self, job, script):
         select = "+".join(f"1:host={node}" for node in job.nodes)
         limit = "-l walltime=4" if job.ending == plan.TIME_LIMIT else ""

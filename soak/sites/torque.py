@@ -50,8 +50,7 @@ class Torque(Site):
     def interrupted(self):
         server = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
         logs = (self.lab.run(node, "cat /var/spool/torque/mom_logs/*") for node in plan.NODES)
-        found = (each for mom in logs for each in given_up_after_restart(server, mom))
-        return [(job, _monotonic(at)) for at, job in found]
+        return [job for mom in logs for job in given_up_after_restart(server, mom)]
 
     def adapted(self, job):
         """Its qsub refuses root."""
@@ -89,7 +88,7 @@ def _monotonic(logged):
 
 
 def given_up_after_restart(server_log, mom_log):
-    """The time and job of each launch that went to one MOM, and that the next gave back."""
+    """The job of each launch that went to one MOM, and that the next gave back."""
     launches = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;Job Run at request", server_log)
     up = ""
     for at, job in re.findall(
@@ -99,4 +98,4 @@ def given_up_after_restart(server_log, mom_log):
         if not job:
             up = at
         elif earlier and max(earlier) < up:
-            yield max(earlier), job
+            yield job
