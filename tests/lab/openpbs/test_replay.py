@@ -109,6 +109,18 @@ def test_an_account_with_lines_of_the_events_hides_no_job(lab, space, cookie, ev
     assert space.listener("stray").heard == WARNED
 
 
+def test_a_job_of_another_mom_that_has_drawn_the_same_cookie_is_left_alone(lab, space):
+    """No hook saw this job start, so only its variables tie its processes."""
+    label = f"{next(_numbers)}.node1"
+    save_job(lab, label, queue="workq", stime=int(time.time()), euser="ana", cookie=COOKIE)
+    script = f"{stray(space)}; PBS_JOBID=7.node1 listener {space}/other --detach"
+    with lab.sabotaged("node1", "schedulers/openpbs/starting.py", "start_job = lambda *_: None"):
+        replay(lab, space, "node1", script, ("job.stime=", "job.ctime="), label=label)
+    lab.run("node1", f"rm {MOM_PRIV}/jobs/*.JB")
+    assert (space.listener("stray").heard, space.listener("other").heard) == (WARNED, [])
+    lab.run("node1", f"kill -KILL {space.listener('other').pid}")
+
+
 def test_a_queue_that_is_not_wired_gets_nothing(lab, space):
     with lab.changed("node1", "jobreaper uninstall openpbs --queue q", "jobreaper install openpbs"):
         label, said = replay(lab, space, "node1", stray(space), ("=workq", "=q"))

@@ -23,4 +23,4 @@ def listing(patience: float) -> dict[str, Listed]:
 def holds_attempt(tracked: TrackedJob, job: Job) -> bool:
     """A sister that could not be told of a job's end keeps its files, with that run's cookie."""
     cookie = job_file.attribute(pbs.details_of(tracked).mom_priv, tracked.job.label, "cookie")
-    return bool(cookie) and pbs.cookie_mark(cookie) in job.tracking.marks
+    return bool(cookie) and pbs.run_mark(tracked.job.label, cookie) in job.tracking.marks

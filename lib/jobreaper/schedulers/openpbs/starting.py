@@ -184,9 +184,9 @@ def new_attempt(
 def with_cookie(job: Job) -> Job:
     """A sister has no file of the job before its first event is over."""
     cookie = job_file.attribute(adapter.mom_priv(), job.label, "cookie")
-    if not cookie or any(each.startswith("PBS_JOBCOOKIE=") for each in job.tracking.marks):
+    if not cookie or any(each.startswith("PBS_RUN=") for each in job.tracking.marks):
         return job
-    return job.tracked_by(marks=(*job.tracking.marks, pbs.cookie_mark(cookie)))
+    return job.tracked_by(marks=(*job.tracking.marks, pbs.run_mark(job.label, cookie)))
 
 
 def _launched(event: Event) -> Process | None:

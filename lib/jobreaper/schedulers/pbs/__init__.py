@@ -26,6 +26,11 @@ def cookie_mark(cookie: str) -> str:
     return mark("PBS_JOBCOOKIE", cookie)
 
 
+def run_mark(label: str, cookie: str) -> str:
+    """OpenPBS's cookie alone names no job: MOMs that start in one second draw the same ones."""
+    return mark("PBS_RUN", f"{label} {cookie}")
+
+
 def job_mark(label: str) -> str:
     """For a process that has the job's id and any cookie. We may not know the job's own cookie."""
     return mark("PBS_JOB", label)
@@ -66,7 +71,7 @@ class Pbs(base.Scheduler):
     execution_daemons = ("pbs_mom",)
     forwarded = ("PBS_JOBCOOKIE", "PBS_JOBID")
     hints = ("PBS_JOBID",)
-    run_variables = ("PBS_JOBCOOKIE",)
+    run_variables = ("PBS_JOBCOOKIE", "PBS_RUN")
     needs_root_ssh = True
 
     @abstractmethod
@@ -79,8 +84,9 @@ class Pbs(base.Scheduler):
     def marks_of(self, environment: Mapping[str, str]) -> tuple[str, ...]:
         if not (cookie := environment.get("PBS_JOBCOOKIE")):
             return ()
-        label = environment.get("PBS_JOBID")
-        return (cookie_mark(cookie), *([job_mark(label)] if label else []))
+        if not (label := environment.get("PBS_JOBID")):
+            return (cookie_mark(cookie),)
+        return cookie_mark(cookie), job_mark(label), run_mark(label, cookie)
 
     def job_named(self, environment: Mapping[str, str]) -> Name | None:
         label = environment.get("PBS_JOBID", "") if environment.get("PBS_JOBCOOKIE") else ""
