@@ -143,9 +143,13 @@ def test_sweep_reads_the_marks_that_an_epilog_could_not(lab, slurm, space):
     assert f"slurm_{job}_" not in lab.run("node1", "ls /run/jobreaper/jobs")
 
 
+def call_for_rerun(job):
+    given = f"SLURM_CONF={CONF} SLURMD_NODENAME=node1 SLURM_JOB_ID={job} SLURM_JOB_UID=2001"
+    return f"{given} SLURM_JOB_PARTITION=all SLURM_JOB_RESTART_COUNT=1 {HOOK}"
+
+
 def test_a_rerun_is_tagged_though_the_epilog_of_its_requeue_died(lab, slurm):
-    given = f"SLURM_CONF={CONF} SLURMD_NODENAME=node1 SLURM_JOB_ID=9999 SLURM_JOB_UID=2001"
-    call = f"{given} SLURM_JOB_PARTITION=all SLURM_JOB_RESTART_COUNT=1 {HOOK}"
+    call = call_for_rerun(9999)
     with lab.sabotaged("node1", "state/job_files.py", "claim = lambda *_: os._exit(1)"):
         lab.run("node1", f"{call} epilog")
     lab.run("node1", f"{call} prolog")
@@ -153,7 +157,8 @@ def test_a_rerun_is_tagged_though_the_epilog_of_its_requeue_died(lab, slurm):
     lab.run("node1", f"{call} epilog")
 
 
-def test_a_rerun_that_gets_no_prolog(lab, slurm, space):
+@pytest.mark.parametrize("comes_later", [False, True], ids=["none", "one for a later step"])
+def test_a_rerun_that_gets_no_prolog(lab, slurm, space, comes_later):
     leave = f"env -i /usr/local/bin/listener {space}/log --detach --save 0; {space.pause('rerun')}"
     script = f'if [ "$SLURM_RESTART_COUNT" ]; then {leave}; else {space.pause()}; fi'
     job = slurm.submit(space, script)
@@ -165,6 +170,8 @@ def test_a_rerun_that_gets_no_prolog(lab, slurm, space):
     with without_hook(lab):
         resume = f"scontrol update JobId={job} StartTime=now; scontrol release {job}"
         until(lambda: lab.call("login", resume) and space.outside("rerun").exists())
+    if comes_later:
+        lab.run("node1", f"{call_for_rerun(job)} prolog")
     assert verdict_on(lab, space.listener("log")) == (job, "live")
     assert (lab.run("node1", "jobreaper sweep"), space.listener("log").heard) == ("", [])
     space.proceed("rerun")

@@ -159,10 +159,15 @@ class _Hook:
     def start(self, caller: int, released_at: float, *, is_repeat: bool) -> None:
         if any(map(self._was_called_for, self._open_attempts())):
             return  # called twice
-        task_notes.remove(self._id)
+        spare = task_notes.spare_of(self._id)
+        if not (script := spare and task_notes.eldest_holder(spare, self._restarts)):
+            task_notes.remove(self._id)
         if not (tracked := self._new_tracked_job(self._called)):
             return
-        tracked = tracked._replace(job=job_start.tagged_later(tracked.job))
+        job = job_start.tagged_later(tracked.job)
+        if script:  # of a rerun that began with no Prolog; a step of it has set this one off
+            job = job._replace(start=script.start).tracked_by(tag=script.tag)
+        tracked = tracked._replace(job=job)
         tree = [each for each in proc.lineage(caller, 4) if each.name in SLURMD]
         tracked = job_start.start(
             tracked,

@@ -20,6 +20,7 @@ from contextlib import suppress
 from jobreaper import files, state
 from jobreaper.kernel import scan, tag
 from jobreaper.light_typing import NamedTuple
+from jobreaper.model import Process, eldest_first
 
 FOLDER = f"{state.RUN_FOLDER}/slurm"
 _SPARE_LIFETIME = 3600  # a rerun that comes later has its Prolog
@@ -63,6 +64,12 @@ def spare_of(job_id: str) -> Spare | None:
         number, _, restarts = file.read().splitlines()
         return Spare(int(number), int(restarts))
     return None
+
+
+def eldest_holder(spare: Spare, restarts: int) -> Process | None:
+    """Of the processes that have this tag, if it was left for the run with that restart count."""
+    found = scan.processes() if spare.restarts == restarts else []
+    return min((each for each in found if each.tag == spare.tag), key=eldest_first, default=None)
 
 
 def spares() -> dict[str, Spare]:
