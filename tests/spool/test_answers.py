@@ -50,9 +50,10 @@ def test_a_later_unknown_does_not_undo_an_answer(tmp_path):
     assert diagnosis.diagnose(unexplained(tmp_path, "1", "deleted", "unknown")).cause == "deleted"
 
 
-def test_a_term_is_no_cause_if_the_schedulers_files_were_not_read(tmp_path):
+@pytest.mark.parametrize(("status", "name"), [(271, "TERM"), (138, "")])
+def test_a_status_is_no_cause_if_the_schedulers_files_were_not_read(tmp_path, status, name):
     writer, path = sample.write(tmp_path, closed=False)
     writer.add_stamped(entries.guarded(lambda: os._exit(1)))
-    writer.add("end", how="terminated", exit_status=271, signal="TERM")
+    writer.add("end", how="terminated", exit_status=status, signal=name)
     writer.flush()
     assert diagnosis.diagnose(reading.read(str(path))).cause == "unknown"

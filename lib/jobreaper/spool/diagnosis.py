@@ -364,6 +364,9 @@ class _Case:
             return False
         return bool(self._end.get("signal")) or not kernel.get("oom_at_end")
 
+    def _is_unexamined(self) -> bool:
+        return any(each.get("unexamined") for each in self._own("fault"))
+
     def may_have_had_warning(self) -> bool:
         return bool(self._order and self._order.get("may_be_warning"))
 
@@ -378,8 +381,7 @@ class _Case:
         over = self._said.get("kernel", self._end).get("uptime", 0)
         if not self._end.get("signal") and not (seen and over - seen["uptime"] < _JUST_BEFORE):
             return None
-        is_unexamined = any(each.get("unexamined") for each in self._own("fault"))
-        if not seen and is_unexamined and name in ("TERM", "KILL"):
+        if not seen and self._is_unexamined() and name in ("TERM", "KILL"):
             sentence = f"It died of {name}, perhaps the scheduler's: its files could not be read."
             return Diagnosis(causes.UNKNOWN, sentence)
         if not seen and (warning := self._schedulers_warning(name)):
@@ -412,7 +414,8 @@ class _Case:
     def by_shells_status(self) -> Diagnosis | None:
         """Where a login shell runs the script, the script's death shows only in its status."""
         name = self._fatal_signal()
-        if not name or not any(e.get("under_shell") for e in self._said.values()):
+        is_under_shell = any(each.get("under_shell") for each in self._said.values())
+        if not name or not (is_under_shell or self._is_unexamined()):
             return None
         advice = ["Read its error output, and any core file."]
         if name not in _CRASHES and "witness" not in self._said:
