@@ -1,11 +1,12 @@
 """Judge the processes and the launches of the jobs that are over, after their sweep."""
 
+import json
 import re
 
 from soak import faults, plan
-from soak.hosts import inside
+from soak.hosts import SPOOL, inside
 from soak.job import is_alive
-from soak.scripts import ATTACHED, DOOMED, KEPT, is_reaped
+from soak.scripts import ATTACHED, BRIEFLY_SPARED_PROGRAM, DOOMED, KEPT, is_reaped
 from soak.tally import REQUEUED, SIGNALS, SURVIVORS
 
 _TIME_TO_LAUNCH = 3.0
@@ -16,6 +17,7 @@ class Audit:
     def __init__(self, site, tally):
         self._site, self._tally = site, tally
         self.outages = []  # from when to when the server could not reach which nodes
+        self.swept = 0.0  # when the last sweeps began, by the boot clock
         self._examined, self._touched = set(), set()  # logs, as a long job's are read twice
 
     def running(self, jobs):
@@ -58,7 +60,15 @@ class Audit:
             self._tally.count("examined", "mounts")
             alive["the mount"] = any(self.mounts(job, node) for node in plan.NODES)
         for name in filter(alive.get, alive):
-            self._tally.judge(SURVIVORS, f"{name} of {self.story(job)}")
+            is_spared = name.startswith(BRIEFLY_SPARED_PROGRAM) and self._has_just_ended(job)
+            exemption = "the last sweep found its job's end, from which the policy spares it"
+            self._tally.judge(SURVIVORS, f"{name} of {self.story(job)}", is_spared and exemption)
+
+    def _has_just_ended(self, job):
+        paths = inside(self._site.lab, job.plan.nodes[0], f"{SPOOL}/jobs/{job.id}").glob("*")
+        lines = (line for path in paths for line in path.read_text().splitlines())
+        ends = (json.loads(line) for line in lines if line.startswith('{"event":"end"'))
+        return any(each["uptime"] > self.swept for each in ends)
 
     def mounts(self, job, node):
         if job.plan.extra != plan.MOUNT:

@@ -115,6 +115,7 @@ class _Run:
         self._work_until(lambda: not self._site.silent() and not self._are_hooks_at_work())
         self._put_back(self._site.out() or self._site.silent())
         self._stop.wait(hosts.BRIEF_SPARING)
+        self._audit.swept = time.clock_gettime(time.CLOCK_BOOTTIME)
         for node in plan.NODES:
             self._sweep(node)
         finished, self._jobs.finished = self._jobs.finished, []
