@@ -31,6 +31,22 @@ def test_a_prolog_that_is_killed_is_run_again(lab, slurm, space):
     assert "tag" in reaped_by(lab, job, space)
 
 
+@pytest.mark.parametrize("step", ["patience", "children.has_input"], ids=["early", "late"])
+def test_so_is_one_whose_first_process_is_killed(lab, slurm, space, step):
+    """Before it has a child to do the work, or after."""
+    death = f"""
+def _die_once(*arguments, whole={step}):
+    if not os.path.exists("{space}/killed"):
+        open("{space}/killed", "w").close()
+        os.kill(os.getpid(), 9)
+    return whole(*arguments)
+{step} = _die_once
+"""
+    with lab.sabotaged("node1", "schedulers/slurm/hook.py", death):
+        job = run(slurm, space)
+    assert "tag" in reaped_by(lab, job, space)
+
+
 def test_with_run_full_the_job_is_tagged(lab, slurm, space):
     with full_run_folder(lab, "node1"):
         job = run(slurm, space)

@@ -157,6 +157,11 @@ class _Hook:
         )
 
     def start(self, caller: int, released_at: float, *, is_repeat: bool) -> None:
+        """A Prolog that was killed is called again, while its child may still be at work."""
+        with job_files.claim([f"prolog of {self._id}"], released_at - proc.uptime()):
+            self._start(caller, released_at, is_repeat=is_repeat)
+
+    def _start(self, caller: int, released_at: float, *, is_repeat: bool) -> None:
         if any(map(self._was_called_for, self._open_attempts())):
             return  # called twice
         spare = task_notes.spare_of(self._id)
@@ -168,7 +173,7 @@ class _Hook:
         if script:  # of a rerun that began with no Prolog; a step of it has set this one off
             job = job._replace(start=script.start).tracked_by(tag=script.tag)
         tracked = tracked._replace(job=job)
-        tree = [each for each in proc.lineage(caller, 4) if each.name in SLURMD]
+        tree = [each for each in proc.lineage(caller, 5) if each.name in SLURMD]
         tracked = job_start.start(
             tracked,
             self._policy,
