@@ -97,7 +97,11 @@ class _Killer:
             from _random import Random
             from binascii import crc32
 
-            dice = Random(seed + crc32(f"{self._part} {self._job} {self._lineage}".encode()))
+            # A hook that is run again gets a draw of its own.
+            with open(f"{FOLDER}/killed") as notes:
+                earlier = sum(line.startswith(f"{self._job} {self._part} ") for line in notes)
+            whose = f"{self._part} {self._job} {self._lineage} {earlier}"
+            dice = Random(seed + crc32(whose.encode()))
             if dice.random() < 0.4:
                 self._calls_left = int(_MOST_CALLS ** dice.random() + 20 * dice.random())
                 sys.setprofile(self._count_call)

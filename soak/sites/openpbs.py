@@ -3,6 +3,7 @@ import re
 
 from soak import plan
 from soak.sites.base import SERVER, SLOTS, Site
+from soak.sites.torque import monotonic
 from tests.support import until
 
 _HOME = "/var/spool/pbs"
@@ -39,8 +40,9 @@ class OpenPBS(Site):
         return super()._stop_command(daemon, "INT" if daemon == self.node_daemon else "TERM")
 
     def _start_command(self, daemon):
-        """With -p a MOM takes over the jobs that run."""
-        return super()._start_command("pbs_mom -p" if daemon == self.node_daemon else "pbs_server")
+        """With -p a MOM takes over the jobs that run. It takes that variable for a file's name."""
+        mom = "env -u PBS_ENVIRONMENT pbs_mom -p"
+        return super()._start_command(mom if daemon == self.node_daemon else "pbs_server")
 
     def withdraw_lost_launches(self, jobs, restarted):
         """A MOM that is stopped during a launch leaves the job in PRERUN, for good."""
@@ -49,6 +51,11 @@ class OpenPBS(Site):
         ]
         lost = [job for job in met if "substate = 41" in (self.ask(f"qstat -f {job.id}") or "")]
         return [job for job in lost if self.ask(f"qdel -W force {job.id}") is not None]
+
+    def undelivered(self):
+        text = self.lab.call(SERVER, f"cat {_HOME}/server_logs/*").stdout
+        found = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;send of job to \w+ failed", text)
+        return [(job, monotonic(at)) for at, job in found]
 
     def submission(self, job, script):
         select = "+".join(f"1:host={node}" for node in job.nodes)

@@ -45,7 +45,7 @@ class Torque(Site):
     def undelivered(self):
         text = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
         found = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;unable to run job, send to MOM", text)
-        return [(job, _monotonic(at)) for at, job in found]
+        return [(job, monotonic(at)) for at, job in found]
 
     def interrupted(self):
         server = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
@@ -82,7 +82,8 @@ class Torque(Site):
         return {each.partition(".")[0]: int(count[1]) for each, count in counts if count}
 
 
-def _monotonic(logged):
+def monotonic(logged):
+    """The moment of a line in a log of Torque's or OpenPBS's."""
     offset = time.time() - time.monotonic()
     return time.mktime(time.strptime(logged, "%m/%d/%Y %H:%M:%S")) - offset
 
