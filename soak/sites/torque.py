@@ -27,6 +27,10 @@ class Torque(Site):
         lines += [f"set node {node} np = {SLOTS}" for node in plan.NODES]
         lines += ["set server keep_completed = 1800"]
         self.lab.run(SERVER, "qmgr", "".join(f"{line}\n" for line in lines))
+        # The server does not save that change, and a restarted one would run out of slots.
+        self.lab.run(
+            SERVER, f"sed -i 's/np=[0-9]*/np={SLOTS}/' /var/spool/torque/server_priv/nodes"
+        )
         for node in plan.NODES:
             self.lab.run(node, f"echo '$status_update_time 3' >>{MOM_PRIV}/config")
             # The MOM waits this long to resend an obituary that an outage lost, if a KILL has come
