@@ -61,6 +61,15 @@ def test_what_was_observed_for_another_reason_too_gets_no_signal(node):
     assert node.signalled() == set() and len(commands.rogues(node)) == 3
 
 
+def test_another_node_of_the_job_on_which_it_left_nothing_has_nothing_to_record(node):
+    commands.install("torque", batch="enforce")
+    with broken_policy(node):
+        job = torque_job(node, nodes=("node2", "node1"))
+        job.end()
+    sweep(node)
+    assert (job.events("enforced"), job.watch) == ([], None)
+
+
 def test_what_was_observed_long_ago_is_left_to_reap(node):
     commands.install("sge", batch="enforce")
     strays = []

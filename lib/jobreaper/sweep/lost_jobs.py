@@ -168,7 +168,8 @@ def _finish_together(sweep: Sweep, tracked_jobs: Sequence[TrackedJob]) -> None:
     cleanup = Cleanup(tracked_jobs, sweep.policy)
     awaited = {each.job.key for each in sweep.table.tracked_jobs if each.awaits_policy}
     for job in (each.job for each in tracked_jobs if each.job.key in awaited):
-        has_work = len(job.nodes) > 1 or any(each.job.key == job.key for each in cleanup.verdicts)
+        calls_others = job.first_node and len(job.nodes) > 1
+        has_work = calls_others or any(each.job.key == job.key for each in cleanup.verdicts)
         if has_work and not cleanup.observes(job):
             cleanup.writers[job.key].add("enforced", reason=mended_policy.REASON)
     retries = [each for each in tracked_jobs if each.unreached and _is_of_this_boot(each)]
