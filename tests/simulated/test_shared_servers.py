@@ -153,6 +153,18 @@ def test_a_job_that_cannot_be_looked_at_just_now_keeps_its_server(node, is_hande
     assert not (server.lives or work.lives)
 
 
+def test_a_job_that_was_handed_a_server_still_has_it_after_a_doubt(node):
+    first, unwired = slurm_job(node, "7"), slurm_job(node, "8", queue="other", hooked=False)
+    server, stray = serve(first, "/tmp/mine"), first.leave()
+    connect(node, client := unwired.run("client"), server)
+    first.end()
+    node.processes.exit(client)  # it is between two connections
+    for number, is_unreadable in (("9", True), ("10", False)):
+        unwired.supervisors[0].is_unreadable = is_unreadable
+        slurm_job(node, number).end()  # each end of hers looks at the server again
+    assert node.signalled() == {stray}
+
+
 def test_what_a_handed_server_itself_needs_stays(node):
     first, _ = sge_job(node, "7"), sge_job(node, "8")
     agent = serve(first, "/tmp/ssh-x/agent.1", "ssh-agent")
@@ -332,11 +344,26 @@ def test_a_run_without_root_hands_on_nothing_as_nobody_would_end_it(node):
     assert not server.lives
 
 
-def test_sockets_that_cannot_be_read_spare_their_holders_until_her_last_job(node, monkeypatch):
-    def table():
-        raise OSError("no unix_diag")
+def no_sockets():
+    raise OSError("no unix_diag")
 
-    monkeypatch.setattr(sockets, "table", table)
+
+def test_sockets_that_cannot_be_read_spare_their_holders_for_an_unwired_job(node, monkeypatch):
+    monkeypatch.setattr(sockets, "table", no_sockets)
+    first, unwired = slurm_job(node, "7"), slurm_job(node, "8", queue="other", hooked=False)
+    server, stray = serve(first), first.leave()
+    connect(node, client := unwired.run("client"), server)
+    first.end()
+    assert node.signalled() == {stray}
+    node.processes.exit(client)
+    unwired.vanish()
+    node.servers.tell_slurm("8", ANA, "COMPLETED", unwired.started, "other", "node1")
+    sweep(node)
+    assert not server.lives
+
+
+def test_sockets_that_cannot_be_read_spare_their_holders_until_her_last_job(node, monkeypatch):
+    monkeypatch.setattr(sockets, "table", no_sockets)
     first, second = sge_job(node, "7"), sge_job(node, "8")
     server, stray = serve(first, "/tmp/mine"), first.leave()
     first.end()

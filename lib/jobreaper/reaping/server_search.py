@@ -99,12 +99,14 @@ class ServerSearch:
         others = _among(self._tracked_takers, job)
         eldest = sorted(leftovers, key=model.eldest_first)
         examined = eldest if others else _likeliest_servers(eldest)
-        earlier, held, found = self.earlier[job.key], None, {}
+        held = None
         try:
             held = _held_by(examined)
             table = self._sockets if any(map(_has_socket, held.values())) else {}
-            found = _servers(examined, held, table, earlier)
+            found = _servers(examined, held, table, self.earlier[job.key])
             if found:
+                if self._untracked_takers is None:
+                    return self._in_doubt(job, eldest, examined, held, has_server=True)
                 others += _among(self._untracked_takers, job)
             if not (found and others):
                 return _Seen()
@@ -113,11 +115,7 @@ class ServerSearch:
             theirs = _processes_of([each.job for each in others]) if has_client else []
             holders = {**_held_by([each.process for each in theirs]), **held}
         except OSError:
-            known = list(_servers(examined, {}, {}, earlier))
-            may_be_used = others or found or earlier.servers  # not all her jobs may be known
-            return (
-                _Seen(known, others, in_doubt=_may_serve(eldest, held)) if may_be_used else _Seen()
-            )
+            return self._in_doubt(job, eldest, examined, held)
         attached = _attached(list(found), examined, held, table)
         servers = [
             server._replace(
@@ -127,6 +125,26 @@ class ServerSearch:
             for server, peers in found.items()
         ]
         return _Seen(servers, others, {each.process.pid: each.job.identity[:3] for each in theirs})
+
+    def _in_doubt(
+        self,
+        job: Job,
+        eldest: list[Process],
+        examined: list[Process],
+        held: Held | None,
+        *,
+        has_server: bool = False,
+    ) -> _Seen:
+        """The sockets of these leftovers could not be read, or the jobs that no hook tracks."""
+        earlier, untracked = self.earlier[job.key], self._untracked_takers
+        may_have_unseen_user = untracked is None and (has_server or earlier.servers)
+        if untracked is None:  # those that were handed a server keep it
+            untracked = [t for each in earlier.servers for t in each.takers if not t.spool]
+        others = _among([*self._tracked_takers, *untracked], job)
+        if not (others or may_have_unseen_user):
+            return _Seen()
+        known = list(_servers(examined, {}, {}, earlier))
+        return _Seen(known, others, in_doubt=_may_serve(eldest, held))
 
     @cached_property
     def _tracked_jobs(self) -> list[TrackedJob]:
@@ -139,8 +157,8 @@ class ServerSearch:
         return [Taker(t.job, t.spool) for t in running if t.job.key not in self._ending]
 
     @cached_property
-    def _untracked_takers(self) -> list[Taker]:
-        """A job in a queue that is not wired is a job all the same. Raises OSError on a doubt."""
+    def _untracked_takers(self) -> list[Taker] | None:
+        """A job in a queue that is not wired is a job all the same. None is not known."""
         tracked = {each.job.identity[:3] for each in self._tracked_jobs}
         known = {each.pid for t in self._tracked_jobs for each in t.job.tracking.supervisors}
 
@@ -150,8 +168,11 @@ class ServerSearch:
             for scheduler in (each for each in base.every() if names & set(each.supervisors)):
                 yield from (job.to_json() for job in scheduler.running_jobs().untracked(roots))
 
-        jobs = map(Job.from_json, children.stream(_PATIENCE, read))  # its files may be on NFS
-        verdicts = _processes_of([job for job in jobs if job.identity[:3] not in tracked])
+        try:
+            jobs = map(Job.from_json, children.stream(_PATIENCE, read))  # its files may be on NFS
+            verdicts = _processes_of([job for job in jobs if job.identity[:3] not in tracked])
+        except OSError:
+            return None
         # The supervisor of a job that has just ended is still there, with nothing below it.
         running = {each.job.key: each.job for each in verdicts if model.ANCESTRY in each.evidence}
         return list(map(Taker, running.values()))
