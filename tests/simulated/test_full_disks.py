@@ -194,6 +194,13 @@ def test_a_read_only_run_folder_is_moved_until_the_next_boot(node, monkeypatch):
     assert not os.path.exists(state.MOVED_RUN_FOLDERS)
 
 
+def test_a_process_that_alone_sees_run_read_only_moves_nothing(node, monkeypatch):
+    """As in a unit with ProtectSystem=strict."""
+    monkeypatch.setattr(state, "_is_read_only", lambda folder: folder == state.USUAL_RUN_FOLDER)
+    assert state.find_run_folder() == state.USUAL_RUN_FOLDER
+    assert not os.path.exists(state.MOVED_RUN_FOLDERS)
+
+
 def test_records_in_a_home_expire(node):
     node.caller.uid = ANA.uid
     node.set_policy(expire_after=HOUR)

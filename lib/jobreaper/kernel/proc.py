@@ -96,6 +96,11 @@ def oom_kills() -> int | None:
     return int(rest.partition(b"\n")[0]) if rest else None
 
 
+def as_init_sees(path: str) -> str:
+    """The way to it through the mounts of pid 1, which only root can take."""
+    return f"/proc/1/root{path}"
+
+
 def node_name() -> str:
     return os.uname().nodename
 

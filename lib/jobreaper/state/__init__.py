@@ -21,9 +21,12 @@ def find_run_folder() -> str:
     is_read_only = _is_read_only(USUAL_RUN_FOLDER)
     if not (is_read_only or os.path.exists(MOVED_RUN_FOLDERS)):
         return USUAL_RUN_FOLDER
+    from jobreaper.kernel import proc
     from jobreaper.state import moved_run
 
-    return moved_run.in_force(is_needed=is_read_only) or USUAL_RUN_FOLDER
+    # Init must see it so too, or a unit with ProtectSystem would move it from under all others.
+    is_needed = is_read_only and _is_read_only(proc.as_init_sees(USUAL_RUN_FOLDER))
+    return moved_run.in_force(is_needed=is_needed) or USUAL_RUN_FOLDER
 
 
 def _is_read_only(folder: str) -> bool:
