@@ -7,6 +7,7 @@ from soak import faults, plan
 from soak.hosts import SPOOL, inside
 from soak.job import is_alive
 from soak.scripts import ATTACHED, BRIEFLY_SPARED_PROGRAM, DOOMED, KEPT, is_reaped
+from soak.sites.base import LONGEST_START
 from soak.tally import REQUEUED, SIGNALS, SURVIVORS
 
 _TIME_TO_LAUNCH = 3.0
@@ -18,6 +19,7 @@ class Audit:
         self._site, self._tally = site, tally
         self.outages = []  # from when to when the server could not reach which nodes
         self.swept = 0.0  # when the last sweeps began, by the boot clock
+        self.still_spared = []  # rightly, by those sweeps: each one's log and job
         self._examined, self._touched = set(), set()  # logs, as a long job's are read twice
 
     def running(self, jobs):
@@ -60,9 +62,20 @@ class Audit:
             self._tally.count("examined", "mounts")
             alive["the mount"] = any(self.mounts(job, node) for node in plan.NODES)
         for name in filter(alive.get, alive):
-            is_spared = name.startswith(BRIEFLY_SPARED_PROGRAM) and self._has_just_ended(job)
-            exemption = "the last sweep found its job's end, from which the policy spares it"
-            self._tally.judge(SURVIVORS, f"{name} of {self.story(job)}", is_spared and exemption)
+            if name.startswith(BRIEFLY_SPARED_PROGRAM) and self._has_just_ended(job):
+                self.still_spared.append((job.space.outside(DOOMED) / name, job))
+            else:
+                self._tally.judge(SURVIVORS, f"{name} of {self.story(job)}")
+
+    def spared_again(self):
+        """Their time is up, and one more sweep has run."""
+        while self.still_spared:
+            log, job = self.still_spared.pop()
+            exemption = (
+                "the policy spared it until a second sweep, as the first found its job's end"
+            )
+            finding = f"{log.name} of {self.story(job)}"
+            self._tally.judge(SURVIVORS, finding, None if is_alive(log) else exemption)
 
     def _has_just_ended(self, job):
         paths = inside(self._site.lab, job.plan.nodes[0], f"{SPOOL}/jobs/{job.id}").glob("*")
@@ -85,7 +98,8 @@ class Audit:
             if count > 1 or not ran:
                 launches = (at for each, at in undelivered if each == job.id)
                 lost = sum(self._is_cut_off(job, at) for at in launches)
-                cut_short = interrupted.count(job.id)
+                late = (at for each, at in interrupted if each == job.id)
+                cut_short = sum(self._is_cut_off(job, at, LONGEST_START) for at in late)
                 exemption = None
                 if ran <= 1 and count - lost <= 2 and self._was_submitted_in_outage(job):
                     exemption = "it was submitted while its server could not reach its node"

@@ -103,7 +103,7 @@ class _Run:
         self._fault = None
         self.tally.count("faults", act.fault)
         if act.fault in (plan.NODE_RESTART, plan.RESTART_BY_JOB):
-            self._jobs.restarted[act.node] = time.monotonic()
+            self._jobs.restarts.append((began, time.monotonic(), act.node))
         if act.fault in plan.OUTAGES:
             nodes = set(plan.NODES) if act.fault == plan.SERVER_RESTART else {act.node}
             self._audit.outages.append((began, time.monotonic(), nodes))
@@ -114,10 +114,7 @@ class _Run:
         self._await_last_end() if is_last else self._await_ends()
         self._work_until(lambda: not self._site.silent() and not self._are_hooks_at_work())
         self._put_back(self._site.out() or self._site.silent())
-        self._stop.wait(hosts.BRIEF_SPARING)
-        self._audit.swept = time.clock_gettime(time.CLOCK_BOOTTIME)
-        for node in plan.NODES:
-            self._sweep(node)
+        self._sweep_all()
         finished, self._jobs.finished = self._jobs.finished, []
         long_jobs = self._jobs.long_jobs()
         self._audit.running(long_jobs)
@@ -130,6 +127,9 @@ class _Run:
             self._start_collect()
             self._await_collect()
             records.in_archive()
+        if self._audit.still_spared:
+            self._sweep_all()
+            self._audit.spared_again()
         self._tally_up(finished, is_last)
         self._evidence.keep([*finished, *long_jobs], self.tally.findings)
         if not is_last:
@@ -225,6 +225,12 @@ class _Run:
             and not any(word in title for word in (*running, "<defunct>"))
             for title in "\n".join(lists).splitlines()
         )
+
+    def _sweep_all(self):
+        self._stop.wait(hosts.BRIEF_SPARING)
+        self._audit.swept = time.clock_gettime(time.CLOCK_BOOTTIME)
+        for node in plan.NODES:
+            self._sweep(node)
 
     def _sweep(self, node):
         self._evidence.note(f"sweeping {node}")

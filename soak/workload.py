@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 
 from soak import faults, plan, scripts
 from soak.job import Job
+from soak.tally import REQUEUED
 
 _AT_ONCE = 16
 _TIME_TO_ARRIVE = 45.0  # a launch that met an outage may still be on its way
@@ -16,7 +17,7 @@ class Workload:
         self.unsent = deque()
         self.active = []
         self.finished = []  # since the last count
-        self.restarted = {}  # by node: when its daemon was last back
+        self.restarts = []  # of a node's daemon: from when to when, and the node
 
     def add(self, plans):
         jobs = [Job(self._site.adapted(each), self._lab.workspace()) for each in plans]
@@ -88,7 +89,8 @@ class Workload:
 
     def _has_lost_its_limit(self, job):
         first, *others = job.plan.nodes
-        is_taken_over = job.submitted < self.restarted.get(first, 0) and not others
+        restarted = (end for _, end, node in self.restarts if node == first)
+        is_taken_over = job.submitted < max(restarted, default=0) and not others
         return job.plan.ending == plan.TIME_LIMIT and self._site.forgets_limits and is_taken_over
 
     def delete(self, jobs):
@@ -105,9 +107,10 @@ class Workload:
         """As an admin would, who does not want to wait for the server to send them again."""
         now = time.monotonic()
         late = [j for j in self.active if now > j.submitted + _TIME_TO_ARRIVE and not j.starts()]
-        for job in self._site.withdraw_lost_launches(late, self.restarted):
+        for job in self._site.withdraw_lost_launches(late, self.restarts):
             self._note(f"withdrawn, as its launch never reached its node: {job}")
-            self._tally.count("faults", "launches lost in an outage, and submitted again")
+            exemption = "its launch was lost in an outage, and it was submitted again"
+            self._tally.judge(REQUEUED, str(job), exemption)
             self.active.remove(job)
             job.move_to(self._lab.workspace())  # in case it arrives after all
             self.unsent.appendleft(job)

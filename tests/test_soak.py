@@ -62,4 +62,4 @@ def test_a_requeue_is_put_down_to_a_restart_only_if_the_launch_came_before_it():
     server = [launch.format(*each) for each in ((12, 20), (14, 21), (25, 22), (28, 21))]
     mom = [bail.format(12, 20), up, bail.format(25, 21), bail.format(25, 22), bail.format(28, 21)]
     found = given_up_after_restart("\n".join(server), "\n".join(mom))
-    assert list(found) == ["21"]
+    assert list(found) == [("12/27/2026 00:25:14", "21")]

@@ -8,6 +8,7 @@ from tests.support import until
 
 SERVER = plan.NODES[0]
 SLOTS = 200  # of a node
+LONGEST_START = 15.0  # seconds from a launch by which our start hooks have given up
 _TIME_TO_STOP = 15
 
 
@@ -88,10 +89,10 @@ class Site:
             self.lab.call(node, self._start_command(daemon))
         return dead
 
-    def withdraw_lost_launches(self, jobs, restarted):
+    def withdraw_lost_launches(self, jobs, restarts):
         """Takes back, and gives, those whose launch is lost and will not soon be sent again.
 
-        `restarted` has, by node, when its daemon was last back.
+        `restarts` has each of a node's daemon: from when to when, and the node.
         """
         return []
 
@@ -100,7 +101,7 @@ class Site:
         return []
 
     def interrupted(self):
-        """The job of each launch that a node's daemon found half done at its own start."""
+        """Likewise, each launch that a node's daemon found half done at its own start."""
         return []
 
     def _kill_above(self, job, title):

@@ -2,7 +2,7 @@ import os
 import re
 
 from soak import plan
-from soak.sites.base import SERVER, SLOTS, Site
+from soak.sites.base import LONGEST_START, SERVER, SLOTS, Site
 from soak.sites.torque import monotonic
 from tests.support import until
 
@@ -44,17 +44,26 @@ class OpenPBS(Site):
         mom = "env -u PBS_ENVIRONMENT pbs_mom -p"
         return super()._start_command(mom if daemon == self.node_daemon else "pbs_server")
 
-    def withdraw_lost_launches(self, jobs, restarted):
+    def withdraw_lost_launches(self, jobs, restarts):
         """A MOM that is stopped during a launch leaves the job in PRERUN, for good."""
+        launched = dict(self._logged("Job Run at request")) if jobs else {}
         met = [
-            job for job in jobs if any(job.submitted < restarted.get(n, 0) for n in job.plan.nodes)
+            job
+            for job in jobs
+            if any(
+                node in job.plan.nodes and began - LONGEST_START < launched.get(job.id, 0) < end
+                for began, end, node in restarts
+            )
         ]
         lost = [job for job in met if "substate = 41" in (self.ask(f"qstat -f {job.id}") or "")]
         return [job for job in lost if self.ask(f"qdel -W force {job.id}") is not None]
 
     def undelivered(self):
+        return self._logged(r"send of job to \w+ failed")
+
+    def _logged(self, message):
         text = self.lab.call(SERVER, f"cat {_HOME}/server_logs/*").stdout
-        found = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;send of job to \w+ failed", text)
+        found = re.findall(rf"(?m)^(.{{19}}).*;Job;(\d+)\.\w+;{message}", text)
         return [(job, monotonic(at)) for at, job in found]
 
     def submission(self, job, script):

@@ -32,7 +32,7 @@ class GridEngine(Site):
         for node in plan.NODES:
             Grid(self.lab).await_wrapper(node, queue=plan.ENFORCED)
 
-    def withdraw_lost_launches(self, jobs, restarted):
+    def withdraw_lost_launches(self, jobs, restarts):
         """The qmaster would wait five minutes: MAX_JOB_DELIVER_TIME in its source."""
         rows = (self.ask("qstat -u '*'") or "") if jobs else ""
         sent = re.findall(r"(?m)^ *(\d+)(?: +\S+){3} +t ", rows)

@@ -54,7 +54,8 @@ class Torque(Site):
     def interrupted(self):
         server = self.lab.call(SERVER, "cat /var/spool/torque/server_logs/*").stdout
         logs = (self.lab.run(node, "cat /var/spool/torque/mom_logs/*") for node in plan.NODES)
-        return [job for mom in logs for job in given_up_after_restart(server, mom)]
+        found = (each for mom in logs for each in given_up_after_restart(server, mom))
+        return [(job, monotonic(at)) for at, job in found]
 
     def adapted(self, job):
         """Its qsub refuses root."""
@@ -93,7 +94,7 @@ def monotonic(logged):
 
 
 def given_up_after_restart(server_log, mom_log):
-    """The job of each launch that went to one MOM, and that the next gave back."""
+    """The time and job of each launch that went to one MOM, and that the next gave back."""
     launches = re.findall(r"(?m)^(.{19}).*;Job;(\d+)\.\w+;Job Run at request", server_log)
     up = ""
     for at, job in re.findall(
@@ -103,4 +104,4 @@ def given_up_after_restart(server_log, mom_log):
         if not job:
             up = at
         elif earlier and max(earlier) < up:
-            yield job
+            yield max(earlier), job
