@@ -384,7 +384,7 @@ def openpbs_accounting(content, folder):
         return accounted("openpbs", "7", uid=0)
 
 
-@accepts(b"\x01\0cookie\0AB12\0\x07")
+@accepts(b"\x07\0\0\0\0\0\0\0\x05\0\0\0\x0b\0\x01\0\0\0\0\0cookie\0AB12\0\x07")
 def openpbs_job_file(content, folder):
     put(folder / "jobs/7.a.JB", content)
     return job_file.attribute(str(folder), "7.a", "cookie")

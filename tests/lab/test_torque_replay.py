@@ -331,8 +331,8 @@ def test_an_epilogue_alone_and_then_again(lab, moms, space):
 )
 def test_a_prologue_that_dies_midway_does_not_hide_the_job(lab, moms, space, module, step):
     death = f"""import os
-def {step}(*given, real={step}):
-    real(*given)
+def {step}(*given, real={step}, **options):
+    real(*given, **options)
     if os.getuid() == 0:  # the starter tags too
         os.kill(os.getpid(), 9)"""
     put_job_file(lab, "node1", "superior.JB.xml")
