@@ -1,4 +1,4 @@
-"""Each piece of work beside its yardstick; or only some: `[hooks|ps|reap|sweep|records]...`."""
+"""Each piece of work beside its yardstick; or only some: `[ps|hooks|reap|sweep|records]...`."""
 
 import shutil
 import sys

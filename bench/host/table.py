@@ -83,6 +83,9 @@ def bench_hooks():
         bare, ps, ends = in_turns(15, bare_python, plain_ps, lambda: grids.pop().end())
     added(f"{grid.name}: what 13,000 younger ones add", ends, ps, bare, *alone[grid])
     hooks.check_records()
+    print("Now that the node is wired:", flush=True)
+    compare_ps("none", 68, 1300, 2.5, 3)
+    compare_ps("none", 680, 13_000, 1.25, 2)
 
 
 def bench_waiting(grid):
@@ -179,6 +182,7 @@ def bench_records():
     growth("records, all counted", *in_turns(3, read(1000, *every), read(10_000, *every)))
 
 
-for part in sys.argv[1:] or ("hooks", "ps", "reap", "sweep", "records"):
+# `ps` comes first, as `hooks` wires the node.
+for part in sys.argv[1:] or ("ps", "hooks", "reap", "sweep", "records"):
     globals()[f"bench_{part}"]()
 sys.exit(table.missed)
