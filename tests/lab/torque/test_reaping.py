@@ -138,8 +138,8 @@ def test_a_call_after_torque_was_let_go_spares_a_reruns_logins(lab, batch, space
     script = f"""run=$(ls {space} | grep -c ^first); listener {space}/first$run --detach
         ssh -n node2 listener {space}/login$run --detach --save 0
         touch {space}/up$run; {space.pause()}"""
-    patience = sed('s/"epilogue": 120/"epilogue": 6/; s/, extend)/, None)/', f"{MOM_PRIV}/epilogue")
-    restore = sed('s/"epilogue": 6/"epilogue": 120/; s/, None)/, extend)/', f"{MOM_PRIV}/epilogue")
+    patience = sed('s/"epilogue": 120/"epilogue": 6/; s/, extend,/, None,/', f"{MOM_PRIV}/epilogue")
+    restore = sed('s/"epilogue": 6/"epilogue": 120/; s/, None,/, extend,/', f"{MOM_PRIV}/epilogue")
     with ExitStack() as stack:
         stack.enter_context(lab.changed("node1", patience, restore))
         if cookie == "unknown":
