@@ -57,3 +57,11 @@ def test_a_status_is_no_cause_if_the_schedulers_files_were_not_read(tmp_path, st
     writer.add("end", how="terminated", exit_status=status, signal=name)
     writer.flush()
     assert diagnosis.diagnose(reading.read(str(path))).cause == "unknown"
+
+
+def test_a_login_shells_status_in_an_earlier_releases_record_is_no_exit(tmp_path):
+    writer, path = sample.write(tmp_path, closed=False, scheduler="torque")
+    writer.add("testimony", source="mom", readable=True, lines=[], omitted=0)
+    writer.add("end", how="exited", exit_status=138, signal="")
+    writer.flush()
+    assert diagnosis.diagnose(reading.read(str(path))).cause == "unknown"

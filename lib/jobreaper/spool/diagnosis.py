@@ -414,7 +414,9 @@ class _Case:
     def by_shells_status(self) -> Diagnosis | None:
         """Where a login shell runs the script, the script's death shows only in its status."""
         name = self._fatal_signal()
-        is_under_shell = any(each.get("under_shell") for each in self._said.values())
+        # Release ce4048b did not note that of a MOM's job.
+        said = self._said.values()
+        is_under_shell = "mom" in self._said or any(each.get("under_shell") for each in said)
         if not name or not (is_under_shell or self._is_unexamined()):
             return None
         advice = ["Read its error output, and any core file."]
