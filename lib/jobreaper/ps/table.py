@@ -50,7 +50,8 @@ class ProcessTable:
         self.taken = proc.uptime()
         self._policy = policy
         self._brief = brief
-        self._expects_job = bool(policy.rules) or _is_wired()
+        # Only a listing reads some processes briefly, so only it needs to know.
+        self._expects_job = for_listing and (bool(policy.rules) or _is_wired())
 
         # Processes come first, so that the job of each one seen has its file by the next line.
         self._brief_pass = scan.BriefPass(self._is_brief_enough) if for_listing else None

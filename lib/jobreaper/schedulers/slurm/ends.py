@@ -241,12 +241,13 @@ class _End:
         may_be_ordered = name in ("TERM", "KILL")
         if name in self._signals_sent(BATCH) or (self._order and may_be_ordered):
             text = f"It died of {name}, which Slurm sent: as {WARNING}, or for `scancel --signal`."
-            return Reading(causes.SIGNAL, text, advice * (name != "KILL"), may_be_ordered)
+            advice = "" if name == "KILL" else advice
+            return Reading(causes.SIGNAL, text, advice, is_provisional=may_be_ordered)
         would_be_logged = self._is_verbose or (self._is_whole and name == "TERM")
         if not name or name in statuses.NO_WARNINGS or would_be_logged:
             return None
         text = f"It died of {name}. Slurm sends that as {WARNING}; the sender was not seen."
-        return Reading(causes.SIGNAL, text, advice, may_be_ordered)
+        return Reading(causes.SIGNAL, text, advice, is_provisional=may_be_ordered)
 
     def remarks(self) -> list[str]:
         """What may lie behind an exit."""
