@@ -33,3 +33,7 @@ def test_a_lab_that_is_down_runs_nothing():
         assert lab.run("node1", "hostname") == "node1"
     with pytest.raises(AssertionError, match="not up"):
         lab.run("node1", "hostname")
+
+
+def test_a_host_cannot_change_the_machines_usr(bare_lab):
+    assert "Read-only file system" in bare_lab.call("node1", "touch -c /usr").stderr

@@ -30,8 +30,8 @@ def in_image(lab):
 
 
 def boot_node2(lab):
-    """It gets the image's /etc and /usr, and loses all that we had under /var."""
-    lab.run("login", f"tar -C {WRITTEN} -cf /home/image.tar etc usr")
+    """It gets the image's /etc and /usr/libexec, and loses all that we had under /var."""
+    lab.run("login", f"tar -C {WRITTEN} -cf /home/image.tar etc usr/libexec")
     lose = "rm -rf /var/{lib,spool}/jobreaper /etc/jobreaper-wiring /usr/libexec/jobreaper"
     until(lambda: lab.call("node2", lose).returncode == 0)  # a job's hook may be writing there
     lab.run("node2", "tar -C / --no-overwrite-dir -xf /home/image.tar")

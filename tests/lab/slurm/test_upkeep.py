@@ -38,7 +38,8 @@ def verdict_on(lab, listener, where="node1"):
         ("exit 0", "exit", 0),
         ("exit 137", "exit", 137),
         ("kill -KILL $$", "signal", 137),
-        ("srun sleep 60 & until scancel $SLURM_JOB_ID.0; do :; done; exit 3", "exit", 3),
+        # The step must run first: Slurm can lose track of one whose job ends during its launch.
+        ("srun sh -c 'echo; sleep 60' | (read _; scancel $SLURM_JOB_ID.0); exit 3", "exit", 3),
     ],
 )
 def test_why_by_itself(lab, slurm, space, script, cause, status):
