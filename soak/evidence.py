@@ -8,6 +8,7 @@ from soak import faults, plan
 
 _VIEWS = {
     "processes": "ps -e -ww -o pid,ppid,sid,user,stat,etimes,cgroup:90,args",
+    "tags": "grep -sE '^Max file locks +[0-9]' /proc/[0-9]*/limits",
     "verdicts": "jobreaper ps --json",
     "next-sweep": "jobreaper sweep --dry-run",
 }

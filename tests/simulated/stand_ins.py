@@ -74,7 +74,7 @@ def _of_library(node):
         memory.arguments: memories.arguments,
         memory.descriptors: lambda pid: dict(enumerate(node.visible(pid).open_files)),
         sockets.table: lambda: node.sockets,
-        sockets.streams: lambda pid: (*node.processes.living[pid].open_files, "", "", "")[:3],
+        sockets.streams: lambda pid: _streams(node.processes.living.get(pid)),
         memory.group: lambda pid: node.visible(pid).uid,
         resources.stuck: lambda processes: {each.id for each in processes if each.state == "D"},
         resources.has_devices: files.has_devices,
@@ -193,3 +193,7 @@ def state_paths():
         for name, value in vars(module).items()
         if name.isupper() and isinstance(value, str) and value.startswith(_STATE_FOLDERS)
     ]
+
+
+def _streams(process):
+    return (*(process.open_files if process else ()), "", "", "")[:3]

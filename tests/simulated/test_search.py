@@ -82,11 +82,13 @@ def test_sweep_reaps_a_job_that_its_restarted_daemon_has_put_in_an_earlier_jobs_
     commands.install("slurm")
     earlier = "/jobreaper-torque_6_1"
     job = slurm_job(node, outer_cgroup=earlier)
-    stray = job.leave(cgroup=earlier)
+    node.disk.folder(f"/sys/fs/cgroup{earlier}")
+    node.bystanders.append(node.start("of-another-task", uid=ANA.uid, cgroup=earlier))
+    strays = {job.leave(cgroup=earlier) for _ in range(3)}
     job.leave(cgroup="/jobreaper-torque_5_1")
     job.vanish()
     commands.sweep(node)
-    assert node.signalled() == {stray}
+    assert node.signalled() == strays
 
 
 def test_what_a_restarted_daemon_started_is_spared_also_when_that_has_gone(node):

@@ -17,6 +17,7 @@ from tests.simulated import commands
 from tests.simulated.commands import sweep
 from tests.simulated.jobs import begin_ending, end_together, run_job, sge_job, slurm_job, torque_job
 from tests.simulated.node import ANA, BEN
+from tests.simulated.processes import IGNORES_TERM
 
 DEFAULT = "/tmp/tmux-1001/default"
 _inodes = itertools.count(1)
@@ -163,6 +164,23 @@ def test_a_job_that_was_handed_a_server_still_has_it_after_a_doubt(node):
         unwired.supervisors[0].is_unreadable = is_unreadable
         slurm_job(node, number).end()  # each end of hers looks at the server again
     assert node.signalled() == {stray}
+
+
+def test_what_a_stray_starts_in_its_grace_is_not_handed_on_after_a_doubt(node):
+    first, unwired = slurm_job(node, "7"), slurm_job(node, "8", queue="other", hooked=False)
+    server, started = serve(first, "/tmp/mine"), []
+    connect(node, unwired.run("client"), server)
+    stray = first.leave(
+        open_files=("socket:[x]",),
+        saves_for=IGNORES_TERM,
+        on_term=lambda: started.append(node.start("worker", stray)),
+    )
+    unwired.supervisors[0].is_unreadable = True
+    first.end()
+    assert node.signalled() == set()
+    unwired.supervisors[0].is_unreadable = False
+    sweep(node)
+    assert node.signalled() == {stray, *started} and not started[0].lives
 
 
 def test_what_a_handed_server_itself_needs_stays(node):

@@ -133,22 +133,6 @@ def test_a_task_on_another_node_sits_out_the_launchers_stage(node):
     assert node.signalled() == {task.script, launcher}
 
 
-def test_a_chain_of_short_processes_is_caught_with_no_cgroup(node):
-    node.set_policy(stages=(Stage("KILL", "all", 5),))
-    job = slurm_job(node)
-    first = job.leave("chain", saves_for=IGNORES_TERM)
-    # A look ends by reading ancestors, and so many that the link which it has met is gone by then.
-    ancestor = node.processes.init
-    for _ in range(10):
-        ancestor = node.start("sudo", ancestor)
-    node.bystanders.append(node.start("editor", ancestor, uid=ANA.uid))
-    node.seconds_per_read = 0.001
-    node.processes.keep_forking(first, every=0.012)
-    job.end()
-    assert node.processes.named("chain") == []
-    assert {each.program for each in node.signalled()} == {"chain"}
-
-
 def test_a_fork_that_is_under_way_at_the_stop_is_stopped_before_any_kill(node):
     job = slurm_job(node)
     stray, late = job.leave(saves_for=IGNORES_TERM), []

@@ -102,11 +102,15 @@ def processes(
     return found
 
 
-def ancestors(processes: Sequence[Process]) -> list[Process]:
+def ancestors(processes: Sequence[Process], *, with_session_leaders: bool = False) -> list[Process]:
     """All above these processes but init, and but those that are among them."""
     seen = {0, 1, *(process.pid for process in processes)}
     found: list[Process] = []
-    while wanted := {process.ppid for process in processes} - seen:
+
+    def above(process: Process) -> tuple[int, ...]:
+        return (process.ppid, process.sid) if with_session_leaders else (process.ppid,)
+
+    while wanted := {pid for process in processes for pid in above(process)} - seen:
         seen |= wanted
         processes = list(filter(None, map(proc.read, wanted)))
         found += processes

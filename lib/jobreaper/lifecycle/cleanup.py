@@ -44,6 +44,9 @@ if TYPE_CHECKING:
 
 _MOST_TELLING_FIRST = (STUCK, SPARED, OBSERVED, ENDED)
 _QUICK_END = 0.1  # seconds; the signals of a quicker one are written with its fates, by one child
+_STILL_FORKING = (
+    "new processes were still starting when the last stage ran out, so some may live on"
+)
 
 
 class Cleanup:
@@ -80,6 +83,7 @@ class Cleanup:
         self.kept_files: dict[str, tuple[str, ...]] = {}  # what ties those that were not removed
         self.unreached: dict[str, tuple[str, ...]] = {}
         self.was_cut_short = False
+        self.still_forking: Collection[str] = ()  # the keys of such jobs, when the stages ran out
         # Pids that the caller knows as the job's own. They and what they run are no leak.
         self.own: Collection[int] = ()
         self.had_term: Collection[ProcessId] = ()  # from the scheduler
@@ -234,10 +238,12 @@ class Cleanup:
         )
         for fate in stages.run(launchers_elsewhere=launchers_elsewhere, within=within):
             self.fates[fate.verdict.job.key].append(fate)
-        self.was_cut_short = stages.was_cut_short
+        self.was_cut_short, self.still_forking = stages.was_cut_short, stages.still_forking
         for key, fates in self.fates.items():
             if new := [fate for fate in fates if fate.verdict.process.id not in known_stuck]:
                 self._add_fates(self.writers[key], new, main, measures)
+            if key in self.still_forking:
+                self.writers[key].add("unchecked", reason=_STILL_FORKING)
 
     def _add_signal(self, stage: Stage, reached: list[Verdict]) -> None:
         for key, verdicts in _by_job(reached).items():

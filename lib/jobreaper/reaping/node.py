@@ -148,11 +148,10 @@ class Node:
         if innermost := _innermost_job(process):
             if innermost == job.tracking.cgroup:
                 return False
-            is_around_us = any(f"{own}/".startswith(f"{innermost}/") for own in ours)
             is_nested = bool(job.tracking.cgroup) and innermost.startswith(
                 f"{job.tracking.cgroup}/"
             )
-            if is_nested or not is_around_us:
+            if is_nested or not is_around(innermost, ours):
                 return True
         paths = [each for each in (process.cgroup, process.freezer) if each not in ours]
         return any(found != (job.scheduler, job.id) for found in _schedulers_jobs(paths))
@@ -218,6 +217,11 @@ class Node:
             or (is_in_schedulers_cgroup and _is_adopted_login(daemon, job))
             or (daemon.sid == job.tracking.session and daemon.name in _daemon_names(job))
         )
+
+
+def is_around(cgroup: str, others: Collection[str]) -> bool:
+    """Whether it is one of the others, or holds one."""
+    return any(f"{each}/".startswith(f"{cgroup}/") for each in others)
 
 
 def is_in_service(process: Process) -> bool:

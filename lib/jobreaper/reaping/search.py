@@ -10,31 +10,27 @@ from collections.abc import Callable, Collection, Sequence
 
 from jobreaper import model
 from jobreaper.kernel import accounts, clock, memory, proc, scan, sessions
-from jobreaper.light_typing import TYPE_CHECKING
-from jobreaper.model import Accounts, Exemption, Job, Process, ProcessId, Verdict
+from jobreaper.model import Accounts, Job, Process, ProcessId, Verdict
 from jobreaper.reaping import decision
 from jobreaper.reaping.attribution import Logins
 from jobreaper.reaping.decision import Callers, Orders
+from jobreaper.reaping.exemptions import Exemptions, HandOver
 from jobreaper.reaping.login_search import LoginSearch
-from jobreaper.reaping.node import DAEMONS, SCHEDULER_DAEMONS, Node
+from jobreaper.reaping.node import DAEMONS, SCHEDULER_DAEMONS, Node, is_around
 from jobreaper.schedulers import base, marks
 from jobreaper.schedulers.base import Revise
 
-if TYPE_CHECKING:
-    from jobreaper.reaping.mount_servers import MountServers
-    from jobreaper.reaping.spare_search import SpareSearch
-
 _MOMENT = 0.05
-_STARTERS = 8  # at most, between the top of a job and its command
 # Nothing that the rest of a look learns can outweigh these.
 _CONCLUSIVE = (model.CGROUP, model.GROUP, model.TAG, model.LOGIN)
+
+OnNew = Callable[[list[Verdict]], object]
 
 
 class Search:
     """`revise` may change the jobs' evidence, by the processes that each look meets.
 
-    `hand_over` gives, by pid, the exemptions of servers that the owner's other jobs use.
-    With `is_doomed`, which tells what the scheduler kills, an exempt process keeps its mounts.
+    `hand_over` and `is_doomed` are as in `Exemptions`.
     """
 
     def __init__(
@@ -42,7 +38,7 @@ class Search:
         jobs: Sequence[Job],
         orders: Orders,
         revise: Revise | None = None,
-        hand_over: Callable[[list[Verdict]], dict[int, Exemption]] | None = None,
+        hand_over: HandOver | None = None,
         is_doomed: Callable[[Process], bool] | None = None,
     ) -> None:
         boot_id = proc.boot_id()
@@ -52,19 +48,17 @@ class Search:
         self.logins_met = LoginSearch({job.uid for job in self.jobs})
         self._orders = orders
         self._revise = revise
-        self._hand_over = hand_over
-        self._is_doomed = is_doomed
-        self._mount_servers: MountServers | None = None
-        self._spare_search: SpareSearch | None = None
+        self._exemptions = Exemptions(orders, hand_over, is_doomed)
+        self._exempted: dict[int, Verdict] = {}  # by the last look, as judged before that step
         self._accounts = accounts_for(self.jobs)
         self._own_cgroups = proc.cgroups_of(os.getpid())
+        self._outer_cgroups = {*self._own_cgroups, *(j.tracking.outer_cgroup for j in self.jobs)}
         self._last: tuple[float, list[Verdict]] | None = None
         self.looked = 0  # when the last look began, in ticks
         self._untied: list[Process] = []
         self._daemons: list[Process] = []  # those that the last look met
         self._has_sought_daemons = False
         self.daemon_since: dict[str, int] = {}  # by key, for the jobs that have started one
-        self._has_exempted = False
         self._logins: Logins = {}
         self._closed_logins: Logins = {}  # with no sshd left, through which a session could join
         self._untagged = {0, *(job.tracking.outer_tag for job in self.jobs)}
@@ -76,10 +70,11 @@ class Search:
         }
         self._own.update(job.tracking.cgroup for job in self.jobs if job.tracking.cgroup)
 
-    def look(self, on_new: Callable[[Verdict], object] | None = None) -> list[Verdict]:
+    def look(self, on_new: OnNew | None = None) -> list[Verdict]:
         """What lives now, youngest first: a chain of short processes is caught at its tip.
 
-        `on_new` is told at once of each new process that is beyond doubt the jobs'.
+        `on_new` is told at once of each new process that is beyond doubt the jobs': it is given
+        that one's verdict, and then those of its elders that have a permit.
         """
         if not self.jobs:
             return []
@@ -91,17 +86,13 @@ class Search:
             verdicts = self._judge(processes)
         if self._seek_daemons(verdicts.values()):
             verdicts = self._judge(processes)
-        verdicts = self._with_spare_entries(verdicts)
-        verdicts = self._with_shared_servers(verdicts)
-        if self._orders.listed:
-            verdicts = decision.keep_to_listed(verdicts, self._orders)
-        verdicts = self._with_mount_servers(verdicts)
+        judged, verdicts = verdicts, self._exemptions.applied(verdicts, self.found)
+        self._exempted = {pid: judged[pid] for pid, each in verdicts.items() if each.exemption}
         self._untied = [process for process in self._untied if process.pid not in verdicts]
         for verdict in verdicts.values():
             former = self.found.get(identity := verdict.process.id)
             if not former or former.objection or verdict.objection:
                 self.found[identity] = verdict
-            self._has_exempted |= verdict.exemption is not None
         # With `since`, an sshd may be too old to have been seen.
         self._closed_logins = self._logins_without_sshd(processes) if not since else {}
         self._last = (clock.now(), list(reversed(verdicts.values())))
@@ -138,15 +129,15 @@ class Search:
             )
         ]
 
-    def _scan(self, since: int, on_new: Callable[[Verdict], object] | None) -> list[Process]:
+    def _scan(self, since: int, on_new: OnNew | None) -> list[Process]:
         new_from, self.looked = self.looked, proc.now_ticks()
 
         def on_found(process: Process) -> None:
             if self._has_marks and process.tag in self._untagged:
                 self.logins_met.login_of(process)  # while it still lives
-            if on_new and process.start >= new_from and (verdict := self._beyond_doubt(process)):
-                self.found[process.id] = verdict
-                on_new(verdict)
+            if on_new and process.start >= new_from and (family := self._beyond_doubt(process)):
+                self.found[process.id] = family[0]
+                on_new(family)
 
         is_first = not self._last and not on_new
         seen = scan.processes(
@@ -183,42 +174,6 @@ class Search:
             if since := node.first_daemon_of(job):
                 self.daemon_since.setdefault(job.key, since)
         return decision.judge(annotated, node, self._orders, self.found)
-
-    def _with_spare_entries(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
-        orders = self._orders
-        candidates = list(filter(decision.may_be_exempted, verdicts.values()))
-        if not (orders.policy.spare and candidates):
-            return verdicts
-        from jobreaper.reaping.spare_search import SpareSearch  # a clean job has no use for it
-
-        self._spare_search = self._spare_search or SpareSearch(orders.policy.spare, orders.spared)
-        earlier = (self.found.get(each.process.id) for each in candidates)
-        # What an earlier look did not spare may have had a signal.
-        ending = {each.process.pid for each in earlier if each and not each.objection}
-        ending.update(_topmost_below(orders.main, [each.process for each in candidates]))
-        processes = [(each.process, each.job) for each in candidates]
-        return decision.exempt(verdicts, self._spare_search.exemptions(processes, ending))
-
-    def _with_shared_servers(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
-        candidates = [
-            each
-            for each in filter(decision.may_be_exempted, verdicts.values())
-            # What an earlier look did not spare may have had a signal.
-            if each.process.id not in self.found or self.found[each.process.id].objection
-        ]
-        if not (self._hand_over and candidates):
-            return verdicts
-        return decision.exempt(verdicts, self._hand_over(candidates))
-
-    def _with_mount_servers(self, verdicts: dict[int, Verdict]) -> dict[int, Verdict]:
-        """Only the first look chooses them: by a later one they may have had a signal."""
-        if self._is_doomed and not self.found and any(v.exemption for v in verdicts.values()):
-            from jobreaper.reaping.mount_servers import MountServers  # most jobs have no use for it
-
-            self._mount_servers = MountServers(verdicts.values(), self._is_doomed)
-        if not self._mount_servers:
-            return verdicts
-        return decision.exempt(verdicts, self._mount_servers.exemptions(verdicts.values()))
 
     def _ancestors(self, processes: list[Process], jobs: list[Job]) -> list[Process]:
         """With their variables, if those of one of the processes may be all its evidence."""
@@ -272,21 +227,26 @@ class Search:
             model.is_jobs_cgroup(path)
             and not self._has_named
             and not any(map(path.__contains__, self._own))
-            and path not in self._own_cgroups
+            and not is_around(path, self._outer_cgroups)
         )
 
-    def _beyond_doubt(self, process: Process) -> Verdict | None:
-        if self._revise or self._has_exempted:  # a spared process may have started it
-            return None
+    def _beyond_doubt(self, process: Process) -> list[Verdict]:
+        """Its verdict and then its elders', if the rest of the look cannot take its permit back."""
+        if self._revise:
+            return []
         if self._closed_logins and process.tag in self._untagged:
             process = process._replace(login=self.logins_met.login_of(process))
         jobs = [job.tracked_by(anchor=None) for job in self.jobs]
-        around = [*self._daemons, *scan.ancestors([process]), process]
+        family = [process, *scan.ancestors([process], with_session_leaders=bool(self._exempted))]
+        around = [*self._daemons, *family]
         node = Node(around, jobs, self._accounts, self._closed_logins, self._own_cgroups)
-        verdict = decision.judge([process], node, self._orders).get(process.pid)
-        return (
-            verdict if verdict and verdict.permit and verdict.evidence[0] in _CONCLUSIVE else None
-        )
+        verdicts = decision.judge(family, node, self._orders, self.found)
+        if self._exempted:  # one of them may have started it
+            verdicts = self._exemptions.applied({**verdicts, **self._exempted}, self.found)
+        verdict = verdicts.get(process.pid)
+        if not (verdict and verdict.permit and verdict.evidence[0] in _CONCLUSIVE):
+            return []
+        return [found for each in family if (found := verdicts.get(each.pid)) and found.permit]
 
 
 def own_callers(*, with_group: bool = False) -> Callers:
@@ -322,14 +282,6 @@ def with_scheduler_accounts(known: Accounts, processes: Sequence[Process]) -> Ac
 
 def _scheduler_accounts() -> tuple[str, ...]:
     return base.gathered(lambda each: (*each.accounts, *each.site_accounts()))
-
-
-def _topmost_below(main: int, processes: Sequence[Process]) -> list[int]:
-    """What the scheduler waits for: `main`, or the first of these below a starter or an sshd."""
-    pids = {each.pid for each in processes}
-    tops = (each.pid for each in processes if main and each.ppid not in pids)
-    below = [pid for pid in tops if any(each.pid == main for each in proc.lineage(pid, _STARTERS))]
-    return [main, *below] if main else []
 
 
 def _hidden_children(job: Job) -> list[Process]:

@@ -86,6 +86,7 @@ class Stages:
         self._ended: dict[ProcessId, float] = {}
         self._shortened: set[Group] = set()
         self.was_cut_short = False  # a process got KILL sooner because of `within`
+        self.still_forking: set[str] = set()  # the keys of jobs whose new processes outlasted KILL
 
     def run(self, *, launchers_elsewhere: bool = False, within: float = float("inf")) -> list[Fate]:
         """With `launchers_elsewhere`, their stages are sat out: the first node runs them.
@@ -224,6 +225,7 @@ class Stages:
     def _kill(self, group: Group, stage: Stage) -> _Run:
         deadline = clock.now() + max(stage.wait, _LEAST_KILL_WAIT)
         self._note_warned(group)
+        targets = self._targets_in(group)
         while self._targets_in(group) and clock.now() < deadline:
             self._stop_all(group, deadline)
             targets = self._targets_in(group)
@@ -238,12 +240,20 @@ class Stages:
                 self._on_signal(stage, reached)
             yield _until_gone(targets, deadline)
             self._look()
+        tried = {each.process.id for each in targets}
+        self.still_forking |= {
+            v.job.key for v in self._targets_in(group) if v.process.id not in tried
+        }
 
     def _stop_all(self, group: Group, deadline: float) -> None:
         """What is stopped cannot fork, so the search comes to an end."""
         stopped: set[ProcessId] = set()
-        # Beside another group, whose a new process is can be told only once the look is over.
-        is_alone = self._groups.unfinished == [group]
+
+        def stop_at_once(family: list[Verdict]) -> None:
+            self._groups.add([each.process for each in family])
+            if self._groups.of(family[0].process) == group:
+                _send(family[0], signal.SIGSTOP)
+
         for _ in range(_STOPPING_ROUNDS):
             running = [each for each in self._targets_in(group) if each.process.id not in stopped]
             if not running or clock.now() > deadline:
@@ -252,7 +262,6 @@ class Stages:
                 _send(verdict, signal.SIGSTOP)
                 stopped.add(verdict.process.id)
             # On a busy node a short process is gone, and has a successor, before a look is over.
-            stop_at_once = (lambda new: _send(new, signal.SIGSTOP)) if is_alone else None
             self._take(self._search.look(stop_at_once))
 
     def _send(self, stage: Stage, chosen: list[Verdict], numbers: Sequence[int]) -> list[Verdict]:
