@@ -158,10 +158,20 @@ def test_sweep_leaves_logins_that_name_anothers_job_and_asks_again_only_later(no
     assert sweep(node) == [line] and node.signalled() == set()
 
 
-def test_sweep_looks_up_five_jobs_at_a_time(node):
+def test_one_sweep_reaps_the_logins_of_many_jobs(node):
+    commands.install("slurm")
+    strays = {left_by_finished_job(node, str(number)) for number in range(1, 13)}
+    assert len(sweep(node)) == 12
+    assert node.signalled() == strays
+
+
+def test_sweep_leaves_to_the_next_what_a_slow_scheduler_has_no_time_for(node):
     commands.install("slurm")
     strays = {left_by_finished_job(node, str(number)) for number in range(1, 8)}
-    assert [len(sweep(node)) for _ in range(2)] == [5, 2]
+    node.servers.meanwhile = lambda: node.clock.advance(4.5)
+    told = [line.partition(": ")[2] for line in sweep(node)]
+    assert told == ["ssh logins: 1 reaped"] * 5 + ["its logins are left for the next sweep!"] * 2
+    assert len(sweep(node)) == 2
     assert node.signalled() == strays
 
 

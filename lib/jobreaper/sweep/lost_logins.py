@@ -16,8 +16,29 @@ from jobreaper.report import job_report
 from jobreaper.schedulers import base
 from jobreaper.sweep import Sweep, unseen_jobs
 
-_MOST_LOOK_UPS = 5  # each may read all of the accounting
+# A look-up may read all of the accounting, and every node sweeps.
+_MOST_LOOK_UPS = 100
+_TIME_FOR_LOOK_UPS = 20.0
 _ASK_AGAIN_AFTER = 900.0
+
+
+class _LookUps:
+    """One sweep's questions to the scheduler about single jobs."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._seconds = 0.0
+
+    def are_used_up(self) -> bool:
+        return self._count >= _MOST_LOOK_UPS or self._seconds >= _TIME_FOR_LOOK_UPS
+
+    def of(self, job: Job) -> base.PastJob | None:
+        history, began = base.REGISTERED[job.scheduler].history(), proc.uptime()
+        try:
+            return history.look_up(job.label, job.id, job.task) if history else None
+        finally:
+            self._count += 1
+            self._seconds += proc.uptime() - began
 
 
 def finish(sweep: Sweep) -> None:
@@ -34,9 +55,14 @@ def finish(sweep: Sweep) -> None:
         if job.key not in asked
         and mode.enforces_any_queue(sweep.policy, current_mode.of_scheduler(job.scheduler))
     ]
-    for job in due[:_MOST_LOOK_UPS]:
+    look_ups = _LookUps()
+    for job in due:
+        if look_ups.are_used_up():
+            if job.key in with_logins:
+                sweep.tell(job, "its logins are left for the next sweep", undone=True)
+            continue
         try:
-            if past := _enforced_and_over(sweep, job):
+            if past := _enforced_and_over(sweep, job, look_ups.of(job)):
                 if job.key in unseen:
                     unseen_jobs.adopt(sweep, past)
                 if job.key in with_logins:
@@ -47,9 +73,7 @@ def finish(sweep: Sweep) -> None:
         asked[job.key] = now
 
 
-def _enforced_and_over(sweep: Sweep, named: Job) -> base.PastJob | None:
-    history = base.REGISTERED[named.scheduler].history()
-    past = history.look_up(named.label, named.id, named.task) if history else None
+def _enforced_and_over(sweep: Sweep, named: Job, past: base.PastJob | None) -> base.PastJob | None:
     if not past or past.running is not False or past.job.uid != named.uid:
         raise Failure("the scheduler does not confirm that it was hers, and is over")
     job = past.job._replace(start=proc.ticks_at(past.started))
