@@ -1,10 +1,10 @@
 """For the tests of a start hook that is killed once, and of a full or read-only /run."""
 
 
-def killed_once(space, when):
-    """An addition to lifecycle/job_start.py. `when` is "before" or "after" the record begins."""
+def killed_once(space, when, function="start"):
+    """An addition to lifecycle/job_start.py. `when` is "before" or "after" that function."""
     return f"""
-def start(*arguments, whole=start, **options):
+def {function}(*arguments, whole={function}, **options):
     if os.path.exists("{space}/killed"):
         return whole(*arguments, **options)
     if {when == "after"}:

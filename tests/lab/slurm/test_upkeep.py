@@ -1,10 +1,13 @@
 """`why`, `ps`, `sweep` and `reap` under Slurm."""
 
+import json
 import time
+from contextlib import nullcontext
 
 import pytest
 
 from tests.lab.cluster import bystander, events
+from tests.lab.killed_starts import killed_once
 from tests.lab.slurm.partition import CONF
 from tests.support import until
 
@@ -188,6 +191,33 @@ def test_a_rerun_is_known_by_its_tag_while_no_step_runs(lab, slurm, space):
     until(lambda: "slurmstepd" not in lab.run("node1", "ps -eo comm"))
     assert verdict_on(lab, space.listener("log"))[0] == "9998"
     lab.run("node1", f"kill {space.listener('log').pid}; rm /run/jobreaper/slurm/9998")
+
+
+@pytest.mark.parametrize("dies_in", ["", "note_broken_policy"], ids=["at once", "on a second try"])
+def test_a_prolog_takes_over_the_spare_tag_that_the_owner_holds(lab, slurm, space, dies_in):
+    spare = "from jobreaper.schedulers.slurm.task_notes import *; leave_spare('9997', 'a', 1)"
+    tag = lab.run("node1", f'python -c "{spare}"; head -1 /run/jobreaper/slurm/9997')
+    dying = lab.sabotaged("node1", "lifecycle/job_start.py", killed_once(space, "before", dies_in))
+    with bystander(lab, "ben@node1", f"prlimit --locks={tag}"):
+        older = lab.workspace()
+        lab.run("ana@node1", f"prlimit --locks={tag} listener {older}/log --detach --save 0")
+        script = older.listener("log").ready()
+        with dying if dies_in else nullcontext():
+            lab.run("node1", f"{call_for_rerun(9997)} prolog")
+        assert space.outside("killed").exists() == bool(dies_in)
+        tracked = json.loads(lab.run("node1", "cat /run/jobreaper/jobs/slurm_9997_*"))["job"]
+        start = lab.run("node1", f"cut -d' ' -f22 /proc/{script.pid}/stat")
+        assert (tracked["start"], int(tracked["tag"])) == (int(start), int(tag))
+        lab.run("node1", f"{call_for_rerun(9997)} epilog")
+        assert script.heard == ["TERM", "saved"]
+
+
+def test_a_second_prolog_leaves_the_tag_that_the_first_died_before_noting(lab, slurm):
+    call, note = call_for_rerun(9996), "/run/jobreaper/slurm/9996"
+    lab.run("node1", f"{call} prolog; rm {note}; {call} prolog")
+    (record,) = lab.records("node1", "9996")
+    assert lab.run("node1", f"head -1 {note}") == events(record, "start")[0]["tracking"]["tag"]
+    lab.run("node1", f"{call} epilog")
 
 
 def test_reap_a_job_that_no_hook_saw(lab, slurm, space):

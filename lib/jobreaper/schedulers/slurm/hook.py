@@ -162,16 +162,19 @@ class _Hook:
             self._start(caller, released_at, is_repeat=is_repeat)
 
     def _start(self, caller: int, released_at: float, *, is_repeat: bool) -> None:
-        if any(map(self._was_called_for, self._open_attempts())):
-            return  # called twice
-        spare = task_notes.spare_of(self._id)
-        if not (script := spare and task_notes.eldest_holder(spare, self._restarts)):
+        if begun := next(filter(self._was_called_for, self._open_attempts()), None):
+            if not task_notes.exists(self._id):  # that call died before it got so far
+                self._tell_tasks(begun)
+            return
+        rerun = self._rerun_under_way()
+        if not rerun:
             task_notes.remove(self._id)
         if not (tracked := self._new_tracked_job(self._called)):
             return
         job = job_start.tagged_later(tracked.job)
-        if script:  # of a rerun that began with no Prolog; a step of it has set this one off
-            job = job._replace(start=script.start).tracked_by(tag=script.tag)
+        if rerun:
+            start, tag = rerun
+            job = job._replace(start=start).tracked_by(tag=tag)
         tracked = tracked._replace(job=job)
         tree = [each for each in proc.lineage(caller, 5) if each.name in SLURMD]
         tracked = job_start.start(
@@ -181,15 +184,30 @@ class _Hook:
             tree,
             is_repeat=is_repeat,
         )
+        self._tell_tasks(tracked)
+        if self._tags_every_task() and proc.uptime() < released_at:
+            job_start.note_tasks_tagged(tracked)
+        job_start.note_broken_policy(tracked, self._policy, self._fault)
+
+    def _rerun_under_way(self) -> tuple[int, int] | None:
+        """The start and the tag of one that began with no Prolog, and whose step has set this off.
+
+        An earlier try of this Prolog may have found them, and replaced the note of the spare tag.
+        """
+        for job in (each.job for each in self._open_attempts()):
+            if job.attempt == self._attempt and job.start < self._called:
+                return job.start, job.tracking.tag
+        spare, uid = task_notes.spare_of(self._id), int(self._given["SLURM_JOB_UID"])
+        script = spare and task_notes.eldest_holder(spare, self._restarts, uid)
+        return (script.start, script.tag) if script else None
+
+    def _tell_tasks(self, tracked: TrackedJob) -> None:
         tmpdir = ["TMPDIR"] if tracked.scratch_is_tmpdir else []
         task_notes.write(self._id, tracked.job.tracking.tag, tracked.scratch, *tmpdir)
         if hook_files.is_our_command(self._conf.value("TaskEpilog")):
             step_notes.begin(self._id, tracked.job.uid, self._terms(tracked))
             if not adapter.details_of(tracked).log:
                 step_notes.mark_unlogged(self._id)
-        if self._tags_every_task() and proc.uptime() < released_at:
-            job_start.note_tasks_tagged(tracked)
-        job_start.note_broken_policy(tracked, self._policy, self._fault)
 
     def _proctrack(self) -> str:
         return self._conf.value("ProctrackType", step_notes.CGROUP).lower().rpartition("/")[2]

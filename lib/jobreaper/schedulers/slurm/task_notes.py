@@ -36,6 +36,10 @@ def write(job_id: str, *lines: object) -> None:
     state.write_in_run(f"{FOLDER}/{job_id}", os.fsencode("".join(f"{line}\n" for line in lines)))
 
 
+def exists(job_id: str) -> bool:
+    return os.path.exists(f"{FOLDER}/{job_id}")
+
+
 def remove(job_id: str) -> None:
     files.remove(f"{FOLDER}/{job_id}")
 
@@ -66,9 +70,12 @@ def spare_of(job_id: str) -> Spare | None:
     return None
 
 
-def eldest_holder(spare: Spare, restarts: int) -> Process | None:
-    """Of the processes that have this tag, if it was left for the run with that restart count."""
-    found = scan.processes() if spare.restarts == restarts else []
+def eldest_holder(spare: Spare, restarts: int, uid: int) -> Process | None:
+    """Of the owner's processes with this tag, if it was left for the run with that restart count.
+
+    Anybody can read the tag and take it.
+    """
+    found = scan.processes({uid}) if spare.restarts == restarts else []
     return min((each for each in found if each.tag == spare.tag), key=eldest_first, default=None)
 
 
