@@ -21,6 +21,14 @@ def test_a_jobs_login_ends_with_it_and_her_own_stays(node, how):
     assert node.signalled() == {stray} and job.leftover(stray)["evidence"][0] == "login"
 
 
+def test_the_name_systemd_spares_nothing_in_a_jobs_login(node):
+    job = slurm_job_elsewhere(node)
+    stray = Login(node, job).leave("systemd")
+    node.start("systemd", uid=ANA.uid)
+    hear_of_end(job)
+    assert node.signalled() == {stray}
+
+
 def test_the_sshd_that_carries_the_login_gets_no_signal(node):
     job = slurm_job_elsewhere(node)
     login = Login(node, job)

@@ -62,7 +62,9 @@ class Node:
 
     def is_daemon(self, process: Process) -> bool:
         """A user can give her process any name, so the name counts only with a system account."""
-        if process.name in _USER_MANAGER and not process.tag and not _innermost_job(process):
+        if process.name in _USER_MANAGER and not (
+            process.tag or _innermost_job(process) or process.login in self.index.logins
+        ):
             return True
         return process.name in DAEMONS and self.accounts.is_system(process.uid)
 
@@ -82,7 +84,8 @@ class Node:
         known = self._supervisors_of(job)
         above: Process | None = process
         while above and above.name in names and self.accounts.is_system(above.uid):
-            if above.id in known or job.tracking.supervisors_unknown:
+            may_be_its = job.tracking.supervisors_unknown and above.id not in self.supervisors
+            if above.id in known or may_be_its:
                 return True
             above = self.launcher_of(above)
         return above is not None and above is not process and above.id in known

@@ -127,7 +127,10 @@ def may_be_of_restarted_daemon(tie: Tie, node: Node, policy: Policy) -> bool:
         return True
     is_by_login = evidence[0] == model.LOGIN
     since = node.first_daemon_in_login_of(process) if is_by_login else node.first_daemon_of(job)
-    return since is not None and process.start >= since and not _has_parent_in_job(tie, node)
+    if since is None or process.start < since:
+        return False
+    # That daemon starts other jobs' supervisors too, so only a known one of this job's counts.
+    return not _has_parent_in_job(tie._replace(job=job.tracked_by(supervisors_unknown=False)), node)
 
 
 def is_site_hooks(tie: Tie, node: Node, policy: Policy) -> bool:
