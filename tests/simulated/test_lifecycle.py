@@ -277,3 +277,14 @@ def test_a_segment_that_the_job_made_is_removed_only_where_enforced(node, mode, 
     job.end()
     assert job.events("shared")[0]["objects"][0]["removed"] == is_removed
     assert (segment not in node.shared_memory) == is_removed
+
+
+@pytest.mark.parametrize(("user", "is_removed"), [(BEN, True), (ANA, False)])
+def test_what_her_unwired_job_may_have_made_is_not_removed(node, user, is_removed):
+    node.set_policy(remove_ipc=True)
+    job = slurm_job(node, "7")
+    slurm_job(node, "8", user, queue="other", hooked=False)
+    semaphores = Shared("sem", "5", 1, node.clock.wall + 1, last_users=(job.leave().pid,))
+    node.shared_memory.append(semaphores)
+    job.end()
+    assert job.events("shared")[0]["objects"][0]["removed"] == is_removed

@@ -11,6 +11,7 @@ from jobreaper.kernel import children, ipc, memory, proc, scan
 from jobreaper.kernel.ipc import Shared
 from jobreaper.light_typing import Any, NamedTuple
 from jobreaper.model import Job, Process, ProcessId, TrackedJob, is_jobs_cgroup
+from jobreaper.reaping.node import SCHEDULER_DAEMONS, SUPERVISORS
 from jobreaper.schedulers import base
 from jobreaper.spool import append
 from jobreaper.state import job_files
@@ -72,9 +73,14 @@ class Survivors:
     def may_have_job(self, uid: int) -> bool:
         found = job_files.find()
         jobs = (each.job for each in found.tracked_jobs if each.state != job_files.ENDED)
-        return bool(found.unreadable) or any(
-            job.uid == uid and job.key not in self._ending for job in jobs
-        )
+        has_tracked = any(job.uid == uid and job.key not in self._ending for job in jobs)
+        return bool(found.unreadable) or has_tracked or self._runs_under_scheduler(uid)
+
+    def _runs_under_scheduler(self, uid: int) -> bool:
+        """A job in a queue that is not wired has no file of ours, but is a job all the same."""
+        callers = proc.own_ancestors()
+        above = scan.ancestors([each for each in self.of(uid) if each.pid not in callers])
+        return any(each.name in SUPERVISORS | SCHEDULER_DAEMONS for each in above)
 
 
 def older_than(job: Job) -> tuple[str, ...] | None:
