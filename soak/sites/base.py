@@ -1,5 +1,6 @@
 """What all schedulers' sites share."""
 
+import time
 from contextlib import contextmanager
 
 from soak import plan
@@ -113,3 +114,9 @@ class Site:
             pid = table[pid][0]
         if pid in table:
             self.lab.call(node, f"kill -KILL {pid}")
+
+
+def monotonic(logged, form="%m/%d/%Y %H:%M:%S"):
+    """The moment of a line in a scheduler's log. The form is Torque's and OpenPBS's."""
+    offset = time.time() - time.monotonic()
+    return time.mktime(time.strptime(logged, form)) - offset

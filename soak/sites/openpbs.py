@@ -2,8 +2,7 @@ import os
 import re
 
 from soak import plan
-from soak.sites.base import LONGEST_START, SERVER, SLOTS, Site
-from soak.sites.torque import monotonic
+from soak.sites.base import LONGEST_START, SERVER, SLOTS, Site, monotonic
 from tests.support import until
 
 _HOME = "/var/spool/pbs"

@@ -1,9 +1,8 @@
 import re
-import time
 from contextlib import contextmanager
 
 from soak import plan
-from soak.sites.base import SERVER, SLOTS, Site
+from soak.sites.base import SERVER, SLOTS, Site, monotonic
 from tests.lab.torque.batch import MOM_PRIV, Batch
 
 
@@ -85,12 +84,6 @@ class Torque(Site):
         entries = self.answer("qstat -f -1").split("Job Id: ")[1:]
         counts = ((each, re.search(r"start_count = (\d+)", each)) for each in entries)
         return {each.partition(".")[0]: int(count[1]) for each, count in counts if count}
-
-
-def monotonic(logged):
-    """The moment of a line in a log of Torque's or OpenPBS's."""
-    offset = time.time() - time.monotonic()
-    return time.mktime(time.strptime(logged, "%m/%d/%Y %H:%M:%S")) - offset
 
 
 def given_up_after_restart(server_log, mom_log):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from jobreaper.config.policy import OBSERVE, Policy
 from jobreaper.kernel import cgroup, children, proc, scan, tag
 from jobreaper.light_typing import Any
-from jobreaper.model import CGROUP_PREFIX, Event, Job, Process, TrackedJob
+from jobreaper.model import CGROUP_PREFIX, Event, Job, Process, TrackedJob, Tracking
 from jobreaper.reaping import current_mode
 from jobreaper.report import log
 from jobreaper.spool import append, entries
@@ -106,6 +106,12 @@ def _tagged(job: Job, pid: int, *, replacing: bool = False) -> Job:
         return job.tracked_by(tag=wanted)
     process = proc.read(pid)
     return job.tracked_by(outer_tag=process.tag) if process else job
+
+
+def own_surroundings() -> Tracking:
+    """This hook's tag and cgroup. Its job inherits them, if another has restarted the scheduler."""
+    me = proc.read(os.getpid())
+    return Tracking(outer_tag=me.tag, outer_cgroup=me.cgroup) if me else Tracking()
 
 
 def tagged_later(job: Job) -> Job:

@@ -11,7 +11,7 @@ from jobreaper.config.policy import OBSERVE, Policy
 from jobreaper.kernel import accounts, cgroup, children, groups, proc, tag
 from jobreaper.lifecycle import job_start
 from jobreaper.light_typing import Any
-from jobreaper.model import CGROUP_PREFIX, Job, Process, TrackedJob, Tracking
+from jobreaper.model import CGROUP_PREFIX, Job, Process, TrackedJob
 from jobreaper.reaping import mode
 from jobreaper.schedulers import pbs
 from jobreaper.schedulers.openpbs import NAME, adapter, job_file
@@ -153,7 +153,6 @@ def new_attempt(
     if not mode.is_wired(event.queue or None, OPENPBS.wiring()):
         return None
     job_id, task = moms.split_label(event.label)
-    me = proc.read(os.getpid())
     job = Job(
         NAME,
         job_id,
@@ -170,9 +169,7 @@ def new_attempt(
         node=proc.node_name(),
         nodes=tuple(dict.fromkeys(each.partition(":")[0] for each in moms.hosts(event.hosts))),
         first_node=event.first_node,
-        tracking=Tracking(
-            outer_tag=me.tag if me else 0,
-            outer_cgroup=me.cgroup if me else "",
+        tracking=job_start.own_surroundings()._replace(
             trust_marks=True,
             session=leader.pid if leader else 0,
         ),

@@ -18,7 +18,7 @@ from jobreaper.errors import Failure
 from jobreaper.kernel import children, proc, tag
 from jobreaper.lifecycle import job_start
 from jobreaper.light_typing import Any
-from jobreaper.model import UNKNOWN_ACCOUNT, Job, Process, TrackedJob, Tracking
+from jobreaper.model import UNKNOWN_ACCOUNT, Job, Process, TrackedJob
 from jobreaper.reaping import mode
 from jobreaper.schedulers import base
 from jobreaper.schedulers.slurm import NAME, SLURMD, adapter, node, step_notes, task_notes
@@ -381,7 +381,6 @@ class _Hook:
         if needs_notes and not mode.is_wired(partition or None, self._installed):
             return None
         nodes, is_start = self._nodes(), start == self._called
-        me = proc.read(os.getpid())
         job = Job(
             NAME,
             self._id,
@@ -398,9 +397,7 @@ class _Hook:
             nodes=nodes,
             # When the controller has to tell a node again of a job's end, it leaves the list out.
             first_node=(is_start or "SLURM_NODELIST" in given) and nodes[0] == proc.node_name(),
-            tracking=Tracking(
-                outer_tag=me.tag if me else 0,
-                outer_cgroup=me.cgroup if me else "",
+            tracking=job_start.own_surroundings()._replace(
                 trust_marks=True,  # until the Prolog knows that every task will be tagged
             ),
         )

@@ -17,7 +17,7 @@ from jobreaper.config.policy import OBSERVE, Policy
 from jobreaper.kernel import accounts, children, proc, tag
 from jobreaper.lifecycle import job_start
 from jobreaper.light_typing import Any, NamedTuple
-from jobreaper.model import Job, Process, TrackedJob, Tracking
+from jobreaper.model import Job, Process, TrackedJob
 from jobreaper.reaping import mode
 from jobreaper.schedulers import base, pbs
 from jobreaper.schedulers.pbs import moms, script_end, unseen_kills
@@ -259,7 +259,6 @@ class _Hook:
         # OpenPBS names the queue only to the epilogue.
         if installed and not mode.is_wired(call.queue or None, installed):
             return None
-        me = proc.read(os.getpid())
         job = Job(
             NAME,
             call.id,
@@ -276,9 +275,7 @@ class _Hook:
             node=proc.node_name(),
             nodes=(proc.node_name(),) if self._first_node else (),
             first_node=self._first_node,
-            tracking=Tracking(
-                outer_tag=me.tag if me else 0,
-                outer_cgroup=me.cgroup if me else "",
+            tracking=job_start.own_surroundings()._replace(
                 trust_marks=True,  # until the prologue knows that every task will be tagged
                 session=leader.pid if leader else 0,
             ),
