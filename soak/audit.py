@@ -11,6 +11,7 @@ from soak.sites.base import LONGEST_START
 from soak.tally import REQUEUED, SIGNALS, SURVIVORS
 
 _TIME_TO_LAUNCH = 3.0
+_LOGS_ROUNDING = 1.0  # they give whole seconds
 _ENDS_BY_ITSELF = (plan.EXITS, plan.FAILS, plan.CRASHES)
 
 
@@ -97,13 +98,13 @@ class Audit:
             count = max(ran, runs.get(job.id, 0))
             if count > 1 or not ran:
                 launches = (at for each, at in undelivered if each == job.id)
-                lost = sum(self._is_cut_off(job, at) for at in launches)
+                lost = sum(self._is_cut_off(job, at, _LOGS_ROUNDING) for at in launches)
                 late = (at for each, at in interrupted if each == job.id)
                 cut_short = sum(self._is_cut_off(job, at, LONGEST_START) for at in late)
                 exemption = None
                 if ran <= 1 and count - lost <= 2 and self._was_submitted_in_outage(job):
                     exemption = "it was submitted while its server could not reach its node"
-                elif ran == 1 == count - lost:
+                elif ran and count - lost == 1:
                     exemption = "the server's log says that a launch met its node's outage"
                 elif ran and count - lost - cut_short == 1:
                     exemption = "the MOM's log says that it was restarted during the job's start"

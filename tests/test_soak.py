@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from soak import plan, tally
+from soak.sites.slurm import unanswered_launches
 from soak.sites.torque import given_up_after_restart
 from tests.conftest import require
 from tests.support import REPOSITORY
@@ -63,3 +64,14 @@ def test_a_requeue_is_put_down_to_a_restart_only_if_the_launch_came_before_it():
     mom = [bail.format(12, 20), up, bail.format(25, 21), bail.format(25, 22), bail.format(28, 21)]
     found = given_up_after_restart("\n".join(server), "\n".join(mom))
     assert list(found) == [("12/27/2026 00:25:14", "21")]
+
+
+def test_only_a_launch_that_slurm_took_back_counts_as_unanswered():
+    log = """\
+[2026-12-31T12:14:09.312] sched: Allocate JobId=219 NodeList=node2 #CPUs=1 Partition=unwired
+[2026-12-31T12:14:10.313] sched: Allocate JobId=221 NodeList=node2 #CPUs=1 Partition=enforced
+[2026-12-31T12:14:19.598] _job_complete: JobId=221 WEXITSTATUS 0
+[2026-12-31T12:14:19.598] _job_complete: requeue JobId=221 per user/system request
+[2026-12-31T12:15:02.553] sched: Allocate JobId=221 NodeList=node2 #CPUs=1 Partition=enforced
+"""
+    assert list(unanswered_launches(log)) == [("2026-12-31T12:14:10", "221")]

@@ -1,7 +1,7 @@
 import re
 
 from soak import plan
-from soak.sites.base import SERVER, SLOTS, Site
+from soak.sites.base import SERVER, SLOTS, Site, monotonic
 from tests.lab.slurm.partition import CONF
 
 
@@ -60,8 +60,26 @@ class Slurm(Site):
     def silent(self):
         return self.answer("sinfo -hN -t no_respond -o '%N %T'").splitlines()
 
+    def undelivered(self):
+        log = self.lab.run(SERVER, "cat /var/log/slurmctld.log")
+        return [(job, monotonic(at, "%Y-%m-%dT%H:%M:%S")) for at, job in unanswered_launches(log)]
+
     def runs(self):
         found = re.findall(
             r"(?m)^JobId=(\d+).* Restarts=(\d+)", self.answer("scontrol -o show job")
         )
         return {job: int(restarts) + 1 for job, restarts in found}
+
+
+def unanswered_launches(controller_log):
+    """The time and job of each. The controller then requeues the job, though it may have begun.
+
+    slurmd answers before it runs a Prolog, and nobody else in the soak asks for a requeue.
+    """
+    launched = {}
+    pattern = r"(?m)^\[(.{19})\S* .*?(Allocate|Started|_job_complete: requeue) JobId=(\d+) "
+    for at, event, job in re.findall(pattern, controller_log):
+        if not event.endswith("requeue"):
+            launched[job] = at
+        elif job in launched:
+            yield launched.pop(job), job
