@@ -3,7 +3,8 @@
 import pytest
 
 from jobreaper.config.policy import Spare
-from jobreaper.kernel import signals
+from jobreaper.kernel import memory, signals
+from jobreaper.kernel.ipc import Shared
 from jobreaper.model import Stage
 from tests.simulated import commands
 from tests.simulated.clock import HOUR
@@ -95,15 +96,90 @@ def test_it_is_caught_before_the_server_of_a_mount_has_its_turn(node, job):
     assert stopped[-1] == server and len(stopped) > 1
 
 
+def at_first_stop(process, action):
+    def once():
+        process.on_stop = lambda: None
+        action()
+
+    process.on_stop = once
+    return process
+
+
+@pytest.mark.parametrize("exempt", [spared_program, shared_server])
+def test_what_an_exempt_process_detaches_during_one_look_gets_no_signal(node, job, exempt):
+    parent = exempt(node, job)
+
+    def detach():
+        between = node.processes.fork(parent, "between")
+        between.sid = between.pid
+        for _ in range(100):  # the rest of the look
+            node.processes.fork(node.processes.init, "other", uid=ANA.uid)
+        node.seconds_per_read = 0.001
+        node.clock.after(0.2, lambda: node.processes.fork(between, "vendor"))
+        node.clock.after(0.2001, lambda: node.processes.exit(between))
+
+    stray = at_first_stop(job.leave(), detach)
+    job.end()
+    assert node.processes.named("vendor") and node.signalled() == {stray}
+
+
+def test_a_program_to_be_spared_that_first_starts_during_kill_gets_no_signal(node, job):
+    stray = at_first_stop(job.leave(), lambda: node.processes.fork(stray, "lmgrd"))
+    job.end()
+    assert node.processes.named("lmgrd") and node.signalled() == {stray}
+
+
+def test_what_the_server_of_a_mount_starts_waits_for_that_servers_turn(node, job):
+    server, helpers = job.leave("squashfuse", open_files=("/dev/fuse",)), []
+    stray = at_first_stop(job.leave(), lambda: helpers.append(node.processes.fork(server, "fuse")))
+    job.end()
+    sent = node.processes.sent
+    assert sent.index((stray, "KILL")) < sent.index((helpers[0], "STOP"))
+
+
+def test_a_command_line_that_blocks_is_not_waited_for_at_each_new_process(node, job, mocker):
+    node.set_policy(stages=KILL_ONLY, spare=(Spare("licences", HOUR, command="lmgrd"),))
+    daemon, read = job.leave("lmgrd", is_unreadable=True), memory.commands
+
+    def blocking(processes):
+        processes = list(processes)
+        node.clock.advance(0.25 * any(each.pid == daemon.pid for each in processes))
+        return read(processes)
+
+    mocker.patch.object(memory, "commands", blocking)
+    stray = job.leave()
+    at_first_stop(stray, lambda: [node.processes.fork(stray, "worker") for _ in range(200)])
+    began = node.clock.uptime
+    job.end()
+    assert node.clock.uptime - began < 5 and node.processes.named("worker") == []
+
+
+def test_what_starts_while_kill_waits_for_a_stuck_process_gets_kill_too(node, job):
+    hung, late = job.leave("hung", is_stuck=True), []
+    node.clock.after(3, lambda: late.append(node.processes.fork(hung, "late")))
+    job.end()
+    assert (late[0].signals, job.leftover(late[0])["fate"]) == (["KILL"], "ended")
+
+
+def test_a_process_whose_sparing_runs_out_during_kill_is_not_taken_for_a_new_one(node, job):
+    node.set_policy(stages=KILL_ONLY, spare=(Spare("licences", 3, program=("lmgrd",)),))
+    daemon, _ = job.leave("lmgrd"), job.leave("hung", is_stuck=True)
+    job.end()
+    assert not daemon.lives and job.events("unchecked") == []
+
+
 def test_one_that_outlasts_kill_is_in_the_record_and_is_left_to_sweep(node, job, mocker):
+    node.set_policy(stages=KILL_ONLY, remove_ipc=True)
+    segment = Shared("shm", "5", 4096, node.clock.wall, creator=job.script.pid)
+    job.take_snapshot()
+    node.shared_memory.append(segment)
     real = signals.send
-    too_late = mocker.patch.object(
-        signals, "send", return_value=False
-    )  # each link has gone by then
+    too_late = mocker.patch.object(signals, "send", return_value=False)  # each link has gone
     start_chain(node, job)
     job.end()
-    assert node.processes.named("chain")
+    assert node.processes.named("chain") and segment in node.shared_memory
     assert ["still starting" in each["reason"] for each in job.events("unchecked")] == [True]
+    assert "7: new processes are still starting!" in commands.sweep(node)
     too_late.side_effect = real
     commands.sweep(node)
     assert node.processes.named("chain") == [] and programs_signalled(node) == {"chain"}

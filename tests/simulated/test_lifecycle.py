@@ -7,7 +7,7 @@ from jobreaper.kernel.ipc import Shared
 from jobreaper.schedulers.openpbs import starting
 from tests.simulated import commands
 from tests.simulated.jobs import end_together, sge_job, slurm_job, torque_job
-from tests.simulated.node import ANA, BEN
+from tests.simulated.node import ANA, BEN, ROOT
 from tests.simulated.processes import IGNORES_TERM
 
 
@@ -288,3 +288,20 @@ def test_what_her_unwired_job_may_have_made_is_not_removed(node, user, is_remove
     node.shared_memory.append(semaphores)
     job.end()
     assert job.events("shared")[0]["objects"][0]["removed"] == is_removed
+
+
+@pytest.mark.parametrize("look", ["take_snapshot", "terminate"])
+def test_a_jobs_tree_does_not_claim_a_job_that_its_restarted_daemon_has_started(node, look):
+    commands.install("sge", batch="enforce")
+    node.set_policy(remove_ipc=True)
+    first = sge_job(node, "7")
+    node.processes.exit(node.daemon("sge_execd"))
+    first.leave("sge_execd", uid=ROOT.uid, groups=())
+    other = sge_job(node, "8", queue="other", hooked=False)
+    for process in (*other.supervisors, other.script):
+        process.tag, process.cgroup = first.script.tag, first.script.cgroup
+    segment = Shared("shm", "5", 4096, node.clock.wall, creator=other.run("STAR").pid)
+    node.shared_memory.append(segment)
+    getattr(first, look)()
+    first.end()
+    assert segment in node.shared_memory

@@ -2,6 +2,7 @@
 
 import pytest
 
+from jobreaper.model import Stage
 from jobreaper.reaping import logins
 from tests.simulated import commands
 from tests.simulated.clock import HOUR
@@ -173,10 +174,15 @@ def test_one_sweep_reaps_the_logins_of_many_jobs(node):
     assert node.signalled() == strays
 
 
-def test_sweep_leaves_to_the_next_what_a_slow_scheduler_has_no_time_for(node):
+@pytest.mark.parametrize("slow", ["scheduler", "strays"])
+def test_sweep_leaves_to_the_next_the_logins_that_it_has_no_time_for(node, slow):
     commands.install("slurm")
+    node.set_policy(stages=(Stage("TERM", "all", 7), Stage("KILL", "all", 5)))
     strays = {left_by_finished_job(node, str(number)) for number in range(1, 8)}
-    node.servers.meanwhile = lambda: node.clock.advance(4.5)
+    if slow == "scheduler":
+        node.servers.meanwhile = lambda: node.clock.advance(7)
+    for stray in strays if slow == "strays" else ():
+        stray.saves_for = IGNORES_TERM
     told = [line.partition(": ")[2] for line in sweep(node)]
     assert told == ["ssh logins: 1 reaped"] * 5 + ["its logins are left for the next sweep!"] * 2
     assert len(sweep(node)) == 2

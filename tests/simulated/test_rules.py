@@ -154,17 +154,24 @@ def test_a_job_manager_that_takes_a_job_during_the_sweep_is_spared(node):
     assert node.signalled() == set()
 
 
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["it lives", "it has gone"])
 @pytest.mark.parametrize("title", ["slurmstepd: [8.batch]", "slurmstepd"], ids=["known", "unknown"])
-def test_an_unwired_job_under_a_daemon_that_a_running_job_restarted_is_not_that_jobs(node, title):
+def test_an_unwired_job_under_a_daemon_that_a_running_job_restarted_is_not_that_jobs(
+    node, title, is_replaced
+):
     commands.install("slurm", batch="enforce")
     set_rule(node, max_age=MINUTE, in_jobs=True)
     restarting = slurm_job(node, "7")
-    own, tag = restarting.run("monitor"), restarting.described.tracking.tag
+    own, tag = restarting.leave("monitor"), restarting.described.tracking.tag
     node.processes.exit(node.daemon("slurmd"))
-    restarting.leave("slurmd", uid=ROOT.uid)
+    slurmd = restarting.leave("slurmd", uid=ROOT.uid)
+    node.processes.exit(restarting.script, *restarting.supervisors)  # it is between two steps
     node.servers.tell_slurm("8", ANA, "RUNNING", node.clock.wall, "other")
     stepd = node.start("slurmstepd", title=title, tag=tag)
     node.start("monitor", node.start("script", stepd, uid=ANA.uid))
+    if is_replaced:
+        node.processes.exit(slurmd)
+        node.start("slurmd")
     node.clock.advance(HOUR)
     sweep(node)
     assert node.signalled() == {own}

@@ -183,6 +183,23 @@ def test_what_a_stray_starts_in_its_grace_is_not_handed_on_after_a_doubt(node):
     assert node.signalled() == {stray, *started} and not started[0].lives
 
 
+def test_a_servers_orphan_stays_though_a_stray_has_adopted_it(node):
+    first, _ = slurm_job(node, "7"), slurm_job(node, "8")
+    subreaper = first.leave("tini", adopts_orphans=True, saves_for=IGNORES_TERM)
+    server = serve(first)
+    server.ppid = subreaper.pid
+    shell = window(node, server)
+
+    def start_in_background():
+        between = node.start("between", shell)
+        node.start("work", between)
+        node.processes.exit(between)
+
+    subreaper.on_term = start_in_background
+    first.end()
+    assert node.signalled() == {subreaper}
+
+
 def test_what_a_handed_server_itself_needs_stays(node):
     first, _ = sge_job(node, "7"), sge_job(node, "8")
     agent = serve(first, "/tmp/ssh-x/agent.1", "ssh-agent")

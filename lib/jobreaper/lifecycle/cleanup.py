@@ -44,9 +44,7 @@ if TYPE_CHECKING:
 
 _MOST_TELLING_FIRST = (STUCK, SPARED, OBSERVED, ENDED)
 _QUICK_END = 0.1  # seconds; the signals of a quicker one are written with its fates, by one child
-_STILL_FORKING = (
-    "new processes were still starting when the last stage ran out, so some may live on"
-)
+_STILL_FORKING = "new processes were still starting when the last stage ran out"
 
 
 class Cleanup:
@@ -152,8 +150,7 @@ class Cleanup:
 
     def add_tree(self, kind: str, **fields: object) -> None:
         for job in (tracked.job for tracked in self.tracked_jobs):
-            members = [verdict.process for verdict in self._visible[job.key]]
-            tree = entries.tree(job_start.supervising(job) + members, self.commands)
+            tree = entries.tree(job_start.supervising(job) + self._members(job), self.commands)
             self.writers[job.key].add(kind, **fields, **tree)
 
     # The signals.
@@ -312,7 +309,7 @@ class Cleanup:
         """
         job, policy = tracked.job, policy.for_queue(tracked.job.queue)
         pids = {top_pid, *self._pids(job)} - {0}
-        may_remove = not (self.observes(job) or self.exempted(job) or self.stuck(job))
+        may_remove = not (self.observes(job) or self.may_have_survivors(job))
         shared = shared_memory.settle(
             tracked, pids, held, self._survivors, remove=may_remove and policy.remove_ipc
         )
@@ -344,6 +341,9 @@ class Cleanup:
 
     def counts(self, job: Job) -> dict[str, int]:
         return count(self.fates[job.key])
+
+    def may_have_survivors(self, job: Job) -> bool:
+        return bool(self.stuck(job) or self.exempted(job)) or job.key in self.still_forking
 
     def stuck(self, job: Job) -> tuple[ProcessId, ...]:
         return tuple(f.verdict.process.id for f in self.fates[job.key] if f.outcome == STUCK)

@@ -193,8 +193,7 @@ def _keep_or_forget(tracked: TrackedJob, cleanup: Cleanup, policy: Policy) -> No
     # Each sweep finds anew the processes that break a rule.
     observed = cleanup.counts(job)[OBSERVED] and tracking.named_by != RULE
     observed = observed or (tracked.awaits_policy and len(job.nodes) > 1)  # perhaps on another
-    has_survivors = cleanup.stuck(job) or job.key in cleanup.still_forking or cleanup.exempted(job)
-    if not (has_survivors or observed or unreached or cgroup_stays):
+    if not (cleanup.may_have_survivors(job) or observed or unreached or cgroup_stays):
         may_have_missed = cleanup.search.logins_met.unread and tracking.trust_marks
         looks_again = may_have_missed and tracked.state != job_files.ENDED
         if not (awaits_mounts or awaits_removal or looks_again):

@@ -66,12 +66,13 @@ class Exemptions:
     ) -> dict[int, Verdict]:
         """What may have had a signal is not handed on."""
         leftovers = list(filter(decision.may_be_exempted, verdicts.values()))
-        ending = {each.process.pid for each in leftovers if _may_have_had_signal(each, earlier)}
+        ending = {v.process.pid: v.process for v in leftovers if _may_have_had_signal(v, earlier)}
         # Nor is what those have started since, which would else pass for a server's orphan.
+        # One that they have only adopted is in another session.
         new = (each.process for each in leftovers if ending and each.process.id not in earlier)
         for process in sorted(new, key=eldest_first):
-            if process.ppid in ending:
-                ending.add(process.pid)
+            if (parent := ending.get(process.ppid)) and process.sid in (process.pid, parent.sid):
+                ending[process.pid] = process
         candidates = [each for each in leftovers if each.process.pid not in ending]
         if not (self._hand_over and candidates):
             return verdicts

@@ -212,6 +212,8 @@ class Node:
 
     def _is_schedulers_own(self, daemon: Process, job: Job, evidence: str) -> bool:
         """The scheduler itself puts some of its processes into a job."""
+        if evidence == model.TAG:  # another job's supervisor may have it, from a restarted daemon
+            job = job.tracked_by(supervisors_unknown=False)
         is_in_schedulers_cgroup = evidence == model.CGROUP and not job.has_our_cgroup
         return (
             self.is_supervisor(daemon, job)

@@ -21,6 +21,7 @@ from jobreaper.schedulers import base, marks
 from jobreaper.schedulers.base import Revise
 
 _MOMENT = 0.05
+_TIME_FOR_NEW_ONES = 0.5  # of one look; to judge each by itself may take a read that blocks
 # Nothing that the rest of a look learns can outweigh these.
 _CONCLUSIVE = (model.CGROUP, model.GROUP, model.TAG, model.LOGIN)
 
@@ -49,7 +50,7 @@ class Search:
         self._orders = orders
         self._revise = revise
         self._exemptions = Exemptions(orders, hand_over, is_doomed)
-        self._exempted: dict[int, Verdict] = {}  # by the last look, as judged before that step
+        self._exempted: dict[int, Verdict] = {}  # each as it was judged before that step
         self._accounts = accounts_for(self.jobs)
         self._own_cgroups = proc.cgroups_of(os.getpid())
         self._outer_cgroups = {*self._own_cgroups, *(j.tracking.outer_cgroup for j in self.jobs)}
@@ -86,8 +87,7 @@ class Search:
             verdicts = self._judge(processes)
         if self._seek_daemons(verdicts.values()):
             verdicts = self._judge(processes)
-        judged, verdicts = verdicts, self._exemptions.applied(verdicts, self.found)
-        self._exempted = {pid: judged[pid] for pid, each in verdicts.items() if each.exemption}
+        verdicts = self._exempt(verdicts)
         self._untied = [process for process in self._untied if process.pid not in verdicts]
         for verdict in verdicts.values():
             former = self.found.get(identity := verdict.process.id)
@@ -132,12 +132,18 @@ class Search:
     def _scan(self, since: int, on_new: OnNew | None) -> list[Process]:
         new_from, self.looked = self.looked, proc.now_ticks()
 
+        time_left = _TIME_FOR_NEW_ONES
+
         def on_found(process: Process) -> None:
+            nonlocal time_left
             if self._has_marks and process.tag in self._untagged:
                 self.logins_met.login_of(process)  # while it still lives
-            if on_new and process.start >= new_from and (family := self._beyond_doubt(process)):
-                self.found[process.id] = family[0]
-                on_new(family)
+            if on_new and process.start >= new_from and time_left > 0:
+                began = clock.now()
+                if family := self._beyond_doubt(process):
+                    self.found[process.id] = family[0]
+                    on_new(family)
+                time_left -= clock.now() - began
 
         is_first = not self._last and not on_new
         seen = scan.processes(
@@ -174,6 +180,11 @@ class Search:
             if since := node.first_daemon_of(job):
                 self.daemon_since.setdefault(job.key, since)
         return decision.judge(annotated, node, self._orders, self.found)
+
+    def _exempt(self, judged: dict[int, Verdict]) -> dict[int, Verdict]:
+        verdicts = self._exemptions.applied(judged, self.found)
+        self._exempted = {pid: judged[pid] for pid, each in verdicts.items() if each.exemption}
+        return verdicts
 
     def _ancestors(self, processes: list[Process], jobs: list[Job]) -> list[Process]:
         """With their variables, if those of one of the processes may be all its evidence."""
@@ -241,8 +252,8 @@ class Search:
         around = [*self._daemons, *family]
         node = Node(around, jobs, self._accounts, self._closed_logins, self._own_cgroups)
         verdicts = decision.judge(family, node, self._orders, self.found)
-        if self._exempted:  # one of them may have started it
-            verdicts = self._exemptions.applied({**verdicts, **self._exempted}, self.found)
+        if self._exempted or self._orders.policy.spare:
+            verdicts = self._exempt({**verdicts, **self._exempted})  # one may have started it
         verdict = verdicts.get(process.pid)
         if not (verdict and verdict.permit and verdict.evidence[0] in _CONCLUSIVE):
             return []

@@ -225,25 +225,29 @@ class Stages:
     def _kill(self, group: Group, stage: Stage) -> _Run:
         deadline = clock.now() + max(stage.wait, _LEAST_KILL_WAIT)
         self._note_warned(group)
-        targets = self._targets_in(group)
+        seen_before, tried = set(self._search.found), set()
         while self._targets_in(group) and clock.now() < deadline:
             self._stop_all(group, deadline)
             targets = self._targets_in(group)
-            reached = self._send(stage, self._chosen(stage, targets), [signal.SIGKILL])
-            # With only this group's permits, a cgroup that holds another group is not killed.
-            permits = [verdict.permit for verdict in targets if verdict.permit]
-            # A scheduler's own cgroup may be given to a rerun at any moment.
-            for path in {v.job.tracking.cgroup for v in targets if v.job.has_our_cgroup}:
-                cgroup.kill(path, permits)
-            if reached:
-                self.was_cut_short |= group in self._shortened
-                self._on_signal(stage, reached)
+            tried = {each.process.id for each in targets}
+            self._send_kill(group, stage, targets)
             yield _until_gone(targets, deadline)
             self._look()
-        tried = {each.process.id for each in targets}
-        self.still_forking |= {
-            v.job.key for v in self._targets_in(group) if v.process.id not in tried
-        }
+        if late := [each for each in self._targets_in(group) if each.process.id not in tried]:
+            self.still_forking |= {v.job.key for v in late if v.process.id not in seen_before}
+            self._send_kill(group, stage, late)
+            yield _until_gone(late, clock.now() + _LEAST_KILL_WAIT)
+
+    def _send_kill(self, group: Group, stage: Stage, targets: list[Verdict]) -> None:
+        reached = self._send(stage, self._chosen(stage, targets), [signal.SIGKILL])
+        # With only this group's permits, a cgroup that holds another group is not killed.
+        permits = [verdict.permit for verdict in targets if verdict.permit]
+        # A scheduler's own cgroup may be given to a rerun at any moment.
+        for path in {v.job.tracking.cgroup for v in targets if v.job.has_our_cgroup}:
+            cgroup.kill(path, permits)
+        if reached:
+            self.was_cut_short |= group in self._shortened
+            self._on_signal(stage, reached)
 
     def _stop_all(self, group: Group, deadline: float) -> None:
         """What is stopped cannot fork, so the search comes to an end."""

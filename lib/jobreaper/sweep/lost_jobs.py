@@ -177,6 +177,8 @@ def _finish_together(sweep: Sweep, tracked_jobs: Sequence[TrackedJob]) -> None:
     for tracked in tracked_jobs:
         kept = job_files.load(tracked.job.key)
         _tell_outcome(sweep, tracked, cleanup.counts(tracked.job), kept.unreached if kept else ())
+        if tracked.job.key in cleanup.still_forking:
+            sweep.tell(tracked.job, "new processes are still starting", undone=True)
         events = cleanup.writers[tracked.job.key].events
         if detached := sum(m["fate"] == "detached" for e in events for m in e.get("mounts", ())):
             sweep.tell(tracked.job, f"{text.counted(detached, 'mount')} detached")

@@ -16,29 +16,9 @@ from jobreaper.report import job_report
 from jobreaper.schedulers import base
 from jobreaper.sweep import Sweep, unseen_jobs
 
-# A look-up may read all of the accounting, and every node sweeps.
-_MOST_LOOK_UPS = 100
-_TIME_FOR_LOOK_UPS = 20.0
+_MOST_LOOK_UPS = 100  # each may read all of the accounting, and every node sweeps
+_TIME_FOR_ALL = 30.0  # each job has its own grace, and the sweep's later steps wait
 _ASK_AGAIN_AFTER = 900.0
-
-
-class _LookUps:
-    """One sweep's questions to the scheduler about single jobs."""
-
-    def __init__(self) -> None:
-        self._count = 0
-        self._seconds = 0.0
-
-    def are_used_up(self) -> bool:
-        return self._count >= _MOST_LOOK_UPS or self._seconds >= _TIME_FOR_LOOK_UPS
-
-    def of(self, job: Job) -> base.PastJob | None:
-        history, began = base.REGISTERED[job.scheduler].history(), proc.uptime()
-        try:
-            return history.look_up(job.label, job.id, job.task) if history else None
-        finally:
-            self._count += 1
-            self._seconds += proc.uptime() - began
 
 
 def finish(sweep: Sweep) -> None:
@@ -55,14 +35,13 @@ def finish(sweep: Sweep) -> None:
         if job.key not in asked
         and mode.enforces_any_queue(sweep.policy, current_mode.of_scheduler(job.scheduler))
     ]
-    look_ups = _LookUps()
-    for job in due:
-        if look_ups.are_used_up():
+    for number, job in enumerate(due):
+        if number >= _MOST_LOOK_UPS or proc.uptime() - now > _TIME_FOR_ALL:
             if job.key in with_logins:
                 sweep.tell(job, "its logins are left for the next sweep", undone=True)
             continue
         try:
-            if past := _enforced_and_over(sweep, job, look_ups.of(job)):
+            if past := _enforced_and_over(sweep, job):
                 if job.key in unseen:
                     unseen_jobs.adopt(sweep, past)
                 if job.key in with_logins:
@@ -73,7 +52,9 @@ def finish(sweep: Sweep) -> None:
         asked[job.key] = now
 
 
-def _enforced_and_over(sweep: Sweep, named: Job, past: base.PastJob | None) -> base.PastJob | None:
+def _enforced_and_over(sweep: Sweep, named: Job) -> base.PastJob | None:
+    history = base.REGISTERED[named.scheduler].history()
+    past = history.look_up(named.label, named.id, named.task) if history else None
     if not past or past.running is not False or past.job.uid != named.uid:
         raise Failure("the scheduler does not confirm that it was hers, and is over")
     job = past.job._replace(start=proc.ticks_at(past.started))

@@ -163,7 +163,7 @@ class _Hook:
 
     def _start(self, caller: int, released_at: float, *, is_repeat: bool) -> None:
         if begun := next(filter(self._was_called_for, self._open_attempts()), None):
-            if not task_notes.exists(self._id):  # that call died before it got so far
+            if task_notes.tag_of(self._id) != begun.job.tracking.tag:  # that call died too soon
                 self._tell_tasks(begun)
             return
         rerun = self._rerun_under_way()

@@ -36,8 +36,11 @@ def write(job_id: str, *lines: object) -> None:
     state.write_in_run(f"{FOLDER}/{job_id}", os.fsencode("".join(f"{line}\n" for line in lines)))
 
 
-def exists(job_id: str) -> bool:
-    return os.path.exists(f"{FOLDER}/{job_id}")
+def tag_of(job_id: str) -> int:
+    """0 if there is no note."""
+    with suppress(OSError, ValueError), open(f"{FOLDER}/{job_id}", "rb") as file:
+        return int(file.readline())
+    return 0
 
 
 def remove(job_id: str) -> None:
