@@ -6,6 +6,10 @@ from soak.sites.base import LONGEST_START, SERVER, SLOTS, Site, monotonic
 from tests.support import until
 
 _HOME = "/var/spool/pbs"
+# As docs/openpbs.md tells an admin: the MOM would crash on a job that it had not begun to start.
+_DROP_UNSTARTED = (
+    f"for f in $(grep -saL cookie {_HOME}/mom_priv/jobs/*.JB); do rm -r ${{f%JB}}*; done"
+)
 
 
 class OpenPBS(Site):
@@ -40,7 +44,7 @@ class OpenPBS(Site):
 
     def _start_command(self, daemon):
         """With -p a MOM takes over the jobs that run. It takes that variable for a file's name."""
-        mom = "env -u PBS_ENVIRONMENT pbs_mom -p"
+        mom = f"{_DROP_UNSTARTED}; env -u PBS_ENVIRONMENT pbs_mom -p"
         return super()._start_command(mom if daemon == self.node_daemon else "pbs_server")
 
     def withdraw_lost_launches(self, jobs, restarts):
