@@ -32,6 +32,8 @@ def told(answer):
         ({99: RESCHEDULED, 101: REGISTERED}, ("requeued", "")),
         ({-3: RESCHEDULED, 100: REGISTERED}, ("deleted", "ben")),
         ({3700: RESCHEDULED}, None),
+        ({99: "W|rescheduling job 7.1"}, ("requeued", "")),
+        ({114: "W|rescheduling job 7.1"}, None),
         ({-900: REGISTERED}, None),
         ({100: REGISTERED.replace("7", "77")}, ("deleted", "")),
         ({100: "I|ben has registered the job-array task 7.2 for deletion"}, ("deleted", "")),
@@ -39,7 +41,8 @@ def told(answer):
     ],
     ids=[
         *("qdel", "qdel at log_warning", "deleted once requeued", "the run before was requeued"),
-        *("another time zone", "an id used before", "another job", "another task", "her own text"),
+        *("another time zone", "rescheduled for a fault", "rescheduled a while later"),
+        *("an id used before", "another job", "another task", "her own text"),
     ],
 )
 def test_the_qmasters_messages(tmp_path, messages, expected):

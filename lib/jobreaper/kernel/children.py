@@ -226,6 +226,12 @@ def isolate(keep: Collection[int], lifetime: int) -> None:
     signal.alarm(lifetime)
 
 
+def rename(name: str) -> None:
+    """The name that `ps -e` gives this process."""
+    with suppress(OSError), open("/proc/self/comm", "w") as file:
+        file.write(name)
+
+
 def retitle(title: str) -> None:
     """For a hook that stays with a job, which the common `pkill -f python` would end."""
     with suppress(OSError), open("/proc/self/mem", "r+b", buffering=0) as memory:

@@ -26,3 +26,17 @@ while not os.path.exists("{space}/restarted"):
     until(lambda: not grid.states(exits) and not grid.states(deleted), 180)
     assert [grid.finish(job)["exit_status"] for job in (exits, deleted)] == ["5", "143"]
     assert [space.listener(name).heard for name in ("daemon", "main")] == [["TERM", "saved"]] * 2
+
+
+def test_the_shepherd_to_be_has_its_name_before_it_writes_its_pid(lab, grid, space):
+    """A restarted execd fails a job whose `pid` names none of the shepherds that it just listed."""
+    slow_start = f"""
+def begin(folder, shepherd, *rest, whole=begin):
+    while open(f"/proc/{{shepherd}}/comm").read() != "sge_shepherd\\n":
+        pass
+    open("{space}/named", "w").close()
+    return whole(folder, shepherd, *rest)
+"""
+    with lab.sabotaged("node1", "schedulers/sge/start.py", slow_start):
+        grid.finish(grid.submit(space, "true"))
+    assert space.outside("named").exists()

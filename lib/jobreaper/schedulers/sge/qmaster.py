@@ -32,12 +32,13 @@ _PHRASES = (
     (causes.DELETED, rf"(?P<who>\S+) has registered the {_KIND_OF_JOB} {_JOB} for deletion"),
     (causes.DELETED, rf"(?:warning: )?(?P<who>\S+) forced the deletion of {_KIND_OF_JOB} {_JOB}"),
     (causes.REQUEUED, rf"job {_JOB} failed on host \S+ +rescheduling because: manual/auto .*"),
+    (causes.REQUEUED, rf"rescheduling job {_JOB}"),
     (causes.UNKNOWN, rf"tightly integrated parallel task {_JOB} task \S+ failed - killing job"),
 )
 _PATTERNS = [(cause, re.compile(_STAMP.pattern + phrase)) for cause, phrase in _PHRASES]
 _SENTENCES = {
     causes.DELETED: "It was deleted with qdel.",
-    causes.REQUEUED: "It was rescheduled: by `qmod -r`, or as its node was not heard from.",
+    causes.REQUEUED: "It was rescheduled, as by `qmod -r` or when its node is not heard from.",
     causes.UNKNOWN: "The qmaster had it killed, as one of its parallel tasks had failed.",
 }
 _WHO_DELETED = "The qmaster's messages say who asked, at loglevel log_info."

@@ -75,7 +75,7 @@ def _track(
         folder.path, takes_group_kill, logged, adapter.former_method(job.queue)
     )
     tracked = tracked._replace(details=details)
-    shepherd = proc.read(job.tracking.supervisors[1].pid)  # it has our name until it is released
+    shepherd = proc.read(job.tracking.supervisors[1].pid)  # it may not have its name yet
     tree = [shepherd._replace(name="sge_shepherd")] if shepherd else []
     plan = forwarding.plan(folder, wrapped=True, stages=not observe)
     tracked = job_start.start(

@@ -34,6 +34,8 @@ def supervise(become_shepherd: Callable[[], NoReturn]) -> None:
 
     def await_release() -> None:
         os.close(release)
+        # A restarted execd lists shepherds by name, and only then reads each job's `pid`.
+        children.rename("sge_shepherd")
         if os.read(gate, 1):
             become_shepherd()
 
