@@ -92,6 +92,12 @@ def test_grid_engines_accounting(tmp_path, entries, cause):
     assert (answer and answer.cause) == cause
 
 
+def test_a_runs_own_entry_is_no_later_run_when_the_clock_was_set_back(tmp_path):
+    (tmp_path / "accounting").write_text(entry(100, START, START + 102))
+    end = END._replace(ordered=END.ordered - 3600, ended=END.ended - 3600)
+    assert qmaster.explain([end], str(tmp_path)) == [None]
+
+
 @pytest.mark.parametrize(
     ("folder", "lines", "expected"),
     [

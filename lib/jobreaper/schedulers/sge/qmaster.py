@@ -150,7 +150,8 @@ def _by_accounting(
     own = next((e for e in runs if int(end.started) - 1 <= e.started <= e.ended <= end.ended), None)
     if not own:
         # The entry of a run that was rescheduled has no times.
-        if any(entry.started > end.ended for entry in runs):
+        was_clock_set = end.ended < end.started  # its own entry would then pass for a later one
+        if not was_clock_set and any(entry.started > end.ended for entry in runs):
             evidence = "The accounting has a later run of it, and no end of this one."
             return Answer(causes.REQUEUED, _SENTENCES[causes.REQUEUED], evidence=evidence)
         return None
