@@ -6,10 +6,12 @@ from soak.sites.base import LONGEST_START, SERVER, SLOTS, Site, monotonic
 from tests.support import until
 
 _HOME = "/var/spool/pbs"
-# As docs/openpbs.md tells an admin: the MOM would crash on a job that it had not begun to start.
-_DROP_UNSTARTED = (
-    f"for f in $(grep -saL cookie {_HOME}/mom_priv/jobs/*.JB); do rm -r ${{f%JB}}*; done"
-)
+# As docs/openpbs.md tells an admin whose MOM crashes at its start.
+_DROP_UNSTARTED = f"""
+for file in $(grep -saL cookie {_HOME}/mom_priv/jobs/*.JB); do
+    ! grep -qaF ')+(' $file || rm -r ${{file%JB}}*
+done
+"""
 
 
 class OpenPBS(Site):
@@ -44,7 +46,7 @@ class OpenPBS(Site):
 
     def _start_command(self, daemon):
         """With -p a MOM takes over the jobs that run. It takes that variable for a file's name."""
-        mom = f"{_DROP_UNSTARTED}; env -u PBS_ENVIRONMENT pbs_mom -p"
+        mom = f"{_DROP_UNSTARTED}env -u PBS_ENVIRONMENT pbs_mom -p"
         return super()._start_command(mom if daemon == self.node_daemon else "pbs_server")
 
     def withdraw_lost_launches(self, jobs, restarts):
