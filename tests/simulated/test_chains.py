@@ -24,15 +24,15 @@ def job(node):
     return slurm_job(node)
 
 
-def start_chain(node, job):
+def start_chain(node, job, ancestors=30, every=0.03):
     """A look ends by reading ancestors, and so many that the link it has met is gone by then."""
     first = job.leave("chain", saves_for=IGNORES_TERM)
     ancestor = node.processes.init
-    for _ in range(30):
+    for _ in range(ancestors):
         ancestor = node.start("sudo", ancestor)
     node.bystanders.append(node.start("editor", ancestor, uid=ANA.uid))
     node.seconds_per_read = 0.001
-    node.processes.keep_forking(first, every=0.03)
+    node.processes.keep_forking(first, every=every)
 
 
 def keep_starting(node, start, times=200):
@@ -45,8 +45,9 @@ def programs_signalled(node):
     return {each.program for each in node.signalled()}
 
 
-def test_it_is_caught(node, job):
-    start_chain(node, job)
+@pytest.mark.parametrize(("ancestors", "every"), [(10, 0.012), (30, 0.03)])
+def test_it_is_caught(node, job, ancestors, every):
+    start_chain(node, job, ancestors, every)
     job.end()
     assert node.processes.named("chain") == [] and programs_signalled(node) == {"chain"}
     assert job.events("unchecked") == [] and job.watch is None

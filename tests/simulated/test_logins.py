@@ -4,6 +4,7 @@ import pytest
 
 from jobreaper.model import Stage
 from jobreaper.reaping import logins
+from jobreaper.sweep import lost_logins
 from tests.simulated import commands
 from tests.simulated.clock import HOUR
 from tests.simulated.commands import hear_of_end, sweep
@@ -171,6 +172,14 @@ def test_one_sweep_reaps_the_logins_of_many_jobs(node):
     commands.install("slurm")
     strays = {left_by_finished_job(node, str(number)) for number in range(1, 13)}
     assert len(sweep(node)) == 12
+    assert node.signalled() == strays
+
+
+def test_sweep_looks_up_only_so_many_jobs(node, mocker):
+    mocker.patch.object(lost_logins, "_MOST_LOOK_UPS", 5)
+    commands.install("slurm")
+    strays = {left_by_finished_job(node, str(number)) for number in range(1, 8)}
+    assert [sum("reaped" in line for line in sweep(node)) for _ in range(2)] == [5, 2]
     assert node.signalled() == strays
 
 
