@@ -81,7 +81,7 @@ class Cleanup:
         self.kept_files: dict[str, tuple[str, ...]] = {}  # what ties those that were not removed
         self.unreached: dict[str, tuple[str, ...]] = {}
         self.was_cut_short = False
-        self.still_forking: Collection[str] = ()  # the keys of such jobs, when the stages ran out
+        self.still_forking: Collection[str] = ()  # as in `Stages`
         # Pids that the caller knows as the job's own. They and what they run are no leak.
         self.own: Collection[int] = ()
         self.had_term: Collection[ProcessId] = ()  # from the scheduler

@@ -108,8 +108,8 @@ def _tagged(job: Job, pid: int, *, replacing: bool = False) -> Job:
     return job.tracked_by(outer_tag=process.tag) if process else job
 
 
-def own_surroundings() -> Tracking:
-    """This hook's tag and cgroup. Its job inherits them, if another has restarted the scheduler."""
+def own_tag_and_cgroup() -> Tracking:
+    """They are another job's if that has restarted the scheduler. This hook's job inherits them."""
     me = proc.read(os.getpid())
     return Tracking(outer_tag=me.tag, outer_cgroup=me.cgroup) if me else Tracking()
 

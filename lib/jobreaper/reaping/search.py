@@ -21,7 +21,8 @@ from jobreaper.schedulers import base, marks
 from jobreaper.schedulers.base import Revise
 
 _MOMENT = 0.05
-_TIME_FOR_NEW_ONES = 0.5  # of one look; to judge each by itself may take a read that blocks
+# Seconds that one look may spend in judging new processes one by one, as a read for each may block.
+_TIME_FOR_NEW_ONES = 0.5
 # Nothing that the rest of a look learns can outweigh these.
 _CONCLUSIVE = (model.CGROUP, model.GROUP, model.TAG, model.LOGIN)
 
@@ -50,7 +51,7 @@ class Search:
         self._orders = orders
         self._revise = revise
         self._exemptions = Exemptions(orders, hand_over, is_doomed)
-        self._exempted: dict[int, Verdict] = {}  # each as it was judged before that step
+        self._exempted: dict[int, Verdict] = {}  # by pid, each verdict without its exemption
         self._accounts = accounts_for(self.jobs)
         self._own_cgroups = proc.cgroups_of(os.getpid())
         self._outer_cgroups = {*self._own_cgroups, *(j.tracking.outer_cgroup for j in self.jobs)}
@@ -253,7 +254,8 @@ class Search:
         node = Node(around, jobs, self._accounts, self._closed_logins, self._own_cgroups)
         verdicts = decision.judge(family, node, self._orders, self.found)
         if self._exempted or self._orders.policy.spare:
-            verdicts = self._exempt({**verdicts, **self._exempted})  # one may have started it
+            # An exempt process may have started it, or an entry of the policy may name it.
+            verdicts = self._exempt({**verdicts, **self._exempted})
         verdict = verdicts.get(process.pid)
         if not (verdict and verdict.permit and verdict.evidence[0] in _CONCLUSIVE):
             return []

@@ -233,6 +233,7 @@ class Stages:
             self._send_kill(group, stage, targets)
             yield _until_gone(targets, deadline)
             self._look()
+        # The last look may have found more, which would else be recorded as stuck with no signal.
         if late := [each for each in self._targets_in(group) if each.process.id not in tried]:
             self.still_forking |= {v.job.key for v in late if v.process.id not in seen_before}
             self._send_kill(group, stage, late)

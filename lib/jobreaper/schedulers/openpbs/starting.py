@@ -169,7 +169,7 @@ def new_attempt(
         node=proc.node_name(),
         nodes=tuple(dict.fromkeys(each.partition(":")[0] for each in moms.hosts(event.hosts))),
         first_node=event.first_node,
-        tracking=job_start.own_surroundings()._replace(
+        tracking=job_start.own_tag_and_cgroup()._replace(
             trust_marks=True,
             session=leader.pid if leader else 0,
         ),

@@ -173,8 +173,8 @@ class _Hook:
             return
         job = job_start.tagged_later(tracked.job)
         if rerun:
-            start, tag = rerun
-            job = job._replace(start=start).tracked_by(tag=tag)
+            start, spare_tag = rerun
+            job = job._replace(start=start).tracked_by(tag=spare_tag)
         tracked = tracked._replace(job=job)
         tree = [each for each in proc.lineage(caller, 5) if each.name in SLURMD]
         tracked = job_start.start(
@@ -397,7 +397,7 @@ class _Hook:
             nodes=nodes,
             # When the controller has to tell a node again of a job's end, it leaves the list out.
             first_node=(is_start or "SLURM_NODELIST" in given) and nodes[0] == proc.node_name(),
-            tracking=job_start.own_surroundings()._replace(
+            tracking=job_start.own_tag_and_cgroup()._replace(
                 trust_marks=True,  # until the Prolog knows that every task will be tagged
             ),
         )

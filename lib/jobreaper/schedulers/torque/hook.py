@@ -275,7 +275,7 @@ class _Hook:
             node=proc.node_name(),
             nodes=(proc.node_name(),) if self._first_node else (),
             first_node=self._first_node,
-            tracking=job_start.own_surroundings()._replace(
+            tracking=job_start.own_tag_and_cgroup()._replace(
                 trust_marks=True,  # until the prologue knows that every task will be tagged
                 session=leader.pid if leader else 0,
             ),
